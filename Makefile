@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+LAYERS := launch coordinator node protocols datasets
+
+.PHONY: demo test lint links
+
+demo: .venv/installed
+	$(BIN)/fedrig run
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest -q
+
+lint: .venv/installed-dev links
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	cd build/links && ../../$(BIN)/mypy --config-file ../../pyproject.toml -p fedrig
+	cd build/links && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
+
+# Static tools cannot follow the folder map in setup.py, so they get the package as links.
+links:
+	rm -rf build/links/fedrig
+	mkdir -p build/links/fedrig
+	for part in api/*.py api/py.typed $(LAYERS); do ln -s ../../../$$part build/links/fedrig/; done
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fedrig needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml setup.py constraints.txt | $(BIN)/python
+	@echo "Installing fedrig and TensorFlow into .venv. This takes a minute or two, once."
+	$(BIN)/python -m pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/python -m pip install -q -c constraints.txt -e ".[dev]"
+	touch $@

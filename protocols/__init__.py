@@ -1,0 +1,1 @@
+"""What nodes and the coordinator agree on: settings, messages, the wire and topologies."""

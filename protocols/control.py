@@ -1,0 +1,145 @@
+"""What the coordinator and a node say to each other, outside the rounds.
+
+node           coordinator
+Hello      ->
+           <-  Setup      settings and dealt rows
+Summarised ->
+           <-  Prepare    the merged encoding; the node builds and compiles
+Prepared   ->
+           <-  Roster     who is where; again whenever that changes
+Linked     ->
+           <-  Go         one round
+Done       ->
+           <-  Score      the barrier
+Scored     ->
+           <-  Stop
+"""
+
+from typing import Literal
+
+from fedrig.protocols.messages import Amount
+from fedrig.protocols.tally import Tally
+from fedrig.protocols.wire.message import DoubleRows, Floats, Ints, LongText, Message
+
+Role = Literal["cloud", "fog", "edge"]
+Detail = None | bool | int | float | str | list[str] | list[float] | dict[str, float | None]
+
+BEAT_SECONDS = 1.0
+SILENT_BEATS = 10  # missed in a row before a node counts as frozen
+
+
+class Beat(Message):
+    """A sign of life, sent by the event loop even while the node trains."""
+
+
+class Hello(Message):
+    version: str
+    code: dict[str, str]  # hashes of the user's files
+    host: str
+    pid: int
+    cores: int
+    cpu: str
+
+
+class RawRows(Message):
+    values: DoubleRows
+    labels: Ints
+
+
+class Setup(Message):
+    settings: LongText
+    listen: bool
+    reads_counters: bool  # one node on each host does
+    table: LongText  # the schema
+    rows: dict[str, RawRows]  # by use: train, test and so on
+
+
+class Summarised(Message):
+    host: str  # what others dial
+    port: int
+    rows: int
+    summary: LongText
+
+
+class Prepare(Message):
+    encoding: LongText
+    all_rows: int
+
+
+class Prepared(Message):
+    weights: int
+    compiled: bool | None  # None if this node computes nothing
+    libraries: dict[str, str]
+    wall_seconds: Amount  # to build the model and compile
+    cpu_seconds: Amount
+    memory_bytes: int
+
+
+class Member(Message):
+    name: str
+    is_alive: bool
+    rows: int
+    host: str
+    port: int
+
+
+class Roster(Message):
+    members: list[Member]
+    dialers: Ints  # the links, as positions in `members`
+    listeners: Ints
+
+
+class Linked(Message):
+    unreachable: dict[str, str]  # why, by peer
+
+
+class Go(Message):
+    round: int
+    absent: list[str]  # lost, or still busy with an earlier round
+    newcomers: list[str]  # just came, or missed the end of the last round
+
+
+class Event(Message):
+    event: str
+    details: dict[str, Detail]
+
+
+class Done(Message):
+    round: int
+    clock: Amount
+    meters: DoubleRows  # phases × readings
+    memory_bytes: int
+    host_joules: Amount | None  # by the host's hardware counters, since this node's first round
+    is_current: bool  # otherwise it is a newcomer in the next round
+    weights: Floats | None  # from those who hold the global model, or a part of it
+    participants: list[str] | None  # from those who aggregated
+    missed: list[str]  # who did not meet this node's deadline
+    trainings: int
+    row_bits: int  # of all the rows put through training steps
+    train_loss: float | None
+    events: list[Event]
+
+
+class Score(Message):
+    weights: Floats | None
+    personal: bool  # score the personalised model too
+    final: bool  # and send its weights
+
+
+class Scored(Message):
+    shared: Tally | None
+    personal: Tally | None
+    personal_weights: Floats | None
+
+
+class Lost(Message):
+    name: str
+
+
+class Failed(Message):
+    reason: LongText
+    bad_input: bool
+
+
+class Stop(Message):
+    refusal: str = ""

@@ -1,0 +1,50 @@
+"""Device profiles, and the layout of the meter readings that are reckoned from them."""
+
+from collections.abc import Sequence
+
+from fedrig.protocols.errors import BadInput, suggestion
+from fedrig.protocols.rounds import role_of
+from fedrig.protocols.settings import Device, Experiment
+
+# docs/time-and-energy.md gives each number's source, or says that it is assumed.
+DEVICES = {
+    "none": Device(idle_watts=0, busy_watts=0),
+    "raspberry-pi-4": Device(
+        idle_watts=2.3, busy_watts=5.4, slowdown=10, send_nj_per_bit=75, receive_nj_per_bit=50
+    ),
+    "jetson-nano": Device(
+        idle_watts=1.9, busy_watts=6.8, slowdown=10, send_nj_per_bit=75, receive_nj_per_bit=50
+    ),
+    "cloud-vm": Device(idle_watts=1.68, busy_watts=7.945),
+}
+DEFAULTS = {"edge": "raspberry-pi-4", "fog": "jetson-nano", "cloud": "cloud-vm"}
+
+PHASES = ("initialisation", "training", "exchange", "waiting", "aggregation")
+INITIALISATION, TRAINING, EXCHANGE, WAITING, AGGREGATION = range(len(PHASES))
+READINGS = (
+    "wall_seconds",
+    "cpu_seconds",
+    "modelled_seconds",
+    "bytes_sent",
+    "bytes_received",
+    "compute_joules",
+    "radio_joules",
+    "idle_joules",
+)
+WALL, CPU, MODELLED, SENT, RECEIVED, COMPUTE, RADIO, IDLE = range(len(READINGS))
+
+
+def device_of(settings: Experiment, name: str) -> Device:
+    """The device given for this very node, or else for its role."""
+    role = role_of(name)
+    chosen = settings.devices.get(name) or settings.devices.get(role) or DEFAULTS[role]
+    return DEVICES[chosen] if isinstance(chosen, str) else chosen
+
+
+def check_devices(settings: Experiment, names: Sequence[str]) -> None:
+    for who, device in settings.devices.items():
+        if who not in DEFAULTS and who not in names:
+            hint = suggestion(who, [*DEFAULTS, *names[:5]])
+            raise BadInput(f'devices names "{who}", which is no role or node of this run. {hint}')
+        if isinstance(device, str) and device not in DEVICES:
+            raise BadInput(f'There is no device "{device}". {suggestion(device, DEVICES)}')

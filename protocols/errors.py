@@ -1,0 +1,27 @@
+"""Whose mistake it was: the user's, a peer's, or the run's."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any
+
+
+class BadInput(ValueError):
+    """Something the user gave cannot be used. The message names the cause and the remedy."""
+
+
+class RunFailed(RuntimeError):
+    """A run that had good input could not finish."""
+
+    result: dict[str, Any] | None = None  # what its result.json holds
+
+
+class PeerError(Exception):
+    """The other end of a connection broke the protocol. It is dropped, and we go on."""
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """The sentence to put after "there is no such thing": the nearest name, or the choices."""
+    names = list(known)
+    if near := get_close_matches(wrong.lower(), names, n=1):
+        return f'Did you mean "{near[0]}"?'
+    return f"Choose from: {', '.join(names)}."

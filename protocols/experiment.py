@@ -1,0 +1,158 @@
+"""Experiments as users write them: reading, overriding and checking, and writing them back."""
+
+import json
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import tomli_w
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+
+from fedrig.protocols import plugins
+from fedrig.protocols.errors import BadInput, suggestion
+from fedrig.protocols.settings import GRAPHS, PLUGINS, Device, Experiment, expand_shorthand
+
+FORMAT = 1
+MAX_FILE_BYTES = 1024 * 1024  # real ones are a few hundred bytes; this catches a data file
+S = TypeVar("S", bound=BaseModel)
+Values = dict[str, Any]
+
+
+def read_toml(path: Path) -> Values:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise BadInput(f"{path} is too large for a settings file. Give a table with --data.")
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(
+            f'{path} is not valid TOML: {error}. Write lines like rounds = 5 or model = "gru".'
+        ) from None
+    if not values:
+        raise BadInput(f"{path} is empty. Write settings into it, such as rounds = 5.")
+    if values.pop("format", FORMAT) != FORMAT:
+        raise BadInput(f"{path} was written by a newer fedrig. Upgrade fedrig to read it.")
+    return values
+
+
+def load(file: Path | None = None, overrides: Mapping[str, object] | None = None) -> Experiment:
+    """The file's settings with the overrides on top. Keys may be dotted, as `links.cloud.mbps`."""
+    values: Values = {}
+    if file:
+        _merge(values, _anchored(read_toml(file), file.parent))
+    _merge(values, _anchored(overrides or {}, Path.cwd()))
+    settings = validated(Experiment, values)
+    for key, built_in in PLUGINS.items():
+        spec: str = getattr(settings, key)
+        if own := plugins.split(spec):
+            plugins.check(*own)
+        elif spec.endswith(".py"):
+            raise BadInput(f"Say which name in {spec} is the {key}, as {spec}:NAME.")
+        elif spec not in built_in:
+            raise BadInput(f'There is no {key} "{spec}". {suggestion(spec, built_in)}')
+    return settings
+
+
+def changed(settings: Experiment, overrides: Mapping[str, object]) -> Experiment:
+    values = settings.model_dump(exclude_none=True)
+    _merge(values, overrides)
+    return validated(Experiment, values)
+
+
+def _merge(values: Values, overrides: Mapping[str, object]) -> None:
+    for dotted, given in overrides.items():
+        key, _, rest = dotted.partition(".")
+        if key.replace("-", "_") in _KEYS:
+            key = key.replace("-", "_")
+        value = expand_shorthand(key, {rest: given} if rest else given)
+        if isinstance(value, Mapping):
+            if not isinstance(values.get(key), dict):
+                values[key] = {}
+            _merge(values[key], value)
+        else:
+            values[key] = value
+
+
+def _anchored(values: Mapping[str, object], folder: Path) -> Values:
+    """Paths in a file are relative to that file, and others to the working folder."""
+    anchored = dict(values)
+    for key, value in values.items():
+        if key in PLUGINS and callable(value):
+            raise BadInput(
+                f"Nodes are processes of their own, so save the {key} in a file, "
+                f'and pass {key}="FILE.py:NAME".'
+            )
+        if not isinstance(value, str | Path):
+            continue
+        text = str(value)
+        path = (folder / Path(text).expanduser()).absolute()
+        if key in PLUGINS:
+            is_path = plugins.split(text) is not None
+        elif key == "graph":
+            is_path = text not in GRAPHS and (path.is_file() or bool(path.suffix))
+        else:
+            is_path = key == "data" and (path.is_file() or bool(path.suffix))
+        anchored[key] = str(path) if is_path else text
+    return anchored
+
+
+def validated(model: type[S], values: Mapping[str, object]) -> S:
+    """Validates, and turns the first complaint into a message for the user."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        # A table given for "a name or a table" also fails as a name, which is beside the point.
+        problems = [p for p in error.errors() if p["loc"][-1:] != ("str",)] or error.errors()
+    problem = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+    key = ".".join(str(part) for part in problem["loc"] if part != Device.__name__)
+    if problem["type"] == "extra_forbidden":
+        known = [name for name, _ in keys(model)]
+        if Device.__name__ in problem["loc"]:
+            known = [f"{key.rpartition('.')[0]}.{name}" for name in Device.model_fields]
+        last = key.rpartition(".")[2]
+        elsewhere = [name for name in known if name.rpartition(".")[2] == last]
+        hint = f'Did you mean "{elsewhere[0]}"?' if elsewhere else suggestion(key, known)
+        raise BadInput(f'There is no setting "{key}". {hint}')
+    if problem["type"] == "missing":
+        raise BadInput(f'The setting "{key}" is missing. Add it.')
+    rule = problem["msg"].replace("Input should", "It should").removeprefix("Value error, ")
+    if problem["type"] == "model_type":
+        rule = f"It is a table: set its keys, as {key}.KEY"
+    raise BadInput(f"{key} cannot be {json.dumps(problem['input'], default=str):.80}. {rule}.")
+
+
+def keys(model: type[BaseModel] = Experiment, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every dotted key, sections and their contents alike."""
+    for name, field in model.model_fields.items():
+        yield prefix + name, field
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, BaseModel) and kind is not Device:
+                yield from keys(kind, f"{prefix}{name}.")
+
+
+_KEYS = {name.rpartition(".")[2] for name, _ in keys()} | set(Device.model_fields)
+
+
+def own_code(settings: Experiment) -> dict[str, Path]:
+    """The user's files, by the setting that names each."""
+    return {key: own[0] for key in PLUGINS if (own := plugins.split(getattr(settings, key)))}
+
+
+def with_code(settings: Experiment, files: Mapping[str, Path | str]) -> Experiment:
+    """The same experiment, with the user's code taken from other files."""
+    names = {key: getattr(settings, key).rpartition(":")[2] for key in files}
+    return settings.model_copy(update={key: f"{files[key]}:{names[key]}" for key in files})
+
+
+def as_toml(settings: Experiment) -> str:
+    return tomli_w.dumps({"format": FORMAT} | _pruned(settings.model_dump(exclude_none=True)))
+
+
+def _pruned(values: Values) -> Values:
+    inner = {key: _pruned(v) if isinstance(v, dict) else v for key, v in values.items()}
+    return {key: value for key, value in inner.items() if value != {}}

@@ -1,0 +1,177 @@
+"""Every setting of an experiment, with its default and its help text, defined once.
+
+The experiment file, the command's options, the Python API and the reference page all come from
+here. This module imports nothing heavy, because `fedrig run --help` loads it.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+
+MAX_EDGES = 1000  # each is a process of about 100 MB
+MAX_FOGS = 100
+MODELS = ("logistic", "mlp", "gru", "lstm", "cnn")
+TOPOLOGIES = ("star", "mesh", "fog", "cloud", "local")
+STRATEGIES = ("fedavg", "fedsgd")
+# The settings that may name the user's own code, each with its built-in names.
+PLUGINS = {"model": MODELS, "strategy": STRATEGIES, "topology": TOPOLOGIES}
+GRAPHS = ("full", "ring", "random")
+
+
+def _listed(value: object) -> object:
+    """Lets a list be written as "a,b", or as its only item."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return [value] if isinstance(value, int | float) else value
+
+
+Names = Annotated[list[str], BeforeValidator(_listed)]
+Widths = Annotated[list[Annotated[int, Field(ge=1, le=65536)]], BeforeValidator(_listed)]
+
+
+def setting(default: Any, text: str, **limits: Any) -> Any:
+    return Field(default=default, description=text, **limits)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+    )
+
+
+class Leg(Section):
+    """One kind of link. Whatever is left out comes from the profile."""
+
+    delay_ms: float | None = setting(None, "One-way delay.", ge=0, le=60_000)
+    jitter_ms: float | None = setting(None, "The delay varies by up to this.", ge=0, le=60_000)
+    mbps: float | None = setting(None, "Bandwidth both ways, in Mb/s.", gt=0)
+    up_mbps: float | None = setting(None, "Bandwidth towards the cloud, if it differs.", gt=0)
+    down_mbps: float | None = setting(None, "Bandwidth towards the edges, if it differs.", gt=0)
+
+
+class Links(Section):
+    profile: Literal["none", "wifi", "4g", "5g"] = setting("none", "The numbers to start from.")
+    edge_fog: Leg = setting(Leg.model_construct(), "An edge's first hop, also towards the cloud.")
+    edge_edge: Leg = setting(Leg.model_construct(), "Between the edges of a mesh.")
+    fog_fog: Leg = setting(Leg.model_construct(), "Between fogs.")
+    cloud: Leg = setting(Leg.model_construct(), "The wide-area leg to the cloud.")
+
+
+class Device(Section):
+    idle_watts: float = setting(..., "Power while waiting.", ge=0)
+    busy_watts: float = setting(..., "Power while computing.", ge=0)
+    slowdown: float = setting(1.0, "Seconds it takes for one CPU second of this host.", gt=0)
+    send_nj_per_bit: float = setting(0.0, "Radio energy to send, in nanojoules a bit.", ge=0)
+    receive_nj_per_bit: float = setting(0.0, "Radio energy to receive.", ge=0)
+
+
+class Mesh(Section):
+    degree: int = setting(3, "Neighbours of each edge in a random graph.", ge=1)
+    mixing: Literal["metropolis", "neighbours"] = setting(
+        "metropolis", "Metropolis weights, or the GFL paper's mean of the neighbours alone."
+    )
+
+
+class Fog(Section):
+    aggregator: Literal["elected", "cloud"] = setting(
+        "elected", "Who makes the global model. With cloud, this is hierarchical FL."
+    )
+    weighting: Literal["rows", "equal"] = setting(
+        "rows", "How fogs count in the global model. The paper's Eq. 5 is equal."
+    )
+    area_km: float = setting(5.0, "Side of the square in which nodes are placed.", gt=0)
+    alpha: float = setting(0.5, "Weight of delay against workload in the election.", ge=0, le=1)
+    max_delay_seconds: float = setting(0.25, "A fog with more delay is not elected.", gt=0)
+    max_workload: float = setting(25.0, "A fog with more models to handle is not elected.", gt=0)
+    background_load: bool = setting(True, "Seeded other work arrives at each fog.")
+    measured: bool = setting(False, "Elect by measured load and round trips. Not reproducible.")
+    resource_aware: bool = setting(False, "Edges take fewer steps when short of resources.")
+    battery_joules: float = setting(10_000.0, "An edge's battery, if resource-aware.", gt=0)
+    radio: Literal["free-space", "two-slope"] = setting(
+        "free-space", "The radio model in the paper's own energy total."
+    )
+
+
+class Experiment(Section):
+    """One run. A setting whose default is None is worked out from the others."""
+
+    data: str = setting("heart", "A built-in table (heart, breast-cancer) or a CSV file.")
+    target: str | None = setting(None, "The column to predict.")
+    site: str | None = setting(None, "The column that says where each row comes from.")
+    group: str | None = setting(None, "The column whose rows stay together, such as a patient.")
+    drop: Names = setting([], "Columns to leave out, separated by commas.")
+    copies: Literal["together", "separate"] = setting(
+        "together", "Whether identical rows stay on one side of the split."
+    )
+    test_fraction: float = setting(0.2, "Share of the rows set aside for testing.", gt=0, lt=1)
+    partition: Literal["site", "iid", "dirichlet"] | None = setting(
+        None, "How rows are dealt to edges. Default: by site if there are sites, else iid."
+    )
+    dirichlet_alpha: float = setting(0.5, "Lower gives edges more unlike classes.", gt=0)
+
+    topology: str = setting("star", f"{', '.join(TOPOLOGIES)}, or FILE.py:NAME.")
+    edges: int | None = setting(
+        None, "Number of edge nodes. Default: one per site, or 4.", ge=1, le=MAX_EDGES
+    )
+    fogs: int = setting(2, "Number of fog nodes, in a topology that has them.", ge=1, le=MAX_FOGS)
+    graph: str = setting("full", f"A mesh's links: {', '.join(GRAPHS)}, or a file of pairs.")
+    fraction: float = setting(1.0, "Share of the edges that train in each round.", gt=0, le=1)
+    fog_rounds: int = setting(1, "Aggregations at each fog per global round.", ge=1, le=1000)
+    mesh: Mesh = setting(Mesh.model_construct(), "The mesh topology.")
+    fog: Fog = setting(Fog.model_construct(), "The fog topology.")
+
+    model: str = setting("mlp", f"{', '.join(MODELS)}, or FILE.py:FUNCTION.")
+    hidden: Widths | None = setting(None, "Layer widths of a built-in model, such as 64,32.")
+    dropout: float | None = setting(None, "Dropout rate of a built-in model.", ge=0, lt=1)
+    strategy: str = setting("fedavg", f"{', '.join(STRATEGIES)}, or FILE.py:NAME.")
+    weighting: Literal["rows", "equal"] = setting(
+        "rows", "How edges count in a mean. The GFL paper's Algorithm 3 is equal."
+    )
+    rounds: int = setting(20, "Number of global rounds.", ge=1, le=1_000_000)
+    epochs: int = setting(2, "Passes over an edge's rows in each round.", ge=1, le=10_000)
+    batch_size: int = setting(32, "Rows in each training step.", ge=1)
+    optimizer: Literal["sgd", "adam"] | None = setting(
+        None, "The edges' optimiser, fresh each round. Default: adam for gru, lstm, cnn, else sgd."
+    )
+    learning_rate: float | None = setting(
+        None, "Default: 0.05 for sgd, 0.005 for adam.", gt=0, le=1e6
+    )
+    options: dict[str, bool | int | float | str] = setting(
+        {}, "Free keys for your own strategy or topology."
+    )
+
+    links: Links = setting(Links.model_construct(), "Emulated links: none, wifi, 4g or 5g.")
+    devices: dict[str, str | Device] = setting(
+        {},
+        "The edges' device (raspberry-pi-4, jetson-nano, cloud-vm), none, or ROLE=DEVICE pairs. "
+        "Default: Raspberry Pi edges, Jetson fogs and a cloud VM.",
+    )
+    deadline: float = setting(
+        3600.0, "Seconds that an aggregator waits for a slow edge.", gt=0, le=1e6
+    )
+    quorum: float = setting(0.5, "Share of a round's edges that must answer.", gt=0, le=1)
+    threads: int = setting(1, "Threads that each node computes on.", ge=1, le=256)
+    seed: int = setting(0, "Decides the split, the first weights and every draw.", ge=0, lt=2**63)
+
+    @field_validator("links", "devices", mode="before")
+    @classmethod
+    def _from_shorthand(cls, value: object, info: Any) -> object:
+        return expand_shorthand(info.field_name, value)
+
+
+def expand_shorthand(key: str, value: object) -> object:
+    """`links = "4g"` and `devices = "jetson-nano"` stand for tables."""
+    if not isinstance(value, str):
+        return value
+    if key == "links":
+        return {"profile": value}
+    if key != "devices":
+        return value
+    if "=" in value:
+        pairs = (pair.partition("=") for pair in value.split(","))
+        return {role.strip(): device.strip() for role, _, device in pairs}
+    return dict.fromkeys(("edge", "fog", "cloud") if value == "none" else ("edge",), value)

@@ -1,0 +1,33 @@
+"""The two ways of not federating: all rows go to the cloud, or nothing goes anywhere."""
+
+from fedrig.protocols.messages import Examples
+from fedrig.protocols.rounds import CLOUD, Node, State, Topology, edges_to_cloud
+
+
+async def upload(node: Node, state: State) -> State:
+    if node.name in node.newcomers:
+        node.send(CLOUD, "rows", node.examples())
+    return state
+
+
+async def train_on_all_rows(node: Node, state: State) -> State:
+    if uploading := [edge for edge in node.edges if edge in node.newcomers]:
+        node.pool(await node.gather(uploading, "rows", Examples))
+    return state.holding(await node.aggregate(state.model, [await node.train(state.model)]))
+
+
+async def train_alone(node: Node, state: State) -> State:
+    return state.holding(await node.aggregate(state.model, [await node.train(state.model)]))
+
+
+async def rest(node: Node, state: State) -> State:
+    return state
+
+
+CLOUD_ONLY = Topology(
+    links=edges_to_cloud, cloud=train_on_all_rows, edge=upload, trainer="cloud", aggregators=()
+)
+# Every edge makes the same first model from the seed, so not even that is sent.
+LOCAL = Topology(
+    links=lambda settings, names: [], cloud=rest, edge=train_alone, holder="edge", aggregators=()
+)

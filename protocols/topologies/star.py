@@ -1,0 +1,30 @@
+"""The star: Algorithms 2 and 3 of "Generative Federated Learning for Smart Prediction and
+Recommendation Applications".
+
+Unlike the paper, only the sampled edges are sent the model, and edges count by their rows
+unless `weighting` is "equal".
+"""
+
+from fedrig.protocols.messages import Model, Update
+from fedrig.protocols.rounds import CLOUD, Node, State, Topology, edges_to_cloud
+
+
+async def cloud(node: Node, state: State) -> State:
+    node.send(node.chosen, "model", state.model.for_edges())
+    updates = await node.gather(node.chosen, "update", Update)
+    model = await node.aggregate(state.model, updates.values())
+    if node.is_last_round:
+        node.send(node.edges, "final", Model(weights=model.weights))
+    return state.holding(model)
+
+
+async def edge(node: Node, state: State) -> State:
+    if node.name in node.chosen:
+        model = await node.receive(CLOUD, "model", Model)
+        node.send(CLOUD, "update", await node.train(model))
+    if node.is_last_round:
+        return state.holding(await node.receive(CLOUD, "final", Model, patience=2))
+    return state
+
+
+STAR = Topology(links=edges_to_cloud, cloud=cloud, edge=edge, sees_all=lambda settings: True)

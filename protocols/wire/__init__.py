@@ -1,0 +1,1 @@
+"""Pickle over TCP, made safe: frames, mutual TLS and enrolment."""

@@ -1,0 +1,118 @@
+"""One open connection to a known peer, and the network that makes such connections."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, cast
+
+from fedrig.protocols.errors import PeerError
+from fedrig.protocols.wire.frames import Decoder, Frame, encode
+from fedrig.protocols.wire.message import Message
+
+WRITE_BYTES = 256 * 1024  # TLS copies what it is given, so a large frame is given in such pieces
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Handler(Protocol):
+    """The owner of connections. Raising `PeerError` from `received` drops that peer."""
+
+    def opened(self, connection: "Connection") -> None: ...
+    def received(self, connection: "Connection", message: Message, size: int) -> None: ...
+    def closed(self, connection: "Connection", reason: str) -> None: ...
+
+
+class Listener(NamedTuple):
+    port: int
+    close: Callable[[], None]
+
+
+class Network(Protocol):
+    """Mutual TLS in a run, and memory in tests."""
+
+    async def listen(self, address: Address, handler: Handler) -> Listener: ...
+    async def dial(self, peer: str, address: Address, handler: Handler) -> "Connection": ...
+
+
+class Connection(asyncio.BufferedProtocol):
+    """Sending only queues. `close` sends what is queued first, and `abort` does not."""
+
+    def __init__(self, peer: str, handler: Handler) -> None:
+        self.peer = peer
+        self.is_open = False
+        self.heard = False  # set by any arriving byte, and cleared by whoever watches for silence
+        self.drained: Callable[[], None] | None = None
+        self._handler = handler
+        self._decoder = Decoder()
+        self._queue: deque[memoryview] = deque()
+        self._paused = False
+        self._closing = False
+
+    def send(self, message: Message | Frame) -> None:
+        if self.is_open:
+            self._queue += (message if isinstance(message, Frame) else encode(message)).pieces
+            self._pump()
+
+    @property
+    def is_sending(self) -> bool:
+        return bool(self._queue)
+
+    def close(self) -> None:
+        self._closing = True
+        self._pump()
+
+    def abort(self, reason: str) -> None:
+        if self.is_open:
+            self._transport.abort()
+            self._ended(reason)
+
+    def _pump(self) -> None:
+        while self._queue and not self._paused and not self._transport.is_closing():
+            piece = self._queue.popleft()
+            if len(piece) > WRITE_BYTES:
+                self._queue.appendleft(piece[WRITE_BYTES:])
+            self._transport.write(piece[:WRITE_BYTES])
+        if not self._queue:
+            if self.drained:
+                self.drained()
+            if self._closing and self.is_open:
+                self._transport.close()
+
+    def _ended(self, reason: str) -> None:
+        if self.is_open:
+            self.is_open = False
+            self._queue.clear()
+            self._handler.closed(self, reason)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self.is_open = True
+        self._handler.opened(self)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._ended("its connection closed")
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._decoder.buffer()
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.heard = True
+        try:
+            for message, size in self._decoder.advance(nbytes) if self.is_open else ():
+                if self.is_open:
+                    self._handler.received(self, message, size)
+        except PeerError as error:
+            self.abort(str(error))
+
+    def pause_writing(self) -> None:
+        self._paused = True
+
+    def resume_writing(self) -> None:
+        self._paused = False
+        self._pump()

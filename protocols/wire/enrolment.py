@@ -1,0 +1,132 @@
+"""How a node gets its certificate: the one connection on which only the server has one.
+
+The node checks the authority's fingerprint, and only then proves the secret. No pickle is read
+here: the request has a fixed size, and the answer is a certificate or a refusal.
+"""
+
+import asyncio
+import base64
+import binascii
+import hashlib
+import secrets
+import ssl
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Self, cast
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from fedrig.protocols.errors import BadInput
+from fedrig.protocols.wire.certificates import Authority, Credentials, bare_context
+from fedrig.protocols.wire.connection import Address
+
+CODE_PART_BYTES = 10  # 80 bits each of secret and fingerprint: short enough to read out
+REQUEST = struct.Struct(f"!{CODE_PART_BYTES}s32s32s")  # secret, wanted name, public key
+ANSWER = struct.Struct("!?H")  # granted or not, and the length of what follows
+HANDSHAKE_SECONDS = 60  # a hundred nodes may be starting on two cores
+
+
+class Refused(Exception):
+    """The coordinator and a node did not accept each other."""
+
+
+def _fingerprint(certificate: bytes) -> bytes:
+    return hashlib.sha256(certificate).digest()[:CODE_PART_BYTES]
+
+
+@dataclass(frozen=True)
+class JoinCode:
+    secret: bytes = field(repr=False)
+    fingerprint: bytes
+
+    def spelled(self) -> str:
+        letters = base64.b32encode(self.secret + self.fingerprint).decode()
+        return "-".join(letters[at : at + 4] for at in range(0, len(letters), 4))
+
+    @classmethod
+    def read(cls, text: str) -> Self:
+        """Accepts a code as people type it: any case, dashes or spaces, 0 for O and 1 for I."""
+        try:
+            letters = "".join(text.replace("-", " ").split())
+            raw = base64.b32decode(letters, casefold=True, map01="I")
+        except (binascii.Error, ValueError):
+            raw = b""
+        if len(raw) != 2 * CODE_PART_BYTES:
+            raise BadInput("That is not a join code. One has 8 groups of 4 letters and digits.")
+        return cls(raw[:CODE_PART_BYTES], raw[CODE_PART_BYTES:])
+
+
+class Registrar:
+    """A run's authority and join code, both derived from one random `seed`."""
+
+    def __init__(self, seed: bytes | None = None) -> None:
+        material = hashlib.sha512(seed or secrets.token_bytes(32)).digest()
+        self.authority = Authority(Ed25519PrivateKey.from_private_bytes(material[:32]))
+        certificate = self.authority.credentials.certificate
+        self.code = JoinCode(material[-CODE_PART_BYTES:], _fingerprint(certificate))
+
+    def answer(self, request: bytes, assign: Callable[[str], str]) -> bytes:
+        """`assign` turns the wanted name into the granted one, or raises `Refused`."""
+        secret, wanted, key = REQUEST.unpack(request)
+        try:
+            if not secrets.compare_digest(secret, self.code.secret):
+                raise Refused("The join code is wrong. Check its first four groups.")
+            name = assign(wanted.rstrip(b"\0").decode(errors="replace"))
+        except Refused as refusal:
+            granted, body = False, str(refusal).encode()
+        else:
+            granted, body = True, self.authority.sign(name, Ed25519PublicKey.from_public_bytes(key))
+        return ANSWER.pack(granted, len(body)) + body
+
+
+class Desk(asyncio.Protocol):
+    """Answers one request from a client that has no certificate, and hangs up."""
+
+    def __init__(self, answer: Callable[[bytes], bytes]) -> None:
+        self._answer = answer
+        self._request = b""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._timer = asyncio.get_running_loop().call_later(
+            HANDSHAKE_SECONDS, self._transport.abort
+        )
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._timer.cancel()
+
+    def data_received(self, data: bytes) -> None:
+        self._request += data
+        if len(self._request) > REQUEST.size:
+            self._transport.abort()
+        elif len(self._request) == REQUEST.size:
+            self._transport.write(self._answer(self._request))
+            self._transport.close()
+
+
+async def enrol(address: Address, code: JoinCode, wanted_name: str) -> Credentials:
+    """Makes a key that never leaves this process, and has the coordinator certify it."""
+    context = bare_context(server=False)
+    context.verify_mode = ssl.CERT_NONE  # the fingerprint below takes its place
+    key = Ed25519PrivateKey.generate()
+    async with asyncio.timeout(HANDSHAKE_SECONDS):
+        reader, writer = await asyncio.open_connection(*address, ssl=context)
+        try:
+            authority = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
+            if _fingerprint(authority) != code.fingerprint:
+                raise Refused(
+                    f"The run at {address} is not the one that this join code is for. "
+                    "Check the address and the code's last four groups."
+                )
+            public = key.public_key().public_bytes_raw()
+            writer.write(REQUEST.pack(code.secret, wanted_name.encode(), public))
+            granted, length = ANSWER.unpack(await reader.readexactly(ANSWER.size))
+            body = await reader.readexactly(length)
+        except asyncio.IncompleteReadError as error:
+            raise ConnectionError("the coordinator hung up") from error
+        finally:
+            writer.transport.abort()
+    if not granted:
+        raise Refused(body.decode(errors="replace"))
+    return Credentials(key, body, authority)

@@ -1,0 +1,70 @@
+"""The base of every typed message, and the field types that carry arrays and long text."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, PlainValidator
+
+_KINDS: dict[str, type["Message"]] = {}
+
+
+class Message(BaseModel):
+    """Subclass this to send something new. A kind of message is known by its class's name.
+
+    Fields hold plain values, lists, dicts, other messages and the array types below. An array
+    that has been sent must not be changed afterwards, since sending only queues it.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        known = _KINDS.get(cls.__name__)
+        if known and known.__module__.startswith("fedrig.") and known.__module__ != cls.__module__:
+            raise TypeError(f"fedrig has a message called {cls.__name__}. Choose another name.")
+        _KINDS[cls.__name__] = cls
+
+
+def to_plain(message: Message) -> list[object]:
+    return [type(message).__name__, message.model_dump()]
+
+
+def from_plain(value: object) -> Message:
+    match value:
+        case Message():
+            return value
+        case [str(kind), dict(fields)] if kind in _KINDS:
+            return _KINDS[kind].model_validate(fields)
+    raise ValueError("not a known kind of message")
+
+
+def _array_of(dtype: type | None, dimensions: int | None) -> Callable[[object], NDArray[Any]]:
+    def check(value: object) -> NDArray[Any]:
+        if not isinstance(value, np.ndarray):
+            raise ValueError("expected a NumPy array")
+        if dtype and (value.dtype != dtype or value.ndim != dimensions):
+            raise ValueError(f"expected {dimensions} dimension(s) of {dtype.__name__}")
+        return value
+
+    return check
+
+
+def _decoded(value: object) -> object:
+    return value.tobytes().decode() if isinstance(value, np.ndarray) else value
+
+
+_AS_IS = PlainSerializer(lambda array: array)
+Array = Annotated[NDArray[Any], PlainValidator(_array_of(None, None)), _AS_IS]
+Floats = Annotated[NDArray[np.float32], PlainValidator(_array_of(np.float32, 1)), _AS_IS]
+FloatRows = Annotated[NDArray[np.float32], PlainValidator(_array_of(np.float32, 2)), _AS_IS]
+DoubleRows = Annotated[NDArray[np.float64], PlainValidator(_array_of(np.float64, 2)), _AS_IS]
+Ints = Annotated[NDArray[np.int32], PlainValidator(_array_of(np.int32, 1)), _AS_IS]
+AnyMessage = Annotated[Message, PlainValidator(from_plain), PlainSerializer(to_plain)]
+# Travels in the payload, so that it does not count against the header's limit.
+LongText = Annotated[
+    str,
+    BeforeValidator(_decoded),
+    PlainSerializer(lambda text: np.frombuffer(text.encode(), np.uint8)),
+]

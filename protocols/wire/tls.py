@@ -1,0 +1,78 @@
+"""The real network: TCP under TLS 1.3, with both ends certified by the run's authority."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Callable
+from functools import cached_property
+from typing import cast
+
+from fedrig.protocols.wire.certificates import Credentials, name_in
+from fedrig.protocols.wire.connection import Address, Connection, Handler, Listener
+from fedrig.protocols.wire.enrolment import HANDSHAKE_SECONDS, Desk
+
+BACKLOG = 1024  # every node of a run may dial at once
+
+
+class _Doorway(asyncio.Protocol):
+    """Hands a connection on once the handshake has shown who is at the other end."""
+
+    def __init__(self, choose: Callable[[str | None], asyncio.BaseProtocol | None]) -> None:
+        self._choose = choose
+        self.chosen: asyncio.BaseProtocol | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        certificate = transport.get_extra_info("ssl_object").getpeercert(binary_form=True)
+        self.chosen = self._choose(name_in(certificate) if certificate else None)
+        if self.chosen is None:
+            cast(asyncio.Transport, transport).abort()
+        else:
+            transport.set_protocol(self.chosen)
+            self.chosen.connection_made(transport)
+
+
+class TlsNetwork:
+    """Only a network that is given `answer_enrolment` lets a client without a certificate in."""
+
+    def __init__(
+        self, credentials: Credentials, answer_enrolment: Callable[[bytes], bytes] | None = None
+    ) -> None:
+        self._credentials = credentials
+        self._answer_enrolment = answer_enrolment
+
+    @cached_property
+    def _client_context(self) -> ssl.SSLContext:
+        return self._credentials.context(server=False)
+
+    async def listen(self, address: Address, handler: Handler) -> Listener:
+        context = self._credentials.context(server=True)
+        if self._answer_enrolment:
+            context.verify_mode = ssl.CERT_OPTIONAL
+
+        def choose(peer: str | None) -> asyncio.BaseProtocol | None:
+            if peer is not None:
+                return Connection(peer, handler)
+            return Desk(self._answer_enrolment) if self._answer_enrolment else None
+
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        # asyncio turns Nagle's delay off only on sockets that say they are TCP.
+        bound = socket.create_server(address, family=family)
+        listening = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, bound.detach())
+        server = await asyncio.get_running_loop().create_server(
+            lambda: _Doorway(choose),
+            sock=listening,
+            backlog=BACKLOG,
+            ssl=context,
+            ssl_handshake_timeout=HANDSHAKE_SECONDS,
+        )
+        return Listener(listening.getsockname()[1], server.close)
+
+    async def dial(self, peer: str, address: Address, handler: Handler) -> Connection:
+        doorway = _Doorway(lambda name: Connection(peer, handler) if name == peer else None)
+        async with asyncio.timeout(HANDSHAKE_SECONDS):
+            await asyncio.get_running_loop().create_connection(
+                lambda: doorway, *address, ssl=self._client_context
+            )
+        if not isinstance(doorway.chosen, Connection):
+            raise ConnectionError(f"the node at {address} is not {peer}")
+        return doorway.chosen
