@@ -1,0 +1,1 @@
+"""Tables: reading, built-in data, encoding, splitting and dealing to edges."""

@@ -1,0 +1,34 @@
+"""The tables that come with fedrig. README.md in this folder credits their makers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    frame: Callable[[], pd.DataFrame]
+    target: str
+    site: str | None = None
+    group: str | None = None
+    simulated: bool = False
+
+
+def _heart() -> pd.DataFrame:
+    return pd.read_csv(Path(__file__).with_name("heart.csv"))
+
+
+def _breast_cancer() -> pd.DataFrame:
+    from sklearn.datasets import load_breast_cancer  # takes a second to import
+
+    bunch = load_breast_cancer(as_frame=True)
+    frame: pd.DataFrame = bunch.data.assign(diagnosis=bunch.target_names[bunch.target])
+    return frame
+
+
+BUILT_IN = {
+    "heart": BuiltIn(_heart, "target", site="hospital"),
+    "breast-cancer": BuiltIn(_breast_cancer, "diagnosis"),
+}

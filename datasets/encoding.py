@@ -1,0 +1,130 @@
+"""From raw rows to a model's inputs, using only summaries that edges can share and merge."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from fedrig.datasets.table import Column, DataError, Schema
+
+COMMON = 5  # a category seen less often could point to one person, and teaches nothing
+MAX_INPUTS = 20_000
+# A stray 1e12 in a column of ages would otherwise overflow the model for that row.
+MAX_DEVIATIONS = 100
+
+
+class ColumnSummary(BaseModel, frozen=True):
+    """Count, sum and sum of squares, kept as mean and squared deviations, which lose no digits."""
+
+    count: int = 0
+    mean: float = 0.0
+    squares: float = 0.0
+    categories: dict[str, int] = {}
+
+
+class Summary(BaseModel, frozen=True):
+    columns: dict[str, ColumnSummary]
+
+    @classmethod
+    def of(cls, schema: Schema, values: NDArray[np.float64], least: int = 1) -> Self:
+        """Categories seen fewer than `least` times are left out."""
+        columns = {}
+        for column, cells in zip(schema.columns, values.T, strict=True):
+            known = cells[~np.isnan(cells)]
+            if column.kind == "category":
+                seen = np.bincount(known.astype(np.intp), minlength=len(column.categories))
+                counts = zip(column.categories, seen.tolist(), strict=True)
+                summary = ColumnSummary(categories={name: n for name, n in counts if n >= least})
+            elif len(known):
+                mean = known.mean()
+                squares = np.square(known - mean).sum()
+                summary = ColumnSummary(count=len(known), mean=mean, squares=squares)
+            else:
+                summary = ColumnSummary()
+            columns[column.name] = summary
+        return cls(columns=columns)
+
+
+class Input(Column, frozen=True):
+    """A number becomes (x − mean) / scale, and a category one 0-or-1 input per category.
+
+    A missing cell, or a category that is not listed, becomes zeros.
+    """
+
+    mean: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) if self.kind == "category" else 1
+
+
+class Encoding(BaseModel, frozen=True):
+    """What `encoding.json` holds."""
+
+    format: Literal[1] = 1
+    columns: list[Input]
+    target: str
+    classes: list[str]
+
+    @property
+    def width(self) -> int:
+        return sum(column.width for column in self.columns)
+
+    @classmethod
+    def merged(cls, schema: Schema, summaries: Sequence[Summary]) -> Self:
+        inputs = [
+            _merged(column, [summary.columns[column.name] for summary in summaries])
+            for column in schema.columns
+        ]
+        encoding = cls(columns=inputs, target=schema.target, classes=schema.classes)
+        if encoding.width == 0:
+            raise DataError(
+                f"No column is left to learn from: none has numbers, or a category that is in "
+                f"{COMMON} or more training rows. Give more rows."
+            )
+        if encoding.width > MAX_INPUTS:
+            widest = max(inputs, key=lambda column: column.width)
+            raise DataError(
+                f"The columns make {encoding.width:,} inputs, and the limit is {MAX_INPUTS:,}. "
+                f'Leave some out with --drop; "{widest.name}" alone makes {widest.width:,}.'
+            )
+        return encoding
+
+    def encode(self, columns: Sequence[Column], values: NDArray[np.float64]) -> NDArray[np.float32]:
+        """`values` are laid out as `columns`. Columns and categories are matched by name."""
+        position = {column.name: index for index, column in enumerate(columns)}
+        encoded = np.zeros((len(values), self.width), np.float32)
+        at = 0
+        for wanted in self.columns:
+            cells = values[:, position[wanted.name]]
+            if wanted.kind == "category":
+                slot_of = {name: slot for slot, name in enumerate(wanted.categories)}
+                theirs = columns[position[wanted.name]].categories
+                slots = np.array([*(slot_of.get(name, -1) for name in theirs), -1])
+                chosen = slots[np.nan_to_num(cells, nan=-1).astype(np.intp)]
+                rows = np.flatnonzero(chosen >= 0)
+                encoded[rows, at + chosen[rows]] = 1
+            else:
+                scaled = np.nan_to_num((cells - wanted.mean) / wanted.scale)
+                encoded[:, at] = scaled.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+            at += wanted.width
+        return encoded
+
+
+def _merged(column: Column, parts: Sequence[ColumnSummary]) -> Input:
+    if column.kind == "category":
+        seen = sum((Counter(part.categories) for part in parts), Counter[str]())
+        common = sorted(name for name, count in seen.items() if count >= COMMON)
+        return Input(name=column.name, kind=column.kind, categories=common)
+    count = max(1, sum(part.count for part in parts))
+    mean = sum(part.count * part.mean for part in parts) / count
+    squares = sum(part.squares + part.count * (part.mean - mean) ** 2 for part in parts)
+    deviation = (squares / count) ** 0.5
+    is_constant = deviation <= 1e-13 * abs(mean)  # what is left is rounding
+    return Input(
+        name=column.name, kind=column.kind, mean=mean, scale=1 if is_constant else deviation
+    )

@@ -1,0 +1,1 @@
+"""The daemon that every participant runs, as edge, fog or cloud."""

@@ -1,0 +1,1 @@
+"""The one door to TensorFlow and Keras. What goes in and out are NumPy arrays."""

@@ -1,0 +1,151 @@
+"""A node's rows, model and strategy. All that is slow happens here, in the worker thread."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fedrig.datasets.encoding import Encoding
+from fedrig.datasets.table import Rows, Schema
+from fedrig.node.engine.neural_net import NeuralNet
+from fedrig.node.engine.predicting import Predictor, piece_for
+from fedrig.node.engine.training import Trainer
+from fedrig.node.strategies import strategy_of
+from fedrig.node.strategies.parts import Aggregator, Edge, Fit
+from fedrig.protocols.control import Detail, Prepare
+from fedrig.protocols.errors import BadInput
+from fedrig.protocols.messages import Examples, Model, Update
+from fedrig.protocols.randomness import keyed
+from fedrig.protocols.rounds import Topology, in_order, role_of
+from fedrig.protocols.settings import Experiment
+from fedrig.protocols.tally import Tally
+from fedrig.protocols.wire.message import Array, Floats
+
+
+@dataclass(frozen=True)
+class Moment:
+    """When a computation happens, which keys its draws, and where it reports."""
+
+    round: int
+    inner: int
+    log: Callable[[str, dict[str, Detail]], None]
+
+
+@dataclass(frozen=True)
+class Training:
+    update: Update
+    samples: int  # rows put through steps
+    loss: float | None
+
+
+class Learner:
+    def __init__(
+        self,
+        name: str,
+        settings: Experiment,
+        topology: Topology,
+        schema: Schema,
+        rows: Mapping[str, Rows],
+        prepare: Prepare,
+    ) -> None:
+        self.name, self._settings = name, settings
+        self._strategy = strategy_of(settings)
+        encoding = Encoding.model_validate_json(prepare.encoding)
+        self.examples = {
+            use: Examples(features=encoding.encode(schema.columns, part.values), labels=part.labels)
+            for use, part in rows.items()
+        }
+        self.net = NeuralNet(settings, encoding.width, len(encoding.classes))
+        self.memory: dict[str, Array] = {}
+        self.personal: Floats | None = None  # the weights after the last local training
+        self.trained_on: list[str] = []
+        self._programs: list[Trainer | Predictor] = []
+        if "test" in rows:
+            self._predictor = Predictor(self.net, piece_for(len(rows["test"])))
+            self._programs.append(self._predictor)
+        if role_of(name) == topology.trainer:
+            most_rows = len(rows["train"]) if "train" in rows else prepare.all_rows
+            self._trainer = Trainer(self.net, settings, self._strategy.needs, most_rows)
+            self._programs.append(self._trainer)
+            self._pooled: dict[str, Examples] = {}
+            if "train" in rows:
+                self.pool({name: self.examples["train"]})
+
+    @property
+    def is_compiled(self) -> bool | None:
+        return all(program.is_compiled for program in self._programs) if self._programs else None
+
+    def pool(self, examples: Mapping[str, Examples]) -> None:
+        self._pooled.update(examples)
+        self.trained_on = in_order(self._pooled)
+        if parts := [self._pooled[edge] for edge in self.trained_on]:
+            self._trainer.hold(
+                np.concatenate([part.features for part in parts]),
+                np.concatenate([part.labels for part in parts]),
+            )
+
+    def train(self, model: Model, share: float, effort: float, moment: Moment) -> Training:
+        tools = self._tools(moment)
+        fits: list[tuple[int, float]] = []
+
+        def fit(weights: Floats, mu: float = 0.0, correction: Floats | None = None) -> Fit:
+            random = tools["random"](f"training {len(fits)}")
+            batches = self._trainer.batches(random, effort)
+            if correction is not None:
+                correction = np.asarray(correction, np.float32)
+            done = self._trainer.fit(self._vector(weights), batches, random, mu, correction)
+            fits.append((int(batches.real.sum()), done.loss))
+            return done
+
+        edge = Edge(**tools, share=share, fit=fit, memory=self.memory)
+        weights, extras = self._strategy.train(edge, model)
+        update = Update(
+            weights=self._vector(weights), share=share, edges=self.trained_on, extras=extras
+        )
+        return Training(update, sum(rows for rows, _ in fits), fits[-1][1] if fits else None)
+
+    def combine(self, updates: Sequence[Update], moment: Moment) -> Update:
+        extras: dict[str, Array] = {}
+        for update in updates:
+            for key, value in update.extras.items():
+                extras[key] = np.asarray(extras[key] + value) if key in extras else value
+        return Update(
+            weights=self._vector(
+                self._strategy.combine(Aggregator(**self._tools(moment)), updates)
+            ),
+            share=sum(update.share for update in updates),
+            edges=[edge for update in updates for edge in update.edges],
+            extras=extras,
+        )
+
+    def aggregate(self, model: Model, updates: Sequence[Update], moment: Moment) -> Model:
+        combined = self.combine(updates, moment)
+        stepped = self._strategy.step(Aggregator(**self._tools(moment)), model, combined)
+        self._vector(stepped.weights)
+        return stepped
+
+    def tally(self, weights: Floats | None) -> Tally | None:
+        test = self.examples["test"]
+        if weights is None or not len(test.labels):
+            return None
+        return Tally.of(self._predictor.probabilities(weights, test.features), test.labels)
+
+    def _tools(self, moment: Moment) -> dict[str, Any]:
+        return {
+            "settings": self._settings,
+            "trainable": self.net.trainable_size,
+            "random": partial(
+                keyed, self._settings.seed, node=self.name, round=moment.round, inner=moment.inner
+            ),
+            "log": moment.log,
+        }
+
+    def _vector(self, weights: Floats) -> Floats:
+        if np.shape(weights) != (self.net.size,):
+            raise BadInput(
+                f"The strategy {self._settings.strategy} gave weights of shape "
+                f"{np.shape(weights)}. Return one vector of {self.net.size} numbers."
+            )
+        return np.asarray(weights, np.float32)

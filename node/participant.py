@@ -1,0 +1,258 @@
+"""One node in one round: the verbs that topology programs call, each under the meter."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol, TypeVar, cast
+
+import numpy as np
+
+from fedrig.node.learner import Learner, Moment
+from fedrig.node.meters import Machine, Meter
+from fedrig.node.peers import Peers
+from fedrig.protocols.control import Detail, Event, Go, Role, Roster
+from fedrig.protocols.devices import (
+    AGGREGATION,
+    EXCHANGE,
+    INITIALISATION,
+    TRAINING,
+    WAITING,
+    device_of,
+)
+from fedrig.protocols.errors import BadInput
+from fedrig.protocols.messages import Examples, Model, Ping, Update
+from fedrig.protocols.randomness import keyed
+from fedrig.protocols.rounds import CLOUD, M, Missing, in_order, sample_size, with_role
+from fedrig.protocols.settings import Experiment
+from fedrig.protocols.wire.connection import Address
+from fedrig.protocols.wire.message import Message
+
+T = TypeVar("T")
+
+
+class Worker(Protocol):
+    def __call__(self, work: Callable[[], T], /) -> Awaitable[T]: ...
+
+
+class Graph:
+    """A roster, arranged for looking things up."""
+
+    def __init__(self, roster: Roster, settings: Experiment, own_name: str) -> None:
+        self.names = [member.name for member in roster.members]
+        self.to_dial: dict[str, Address] = {}
+        linked: dict[str, list[str]] = {name: [] for name in self.names}
+        for first, second in zip(roster.dialers.tolist(), roster.listeners.tolist(), strict=True):
+            dialer, listener = roster.members[first], roster.members[second]
+            linked[dialer.name].append(listener.name)
+            linked[listener.name].append(dialer.name)
+            if dialer.name == own_name:
+                self.to_dial[listener.name] = Address(listener.host, listener.port)
+        self.linked = {name: in_order(others) for name, others in linked.items()}
+        by_rows = settings.weighting == "rows"
+        sizes = {m.name: m.rows if by_rows else 1 for m in roster.members if m.rows}
+        total = sum(sizes.values())
+        self.shares = {name: size / total for name, size in sizes.items()}
+
+
+@dataclass(frozen=True)
+class Kit:
+    """What a node keeps from round to round."""
+
+    settings: Experiment
+    peers: Peers
+    learner: Learner
+    worker: Worker
+    machine: Machine
+    events: list[Event]
+
+
+class Participant:
+    """Implements `protocols.rounds.Node`, where the verbs are documented."""
+
+    def __init__(self, kit: Kit, graph: Graph, go: Go) -> None:
+        self._kit, self._graph, self._peers, self._learner = kit, graph, kit.peers, kit.learner
+        self.name, self.settings, self.round = kit.peers.name, kit.settings, go.round
+        self.meter = Meter(device_of(self.settings, self.name))
+        self.is_last_round = self.round == self.settings.rounds
+        self.newcomers = go.newcomers
+        self._absent = set(go.absent)
+        present = [name for name in graph.names if name not in self._absent]
+        self.edges, self.fogs = with_role("edge", present), with_role("fog", present)
+        self.chosen = self._sampled()
+        self.model_bits = 32 * self._learner.net.size
+        self.row_bits = self.trainings = 0
+        self.train_loss: float | None = None
+        self.participants: list[str] | None = None
+        self.missed: list[str] = []
+        self.saw_fault = False
+        self._is_handing_out = (self.name, self.round) == (CLOUD, 1)  # until it first waits
+
+    def _sampled(self) -> list[str]:
+        size = sample_size(self.settings.fraction, len(self._graph.shares))
+        if size >= len(self.edges):
+            return self.edges
+        drawn = keyed(self.settings.seed, "sample", round=self.round).permutation(len(self.edges))
+        return [self.edges[index] for index in sorted(drawn[:size])]
+
+    def neighbours(self, role: Role, of: str | None = None) -> list[str]:
+        linked = self._graph.linked[of or self.name]
+        return [name for name in linked if name.startswith(role) and name not in self._absent]
+
+    def share(self, edge: str) -> float:
+        return self._graph.shares[edge]
+
+    def random(self, purpose: str) -> np.random.Generator:
+        return keyed(self.settings.seed, purpose, self.name, self.round)
+
+    def log(self, event: str, **details: Detail) -> None:
+        self._log(event, details)
+
+    def _log(self, event: str, details: dict[str, Detail]) -> None:
+        self._kit.events.append(Event(event=event, details=details))
+
+    def _linked(self, names: Iterable[str]) -> list[str]:
+        """Those of the names that are present. Having no link to one is the program's mistake."""
+        present = [name for name in names if name not in self._absent]
+        if strangers := set(present).difference(self._graph.linked[self.name]):
+            raise BadInput(
+                f"The topology has no link between {self.name} and {min(strangers)}, "
+                "yet its program uses one. Add the pair to its `links`."
+            )
+        return present
+
+    def send(self, to: str | Iterable[str], topic: str, message: Message) -> None:
+        self.meter.enter(INITIALISATION if self._is_handing_out else EXCHANGE)
+        receivers = self._linked([to] if isinstance(to, str) else to)
+        self._peers.send(receivers, topic, message, self.meter.clock)
+        self.meter.enter(EXCHANGE)
+
+    async def gather(
+        self, senders: Iterable[str], topic: str, kind: type[M], patience: int = 1
+    ) -> dict[str, M]:
+        asked, peers, meter = in_order(senders), self._peers, self.meter
+        expected = self._linked(asked)
+        box, awaited = peers.arrived(topic), list(expected)
+
+        def all_answered() -> bool:
+            while awaited and (awaited[-1] in box or not peers.may_yet_send(awaited[-1])):
+                awaited.pop()
+            return not awaited
+
+        self._is_handing_out = False
+        meter.enter(WAITING)
+        began, seconds = meter.clock, patience * self.settings.deadline
+        in_time = await peers.watch.until(all_answered, seconds)
+        meter.enter(EXCHANGE)
+        arrivals = peers.take(topic, expected)
+        # In the order of the modelled clock, whatever the real one was.
+        for arrival in sorted(arrivals.values(), key=lambda arrival: arrival.parcel.first_bit):
+            parcel = arrival.parcel
+            last_bit = parcel.first_bit + parcel.upload_seconds
+            due = peers.modelled.receive(arrival.path, parcel.first_bit, last_bit, arrival.size)
+            meter.advance(min(due, peers.modelled.sending_until), EXCHANGE)
+            meter.advance(parcel.sent, WAITING)
+            meter.advance(due, EXCHANGE)
+        if not in_time:
+            late = [name for name in expected if name not in arrivals and peers.may_yet_send(name)]
+            self.missed += late
+            self.log("deadline", missing=late, topic=topic, seconds=seconds)
+            meter.advance(began + seconds, WAITING)
+        sound = {
+            sender: cast(M, arrival.parcel.body)
+            for sender, arrival in arrivals.items()
+            if self._is_sound(sender, arrival.parcel.body, kind)
+        }
+        self.saw_fault |= len(sound) < len(asked)
+        return sound
+
+    async def receive(self, sender: str, topic: str, kind: type[M], patience: int = 1) -> M:
+        if found := await self.gather([sender], topic, kind, patience):
+            return found[sender]
+        raise Missing(f'no "{topic}" came from {sender}')
+
+    def _is_sound(self, sender: str, body: Message, kind: type[Message]) -> bool:
+        if fault := _fault(body, kind, self._learner):
+            self.log("discarded", sender=sender, reason=fault)
+        return not fault
+
+    async def _metered(self, phase: int, work: Callable[[], T]) -> T:
+        self.meter.enter(phase)
+        try:
+            return await self._kit.worker(work)
+        finally:
+            self.meter.enter(EXCHANGE)
+
+    def _moment(self, inner: int) -> Moment:
+        return Moment(self.round, inner, self._log)
+
+    async def train(self, model: Model, inner: int = 0, effort: float = 1.0) -> Update:
+        learner = self._learner
+        if not learner.trained_on:
+            raise Missing("no rows came to train on")
+        share = sum(self._graph.shares.get(edge, 0.0) for edge in learner.trained_on)
+        memory = dict(learner.memory)
+        work = partial(learner.train, model, share, effort, self._moment(inner))
+        training = await self._metered(TRAINING, work)
+        self.trainings += 1
+        self.row_bits += 32 * learner.net.features * training.samples
+        if not self._is_sound(self.name, training.update, Update):
+            learner.memory = memory
+            raise Missing("training diverged")
+        learner.personal, self.train_loss = training.update.weights, training.loss
+        return training.update
+
+    async def combine(self, updates: Iterable[Update], inner: int = 0) -> Update:
+        work = partial(self._learner.combine, list(updates), self._moment(inner))
+        return await self._metered(AGGREGATION, work)
+
+    async def aggregate(self, model: Model, updates: Iterable[Update]) -> Model:
+        counted = [update for update in updates if update.share]
+        self.participants = [edge for update in counted for edge in update.edges]
+        if not counted:
+            return model
+        work = partial(self._learner.aggregate, model, counted, self._moment(-1))
+        made = await self._metered(AGGREGATION, work)
+        if not self._is_sound(self.name, made, Model):
+            self.participants = []
+            return model
+        return made
+
+    def examples(self) -> Examples:
+        return self._learner.examples["train"]
+
+    def pool(self, examples: Mapping[str, Examples]) -> None:
+        self._learner.pool(examples)
+
+    async def round_trips(self, peers: Iterable[str]) -> dict[str, float]:
+        now = asyncio.get_running_loop().time
+        trips = {}
+        for peer in self._linked(peers):
+            began = now()
+            self.send(peer, "ping", Ping())
+            if await self.gather([peer], "pong", Ping):
+                trips[peer] = now() - began
+        self.log("measured", round_trip_seconds=dict(trips))
+        return trips
+
+    def load(self) -> float:
+        self.log("measured", load=(load := self._kit.machine.load()))
+        return load
+
+
+def _fault(body: Message, kind: type[Message], learner: Learner) -> str | None:
+    net = learner.net
+    arrays: list[Any] = []
+    if not isinstance(body, kind):
+        return f"a {type(body).__name__} in place of a {kind.__name__}"
+    if isinstance(body, Model | Update):
+        if len(body.weights) != net.size:
+            return f"misshapen: {len(body.weights)} weights in place of {net.size}"
+        more = body.extras if isinstance(body, Update) else body.hints | body.state
+        arrays = [body.weights, *more.values()]
+    elif isinstance(body, Examples):
+        in_range = ((body.labels >= 0) & (body.labels < net.classes)).all()
+        if body.features.shape != (len(body.labels), net.features) or not in_range:
+            return "misshapen rows"
+        arrays = [body.features]
+    return None if all(np.isfinite(array).all() for array in arrays) else "not finite"

@@ -1,0 +1,181 @@
+"""A node's links to other nodes: dialling, shaping, and the mailbox that parcels arrive in."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+
+from fedrig.protocols import links
+from fedrig.protocols.control import Role
+from fedrig.protocols.errors import PeerError
+from fedrig.protocols.links import Interfaces, Path
+from fedrig.protocols.messages import Finished, Parcel, Ping
+from fedrig.protocols.randomness import keyed
+from fedrig.protocols.rounds import role_of
+from fedrig.protocols.settings import Experiment
+from fedrig.protocols.waiting import Watch
+from fedrig.protocols.wire.connection import Address, Connection, Network
+from fedrig.protocols.wire.frames import Frame, encode
+from fedrig.protocols.wire.message import Message
+
+_APART = 1e-6  # timers that are due together may fire in any order, and a link keeps its order
+
+
+@dataclass(frozen=True)
+class Arrival:
+    parcel: Parcel
+    size: int
+    path: Path
+
+
+class Peers:
+    """Delays are timers, so they overlap and never block the sender."""
+
+    def __init__(
+        self,
+        name: str,
+        settings: Experiment,
+        network: Network,
+        on_late: Callable[[str, Parcel], None],
+    ) -> None:
+        self.name, self._seed, self._network, self._on_late = name, settings.seed, network, on_late
+        self.path: Callable[[Role, Role], Path] = cache(partial(links.path, settings.links))
+        self.watch = Watch()
+        self.lost: set[str] = set()  # declared so by the coordinator
+        self._role = role_of(name)
+        self._loop = asyncio.get_running_loop()
+        self._connections: dict[str, Connection] = {}
+        self._unsent: dict[str, list[Frame]] = defaultdict(list)  # until that peer has dialled
+        self._mail: dict[tuple[int, str], dict[str, Arrival]] = defaultdict(dict)
+        self._done_with: dict[str, int] = {}  # the last round in which a peer will send no more
+        self._real = Interfaces()
+        self._due: dict[tuple[str, bool], float] = defaultdict(float)
+        self.begin(0)
+
+    def begin(self, round: int) -> None:
+        self._round = round
+        self.modelled = Interfaces()
+        self.sent_bytes = self.received_bytes = 0
+        self._closed_topics: set[tuple[str, str]] = set()
+        self._unsent.clear()
+        for key in [key for key in self._mail if key[0] < round]:
+            for sender, arrival in self._mail.pop(key).items():
+                self._on_late(sender, arrival.parcel)
+
+    async def dial(self, addresses: Mapping[str, Address]) -> dict[str, str]:
+        """Opens the links that are not open, and says why any could not be."""
+        closed = [peer for peer in addresses if peer not in self._connections]
+        dialling = (self._network.dial(peer, addresses[peer], self) for peer in closed)
+        outcomes = zip(closed, await asyncio.gather(*dialling, return_exceptions=True), strict=True)
+        failed = {peer: error for peer, error in outcomes if isinstance(error, Exception)}
+        self._done_with.update(dict.fromkeys(failed, self._round))
+        return {peer: str(error) or "no answer" for peer, error in failed.items()}
+
+    def lose(self, peer: str) -> None:
+        self.lost.add(peer)
+        if connection := self._connections.get(peer):
+            connection.abort("lost")
+        self.watch.changed()
+
+    def close(self) -> None:
+        for connection in list(self._connections.values()):
+            connection.abort("the run is over")
+
+    # Sending
+
+    def send(self, peers: Iterable[str], topic: str, body: Message, clock: float) -> None:
+        parcel = Parcel(round=self._round, topic=topic, body=body, sent=clock, first_bit=clock)
+        frame: Frame | None = None
+        for peer in peers:
+            if peer in self.lost:
+                continue
+            frame = frame or encode(parcel)
+            self.sent_bytes += frame.size
+            path = self.path(self._role, role_of(peer))
+            if not path.is_shaped:
+                self._write(peer, frame)
+                continue
+            delay = path.delay
+            if path.jitter:
+                draw = keyed(self._seed, f"jitter {topic} {peer}", self.name, self._round)
+                delay = max(0.0, delay + draw.uniform(-path.jitter, path.jitter))
+            upload = frame.size / path.send_rate
+            first_bit = self.modelled.send(path, clock, frame.size) + delay
+            timed = parcel.model_copy(update={"first_bit": first_bit, "upload_seconds": upload})
+            last_bit = self._real.send(path, self._loop.time(), frame.size) + upload + delay
+            self._at(last_bit, peer, True, partial(self._write, peer, encode(timed)))
+
+    def is_sending(self, peers: Iterable[str]) -> bool:
+        return any(self._connections[p].is_sending for p in peers if p in self._connections)
+
+    def _write(self, peer: str, frame: Frame) -> None:
+        if connection := self._connections.get(peer):
+            connection.send(frame)
+        elif peer not in self.lost:
+            self._unsent[peer].append(frame)
+
+    def _at(self, when: float, peer: str, outward: bool, action: Callable[[], None]) -> None:
+        self._due[peer, outward] = max(when, self._due[peer, outward] + _APART)
+        self._loop.call_at(self._due[peer, outward], action)
+
+    # Receiving
+
+    def arrived(self, topic: str) -> Mapping[str, Arrival]:
+        return self._mail[self._round, topic]
+
+    def may_yet_send(self, peer: str) -> bool:
+        return peer not in self.lost and self._done_with.get(peer, -1) < self._round
+
+    def take(self, topic: str, senders: Iterable[str]) -> dict[str, Arrival]:
+        """What has come from these senders. Whatever they send on this topic later is late."""
+        box = self._mail[self._round, topic]
+        self._closed_topics.update((topic, sender) for sender in senders)
+        taken = {sender: box.pop(sender) for sender in senders if sender in box}
+        self.received_bytes += sum(arrival.size for arrival in taken.values())
+        return taken
+
+    def _deliver(self, sender: str, arrival: Arrival) -> None:
+        parcel = arrival.parcel
+        if isinstance(parcel.body, Finished):
+            self._done_with[sender] = parcel.round
+        elif isinstance(parcel.body, Ping) and parcel.topic == "ping":
+            echo = parcel.model_copy(update={"topic": "pong"})
+            due = self._loop.time() + self.path(self._role, role_of(sender)).delay
+            self._at(due, sender, True, partial(self._write, sender, encode(echo)))
+            self.sent_bytes += arrival.size
+        elif parcel.round < self._round or (
+            parcel.round == self._round and (parcel.topic, sender) in self._closed_topics
+        ):
+            self._on_late(sender, parcel)
+        else:
+            self._mail[parcel.round, parcel.topic][sender] = arrival
+        self.watch.changed()
+
+    # What connections report
+
+    def opened(self, connection: Connection) -> None:
+        if earlier := self._connections.get(connection.peer):
+            earlier.abort("replaced")
+        self._connections[connection.peer] = connection
+        self._done_with.pop(connection.peer, None)
+        connection.drained = self.watch.changed
+        for frame in self._unsent.pop(connection.peer, ()):
+            connection.send(frame)
+
+    def received(self, connection: Connection, message: Message, size: int) -> None:
+        if not isinstance(message, Parcel):
+            raise PeerError(f"it sent a bare {type(message).__name__}")
+        path = self.path(role_of(connection.peer), self._role)
+        arrival = Arrival(message, size, path)
+        if path.is_shaped:
+            now = self._loop.time()
+            due = self._real.receive(path, now - message.upload_seconds, now, size)
+            self._at(due, connection.peer, False, partial(self._deliver, connection.peer, arrival))
+        else:
+            self._deliver(connection.peer, arrival)
+
+    def closed(self, connection: Connection, reason: str) -> None:
+        del self._connections[connection.peer]
+        self._done_with[connection.peer] = self._round
+        self.watch.changed()

@@ -1,0 +1,98 @@
+"""What a strategy is made of: an edge half and an aggregator half, which know no socket."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from fedrig.protocols.control import Detail
+from fedrig.protocols.messages import Model, Update
+from fedrig.protocols.settings import Experiment
+from fedrig.protocols.wire.header import aligned_empty
+from fedrig.protocols.wire.message import Array, Floats
+
+_BLOCK = 65536  # weights summed at a time, so that a large model's sum stays in the cache
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """What a strategy asks of the run. Only what is asked for is compiled in or set aside."""
+
+    proximal: bool = False  # `fit` takes `mu`
+    correction: bool = False  # `fit` takes `correction`, and returns the mean gradient
+    full_batch: bool = False  # a round is one SGD step on all of an edge's rows
+
+
+@dataclass(frozen=True)
+class Fit:
+    weights: Floats
+    steps: int
+    loss: float
+    mean_gradient: Floats  # without `mu` and `correction`; only with Needs(correction=True)
+
+
+class Fitter(Protocol):
+    def __call__(self, weights: Floats, mu: float = 0.0, correction: Floats | None = None) -> Fit:
+        """This round's local steps, each along `gradient + mu * (w - weights) + correction`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Aggregator:
+    """What the aggregator half is handed."""
+
+    settings: Experiment
+    trainable: int  # `weights[:trainable]` are trainable, and the rest are running statistics
+    random: Callable[[str], np.random.Generator]  # keyed by a purpose, this node and this round
+    log: Callable[[str, dict[str, Detail]], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Edge(Aggregator):
+    """What the edge half is handed."""
+
+    share: float  # this edge's part of the federation
+    fit: Fitter
+    memory: dict[str, Array]  # kept for this edge's next round; replace its arrays, never edit them
+
+
+Trained = tuple[Floats, dict[str, Array]]  # weights, and extras that are summed on their way up
+
+
+def plain_training(edge: Edge, model: Model) -> Trained:
+    return edge.fit(model.weights).weights, {}
+
+
+def weighted_sum(vectors: Sequence[Floats], factors: Sequence[float]) -> Floats:
+    """Summed in the order given, so that the bits do not depend on who arrived first."""
+    total = aligned_empty(vectors[0].shape, np.dtype(np.float32))
+    for at in range(0, len(total), _BLOCK):
+        block = np.multiply(vectors[0][at : at + _BLOCK], factors[0], out=total[at : at + _BLOCK])
+        for vector, factor in zip(vectors[1:], factors[1:], strict=True):
+            block += vector[at : at + _BLOCK] * factor
+    return total
+
+
+def weighted_mean(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
+    total = sum(update.share for update in updates)
+    return weighted_sum([u.weights for u in updates], [u.share / total for u in updates])
+
+
+def adopt(aggregator: Aggregator, model: Model, combined: Update) -> Model:
+    return Model(weights=combined.weights)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Strategy:
+    """Three functions, each of which defaults to FedAvg's.
+
+    Example:
+        MIDRANGE = Strategy(combine=lambda aggregator, updates: (
+            np.min([u.weights for u in updates], 0) + np.max([u.weights for u in updates], 0)
+        ) / 2)
+    """
+
+    train: Callable[[Edge, Model], Trained] = plain_training
+    combine: Callable[[Aggregator, Sequence[Update]], Floats] = weighted_mean  # at every tier
+    step: Callable[[Aggregator, Model, Update], Model] = adopt  # once per round, at the top
+    needs: Needs = Needs()
