@@ -1,0 +1,185 @@
+"""The loop of a run: start a round, wait it out, and hold the barrier after it.
+
+The bench takes no part inside a round. At the barrier the nodes' meters are stopped, and it
+carries weights only to have them scored and saved.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from math import ceil
+
+import numpy as np
+
+from fedrig.coordinator.ledger import Ledger, Played, Row
+from fedrig.coordinator.metrics import Evaluation
+from fedrig.coordinator.startup import STEP_SECONDS, Startup
+from fedrig.protocols import control
+from fedrig.protocols.control import Done
+from fedrig.protocols.devices import PHASES, READINGS
+from fedrig.protocols.errors import RunFailed
+from fedrig.protocols.rounds import CLOUD, in_order, role_of, sample_size, with_role
+from fedrig.protocols.wire.message import Floats
+
+
+class Bench:
+    def __init__(self, startup: Startup, ledger: Ledger, on_round: Callable[[Row], None]) -> None:
+        self._startup, self._ledger, self._on_round = startup, ledger, on_round
+        self._plan, self._roll, self._settings = startup.plan, startup.roll, startup.plan.settings
+        self._size = next(iter(startup.prepared.values())).weights
+        self._classes = len(startup.encoding.classes)
+        self._behind: set[str] = set()  # missed a deadline, and still busy with that round
+        self._current: set[str] = set()  # not newcomers
+        self._linked = self._roll.alive()
+        self._unlinked: set[str] = set()  # have not heard of the latest change
+        self._now = asyncio.get_running_loop().time
+        self.weights: Floats | None = None
+        self.scored: dict[str, control.Scored] = {}
+        self.evaluation: Evaluation | None = None
+        self.round_seconds: list[float] = []  # from each round's start to the next's
+
+    async def run(self) -> None:
+        for round in range(self._ledger.totals.rounds + 1, self._settings.rounds + 1):
+            self._ledger.round, began = round, self._now()
+            await self._relink()
+            started = self._now()
+            done = await self._play(round)
+            seconds = self._now() - started
+            participants = self._check_quorum(done)
+            spread = self._take_weights(done)
+            await self._score(final=round == self._settings.rounds)
+            played = Played(round, seconds, done, participants, self.evaluation, spread)
+            self._on_round(self._ledger.enter_round(played, 32 * self._size))
+            self.round_seconds.append(self._now() - began)
+
+    def _idle(self) -> list[str]:
+        """The nodes that are alive and at the barrier, stragglers that have caught up included."""
+        for name in self._roll.alive(in_order(self._behind)):
+            if late := self._done_by(name):
+                self._behind.remove(name)
+                self._ledger.enter_meters({name: late})
+        return [name for name in self._roll.alive() if name not in self._behind]
+
+    def _done_by(self, name: str) -> Done | None:
+        done = self._roll.take(name, Done)
+        if done is None:
+            return None
+        if done.meters.shape != (len(PHASES), len(READINGS)) or not np.isfinite(done.meters).all():
+            self._roll.drop(name, "its meter readings are malformed")
+            return None
+        self._ledger.log_events(name, done)
+        return done
+
+    async def _relink(self) -> None:
+        """Tells the nodes of a change among them. Stragglers hear of it when they are back."""
+        alive, idle = self._roll.alive(), self._idle()
+        if alive != self._linked:
+            self._linked, self._unlinked = alive, set(alive)
+        if told := [name for name in idle if name in self._unlinked]:
+            self._unlinked.difference_update(told)
+            self._roll.tell(told, self._startup.roster())
+            await self._roll.answers(told, control.Linked, STEP_SECONDS)
+
+    async def _play(self, round: int) -> dict[str, Done]:
+        roll, settings = self._roll, self._settings
+        present = [name for name in roll.alive() if name not in self._behind]
+        absent = sorted(set(self._plan.names).difference(present))
+        newcomers = [name for name in present if name not in self._current]
+        roll.tell(present, control.Go(round=round, absent=absent, newcomers=newcomers))
+        done: dict[str, Done] = {}
+        awaited = set(present)
+
+        def is_over() -> bool:
+            for name in [name for name in awaited if roll.has_answered(name)]:
+                awaited.discard(name)
+                if answer := self._done_by(name):
+                    done[name] = answer
+                    missed.update(answer.missed)
+            awaited.difference_update(roll.lost)
+            return awaited <= missed - {CLOUD}
+
+        missed: set[str] = set()
+        # Longer than any node waits, even through a new election for each fog.
+        longest = settings.deadline * (settings.fog_rounds + 4) * (settings.fogs + 1) + STEP_SECONDS
+        if not await roll.until(is_over, longest):
+            for name in awaited - missed:
+                roll.drop(name, f"it did not finish round {round} within {longest:g} s")
+        self._behind |= awaited
+        holder = self._plan.topology.holder
+        self._current = {name for name in self._current if role_of(name) == holder} - set(done)
+        self._current |= {name for name, answer in done.items() if answer.is_current}
+        return {name: done[name] for name in in_order(done)}
+
+    def _check_quorum(self, done: Mapping[str, Done]) -> set[str]:
+        plan, settings = self._plan, self._settings
+        participants = {edge for answer in done.values() for edge in answer.participants or ()}
+        if plan.topology.holder == "cloud" and CLOUD in self._roll.lost:
+            raise RunFailed(
+                f"The cloud was lost in round {self._ledger.round}: {self._roll.lost[CLOUD]}."
+            )
+        needed = ceil(round(settings.quorum * sample_size(settings.fraction, len(plan.edges)), 9))
+        if len(participants) < needed:
+            raise RunFailed(
+                f"Round {self._ledger.round} had {len(participants)} of the {needed} updates that "
+                f"it needs. {self._absences(done)}"
+            )
+        return participants
+
+    def _absences(self, done: Mapping[str, Done]) -> str:
+        causes = dict(self._roll.lost)
+        for name in self._behind | {name for answer in done.values() for name in answer.missed}:
+            causes.setdefault(name, "missed the deadline; raise --deadline")
+        for event in (event for answer in done.values() for event in answer.events):
+            if event.event == "discarded" and (reason := event.details.get("reason")) != "late":
+                remedy = "; lower --learning-rate" if reason == "not finite" else ""
+                causes.setdefault(str(event.details.get("sender")), f"weights {reason}{remedy}")
+        by_cause: dict[str, list[str]] = {}
+        for name in in_order(causes):
+            by_cause.setdefault(causes[name], []).append(name)
+        listed = "; ".join(f"{', '.join(names)} ({cause})" for cause, names in by_cause.items())
+        return f"Missing: {listed}." if listed else "The topology must aggregate in every round."
+
+    def _take_weights(self, done: Mapping[str, Done]) -> float | None:
+        """The global model is its holders' mean. Returns their RMS distance from it."""
+        held = {}
+        for name in with_role(self._plan.topology.holder, done):
+            if (weights := done[name].weights) is not None and self._is_sound(name, weights):
+                held[name] = weights
+        if not held:
+            raise RunFailed(f"No node held a model after round {self._ledger.round}.")
+        if len(held) == 1:
+            [self.weights] = held.values()
+            return None
+        by_rows = self._settings.weighting == "rows"
+        sizes = {name: (by_rows and self._startup.summarised[name].rows) or 1 for name in held}
+        shares = {name: size / sum(sizes.values()) for name, size in sizes.items()}
+        mean = np.zeros(self._size)
+        for name, weights in held.items():
+            mean += np.float64(shares[name]) * weights
+        self.weights = mean.astype(np.float32)
+        squares = [shares[name] * np.square(w - self.weights).sum() for name, w in held.items()]
+        return float(np.sqrt(sum(squares)))
+
+    def _is_sound(self, name: str, weights: Floats) -> bool:
+        if len(weights) != self._size or not np.isfinite(weights).all():
+            self._roll.drop(name, "it reported weights that are misshapen or not finite")
+        return name not in self._roll.lost
+
+    async def _score(self, final: bool) -> None:
+        roll, is_local = self._roll, self._plan.topology.is_local
+        if final:  # the result is on everybody's test rows, so stragglers are waited for
+            stragglers = with_role("edge", self._behind)
+            await roll.until(
+                lambda: all(map(roll.has_answered, roll.alive(stragglers))), STEP_SECONDS
+            )
+        edges = with_role("edge", self._idle())
+        shared = None if is_local and not final else self.weights
+        roll.tell(edges, control.Score(weights=shared, personal=final or is_local, final=final))
+        scored = await roll.answers(edges, control.Scored, STEP_SECONDS)
+        for name, answer in scored.items():
+            if not all(t.fits(self._classes) for t in (answer.shared, answer.personal) if t):
+                roll.drop(name, "its scores are malformed")
+            if answer.personal_weights is not None:
+                self._is_sound(name, answer.personal_weights)
+        self.scored = {name: scored[name] for name in roll.alive(scored)}
+        judged = [s.personal or s.shared if is_local else s.shared for s in self.scored.values()]
+        self.evaluation = Evaluation.merged(judged, self._classes)

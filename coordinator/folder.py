@@ -1,0 +1,136 @@
+"""The run folder. It is never overwritten, and its tables grow as the run goes."""
+
+import csv
+import json
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any, TextIO
+
+from fedrig.protocols import experiment, plugins
+from fedrig.protocols.errors import BadInput
+from fedrig.protocols.settings import GRAPHS, Experiment
+
+RUNS = Path("runs")
+
+
+def check_unused(path: Path) -> None:
+    try:
+        is_used = path.exists() and (not path.is_dir() or any(path.iterdir()))
+    except OSError as error:
+        raise BadInput(f"Cannot use {path}: {error.strerror}. Choose another --out.") from None
+    if is_used:
+        raise BadInput(f"{path} is in use, and fedrig overwrites nothing. Choose another --out.")
+
+
+def fresh_folder(out: Path | None, kind: str) -> Path:
+    """Makes `out`, or else a new dated folder under runs/."""
+    try:
+        if out:
+            check_unused(out)
+            out.mkdir(parents=True, exist_ok=True)
+            return out.absolute()
+        stem = f"{datetime.now():%Y-%m-%d-%H%M%S}-{kind}"
+        RUNS.mkdir(exist_ok=True)
+        for attempt in count(1):
+            with suppress(FileExistsError):
+                (path := RUNS / (stem if attempt == 1 else f"{stem}-{attempt}")).mkdir()
+                break
+    except OSError as error:
+        raise BadInput(
+            f"Cannot make {out or RUNS}: {error.strerror}. Choose another --out."
+        ) from None
+    return path.absolute()
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A reader finds the old file or the new one, never a part."""
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_text(text, encoding="utf-8")
+    partial.replace(path)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_whole(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._files: dict[str, TextIO] = {}
+        self._made: list[Path] = []
+
+    @classmethod
+    def create(cls, out: Path | None, settings: Experiment) -> "RunFolder":
+        existed = out is not None and out.exists()
+        kind = "run" if plugins.split(settings.topology) else settings.topology
+        folder = cls(fresh_folder(out, kind))
+        try:
+            (folder.path / "events.jsonl").touch(exist_ok=False)  # of two runs at once, one wins
+        except FileExistsError:
+            check_unused(folder.path)
+        except OSError as error:
+            raise BadInput(
+                f"Cannot write in {out}: {error.strerror}. Choose another --out."
+            ) from None
+        folder._made = [] if existed else [folder.path]
+        write_whole(folder.path / "experiment.toml", experiment.as_toml(folder._copied(settings)))
+        return folder
+
+    def _copied(self, settings: Experiment) -> Experiment:
+        """Copies the user's code and graph here, and returns settings that name the copies."""
+        copies: dict[str, str] = {}
+        for key, file in experiment.own_code(settings).items():
+            pairs = [(s, s.relative_to(file.parent)) for s in plugins.sources(file)]
+            clash = any(
+                (self.path / name).exists()
+                and (self.path / name).read_bytes() != source.read_bytes()
+                for source, name in pairs
+            )
+            inside = Path(key if clash else "")
+            for source, name in pairs:
+                (self.path / inside / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, self.path / inside / name)
+            copies[key] = (inside / file.name).as_posix()
+        if settings.graph not in GRAPHS and Path(settings.graph).is_file():
+            shutil.copyfile(settings.graph, self.path / "graph.txt")
+            settings = settings.model_copy(update={"graph": "graph.txt"})
+        return experiment.with_code(settings, copies)
+
+    def _file(self, name: str) -> TextIO:
+        if name not in self._files:
+            self._files[name] = (self.path / name).open("a", encoding="utf-8", newline="")
+        return self._files[name]
+
+    def append(self, name: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        file = self._file(name)
+        writer = csv.writer(file, lineterminator="\n")
+        if file.tell() == 0:
+            writer.writerow(columns)
+        writer.writerows(rows)
+        file.flush()
+
+    def log(self, event: Mapping[str, object]) -> None:
+        file = self._file("events.jsonl")
+        file.write(json.dumps(event, ensure_ascii=False) + "\n")
+        file.flush()
+
+    def keep_log(self, name: str, text: str) -> None:
+        if text.strip():
+            (self.path / "logs").mkdir(exist_ok=True)
+            with (self.path / "logs" / f"{name}.log").open("a", encoding="utf-8") as file:
+                file.write(text)
+
+    def close(self) -> None:
+        while self._files:
+            with suppress(OSError):  # every line was flushed, so a full disk was reported then
+                self._files.popitem()[1].close()
+
+    def discard(self) -> None:
+        """For a run that never began, so that the same command can be given again."""
+        self.close()
+        for entry in self._made or list(self.path.iterdir()):
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()

@@ -1,0 +1,152 @@
+"""What `result.json` holds."""
+
+import hashlib
+import platform
+from collections.abc import Iterable
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from fedrig.coordinator import paper_totals
+from fedrig.coordinator.bench import Bench
+from fedrig.coordinator.ledger import Totals
+from fedrig.coordinator.metrics import METRICS, Evaluation
+from fedrig.coordinator.startup import Startup
+from fedrig.datasets.table import Table
+from fedrig.protocols import devices, links
+from fedrig.protocols.devices import COMPUTE, IDLE, MODELLED, PHASES, RADIO, READINGS, SENT
+from fedrig.protocols.rounds import CLOUD, role_of
+from fedrig.protocols.tally import Tally
+from fedrig.protocols.version import VERSION
+
+FORMAT = 1
+Result = dict[str, Any]
+
+
+def data_hash(table: Table) -> str:
+    """Of the table as it was understood, so that two savings of one table agree."""
+    digest = hashlib.sha256(table.schema.model_dump_json().encode())
+    sorters = [part.codes for part in (table.sites, table.groups) if part]
+    for array in (table.rows.values.T, table.rows.labels, *sorters):
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def result_of(status: str, startup: Startup, bench: Bench | None, totals: Totals) -> Result:
+    """`seconds.total` and `seconds.startup` are left for the launcher to fill in."""
+    plan, settings = startup.plan, startup.plan.settings
+    weights = bench.weights if bench and status == "finished" else None
+    chance = [*totals.not_reproducible, *["nodes used several threads"] * (settings.threads > 1)]
+    table = sum(totals.readings.values(), np.zeros((len(PHASES), len(READINGS))))
+    at_cloud = totals.readings[CLOUD][:, SENT : SENT + 2].sum() if CLOUD in totals.readings else 0
+    hosts = _hosts(startup, totals)
+    compiled = [answer.compiled for answer in startup.prepared.values()]
+    libraries = next((answer.libraries for answer in startup.prepared.values()), {})
+    watts = {name: devices.device_of(settings, name).busy_watts for name in plan.names}
+    spent = {name: readings[:, MODELLED] for name, readings in totals.readings.items()}
+    return {
+        "format": FORMAT,
+        "status": status,
+        "rounds": totals.rounds,
+        "weights_sha256": None if weights is None else hashlib.sha256(weights.data).hexdigest(),
+        "reproducible": not chance,
+        "not_reproducible_because": chance,
+        "data": plan.table.counts(),
+        "data_name": plan.table.name,
+        "data_sha256": data_hash(plan.table),
+        "simulated_data": plan.table.simulated,
+        **_scores(startup, bench),
+        "spread": totals.spread,
+        "seconds": {
+            "total": None,
+            "startup": None,
+            "round_median": median(bench.round_seconds) if bench and bench.round_seconds else None,
+            "modelled": totals.modelled_seconds,
+        },
+        "nodes_outnumber_cores": any(len(host["nodes"]) > host["cores"] for host in hosts),
+        "links": "emulated" if links.any_shaped(settings.links) else "unshaped",
+        "bytes": {"total": int(table[:, SENT].sum()), "cloud": int(at_cloud)},
+        "energy": {
+            "joules": float(table[:, COMPUTE:].sum()),
+            "source": "model" if any(watts.values()) else "none",
+            "compute_joules": float(table[:, COMPUTE].sum()),
+            "radio_joules": float(table[:, RADIO].sum()),
+            "idle_joules": float(table[:, IDLE].sum()),
+            "by_role": {
+                role: float(
+                    sum(
+                        r[:, COMPUTE:].sum()
+                        for n, r in totals.readings.items()
+                        if role_of(n) == role
+                    )
+                )
+                for role in dict.fromkeys(map(role_of, plan.names))
+            },
+        },
+        "elections": totals.elections,
+        "papers": {
+            "gfl": paper_totals.gfl(spent, watts, totals.modelled_seconds),
+            "fedhealthfog": paper_totals.fedhealthfog(totals.fog_paper),
+        },
+        "model": {
+            "weights": next((answer.weights for answer in startup.prepared.values()), None),
+            "compiled": False not in compiled,
+        },
+        "lost": dict(startup.roll.lost),
+        "notes": plan.notes,
+        "versions": {"fedrig": VERSION, "python": platform.python_version(), **libraries},
+        "hosts": hosts,
+    }
+
+
+def _scores(startup: Startup, bench: Bench | None) -> Result:
+    plan, classes = startup.plan, startup.plan.table.schema.classes
+    scored = bench.scored if bench else {}
+
+    def summary(tallies: Iterable[Tally | None]) -> dict[str, object] | None:
+        merged = Evaluation.merged(tallies, len(classes))
+        return merged.summary() if merged else None
+
+    def part(edges: list[str]) -> Result:
+        answers = [scored[edge] for edge in edges if edge in scored]
+        return {
+            "train_rows": sum(startup.summarised[e].rows for e in edges if e in startup.summarised),
+            "global": summary(answer.shared for answer in answers),
+            "personalised": summary(answer.personal for answer in answers),
+        }
+
+    overall = bench.evaluation if bench else None
+    by_site = {
+        site: [e for e in plan.edges if plan.sites[e] == site] for site in plan.sites.values()
+    }
+    return {
+        "test": overall.metrics() if overall else dict.fromkeys(METRICS),
+        "test_details": {
+            "model": "personalised" if plan.topology.is_local else "global",
+            "rows": overall.rows if overall else 0,
+            "positive_class": classes[1] if len(classes) == 2 else None,
+            "confusion": overall.confusion.astype(int).tolist() if overall else None,
+            "roc": overall.roc() if overall else None,
+        },
+        "personalised": part(plan.edges)["personalised"],
+        "sites": {site: part(edges) for site, edges in by_site.items()},
+        "edges": {edge: {"site": plan.sites.get(edge)} | part([edge]) for edge in plan.edges},
+    }
+
+
+def _hosts(startup: Startup, totals: Totals) -> list[Result]:
+    hosts: dict[str, Result] = {}
+    for name in startup.plan.names:
+        if hello := startup.roll.hellos.get(name):
+            facts: Result = {
+                "host": hello.host,
+                "cpu": hello.cpu,
+                "cores": hello.cores,
+                "nodes": [],
+            }
+            host = hosts.setdefault(hello.host, facts | {"measured_joules": None})
+            host["nodes"].append(name)
+            if name in totals.host_joules:
+                host["measured_joules"] = totals.host_joules[name]
+    return list(hosts.values())

@@ -1,0 +1,28 @@
+"""Figures as people read them, the same in the terminal and in reports."""
+
+_PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, ""), (1e-3, "m"), (1e-6, "µ"))
+
+
+def number(value: object, digits: int = 3) -> str:
+    return f"{value:.{digits}f}" if isinstance(value, int | float) and value == value else "–"
+
+
+def quantity(value: float | None, unit: str) -> str:
+    """Three significant digits and an SI prefix, such as 17.2 MB."""
+    if value is None or value != value:
+        return "–"
+    rounded = float(f"{value:.3g}")
+    size, prefix = next((pair for pair in _PREFIXES if abs(rounded) >= pair[0]), (1.0, ""))
+    return f"{rounded / size:.3g} {prefix}{unit}"
+
+
+def seconds(value: float | None) -> str:
+    return f"{value:,.0f} s" if value and value >= 100 else quantity(value, "s")
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def data_name(name: str, simulated: bool) -> str:
+    return f"{name} (simulated)" if simulated else name

@@ -1,0 +1,1 @@
+"""Commands, starting nodes, and studies made of many runs."""

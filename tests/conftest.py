@@ -1,0 +1,53 @@
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import settings
+
+from fedrig.launch import hosting
+from fedrig.node.engine import process
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+# This process computes as a node does, so that a run in memory can equal one over sockets.
+process.import_tensorflow()
+process.use_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+
+
+@pytest.fixture(autouse=True)
+def nothing_leaks():
+    """Only the kept host process, and the thread that reads from it, may outlive a test."""
+    processes = set(psutil.Process().children(recursive=True))
+    threads = set(threading.enumerate())
+    yield
+
+    def leaked():
+        host = hosting._local
+        kept = (host._process.pid, host._reader) if host else ()
+        children = set(psutil.Process().children(recursive=True)) - processes
+        return [child for child in children if child.pid not in kept] + [
+            thread for thread in set(threading.enumerate()) - threads if thread not in kept
+        ]
+
+    give_up = time.monotonic() + 5
+    while leaked() and time.monotonic() < give_up:
+        time.sleep(0.02)
+    assert not leaked()
+
+
+@pytest.fixture
+def public_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the optional public data in ../shared/data is absent")
+    return folder

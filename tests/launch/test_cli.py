@@ -1,0 +1,123 @@
+"""Real processes and sockets, through the command."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import ssl
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from shell import fedrig, is_gone, pids_in, started, wait_for, write
+
+import fedrig as api
+from fedrig.protocols.wire.enrolment import Registrar
+
+
+def test_help_imports_nothing_heavy():
+    script = "from fedrig.launch import cli\nimport sys\ncli.main()\nprint(*sys.modules)"
+    for arguments in (["--help"], ["run", "--help"]):
+        printed = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
+        assert "Usage: fedrig" in printed
+        assert not {"numpy", "pandas", "rich", "tensorflow"} & set(printed.split())
+
+
+def test_the_summary_names_each_hospital_and_the_folder():
+    write("keras.py", "raise SystemExit('the working folder hid the real Keras')")
+    done = fedrig("run", "--rounds", 2, "--out", "my run")
+    assert done.returncode == 0 and len(done.stderr.splitlines()) == 1
+    for expected in ("Switzerland", "Overall", "measured", "modelled", "Folder  my run"):
+        assert expected in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run --data absent.csv --target y", "absent.csv"),
+        ("run --data empty.csv --target y", "empty.csv"),
+        ("run --target taget", 'heart has no column "taget". Did you mean "target"?'),
+        ("run --set epoch=3", 'Did you mean "epochs"?'),
+        ("run --set epochs", "KEY=VALUE"),
+        ("run --topology mash", 'Did you mean "mesh"?'),
+        ("run --fraction 2", "fraction cannot be"),
+        ("run --edges 800", "too few for 800 edges"),
+        ("run --out used", "used is in use"),
+        ("run --round 3", "--rounds"),
+        ("rnu", 'Did you mean "run"?'),
+    ],
+)
+def test_bad_input_is_one_message_and_status_2(arguments, message):
+    write("empty.csv", ""), write("used/notes.txt", "mine")
+    done = fedrig(*arguments.split())
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
+    assert message in done.stderr
+    assert sorted(os.listdir()) == ["empty.csv", "used"] and os.listdir("used") == ["notes.txt"]
+
+
+@pytest.mark.parametrize(("ending", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_no_process_outlives_its_launcher_not_even_a_frozen_one(ending, status):
+    with started("run", "--rounds", 10**6, "--edges", 2, "--out", "out") as launcher:
+        frozen = pids_in("out")["edge-0"]
+        family = psutil.Process(launcher.pid).children(recursive=True)
+        os.kill(frozen, signal.SIGSTOP)
+        launcher.send_signal(ending)
+        assert launcher.wait(20) == status and "Traceback" not in launcher.stderr.read()
+    assert len(family) == 4
+    wait_for(lambda: all(map(is_gone, family)), 5)
+    if ending == signal.SIGINT:
+        assert json.loads(Path("out/result.json").read_text())["status"] == "interrupted"
+
+
+def test_strangers_at_every_listener_change_nothing_and_json_is_all_that_is_printed():
+    slowly = ("--set", "links.cloud.delay_ms=50")
+    with started("run", "--edges", 2, "--out", "out", "--json", *slowly) as launcher:
+        owners = [launcher.pid, *pids_in("out").values()]
+        sockets = [c for pid in owners for c in psutil.Process(pid).net_connections()]
+        addresses = [c.laddr for c in sockets if c.status == psutil.CONN_LISTEN]
+        assert [address.ip for address in addresses] == ["127.0.0.1"] * 2
+        foreign = Registrar().authority.credentials.context(server=False)
+        foreign.verify_mode = ssl.CERT_NONE
+        with contextlib.ExitStack() as held:
+            for address in addresses:
+                _silent, stray, certified = (
+                    held.enter_context(socket.create_connection(address, 5)) for _ in range(3)
+                )
+                stray.sendall(b"FRG1" + bytes(range(256)))
+                with pytest.raises(OSError), foreign.wrap_socket(certified) as wrapped:
+                    wrapped.sendall(b"FRG1")
+                    raise (
+                        ConnectionError(wrapped.recv(1)) if not wrapped.recv(1) else AssertionError
+                    )
+            printed, _ = launcher.communicate(timeout=60)
+    result = json.loads(printed)
+    assert result == json.loads(Path("out/result.json").read_text())
+    assert result["weights_sha256"] == api.run(edges=2).result["weights_sha256"]
+
+
+def test_a_cold_a_warm_a_damaged_and_an_unusable_cache_give_the_same_bits(tmp_path):
+    def run(cache):
+        environment = os.environ | {"FEDRIG_CACHE": str(tmp_path / cache)}
+        done = fedrig("run", "--rounds", 2, "--edges", 3, "--json", env=environment)
+        result = json.loads(done.stdout)
+        assert result["model"]["compiled"]
+        return result["weights_sha256"]
+
+    hashes = {run("a cache")}
+    files = list(Path("a cache").glob("xla-*/*"))
+    assert len(files) == 2  # unequal edges share one program to train and one to predict
+    assert files[0].parent.stat().st_mode & 0o077 == 0
+    for file in files:
+        file.write_bytes(file.read_bytes()[:1000])
+    hashes |= {run("a cache"), run(write("a file", "") + "/cache")}
+    assert hashes == {api.run(rounds=2, edges=3).result["weights_sha256"]}
+
+
+def test_fresh_interpreters_in_place_of_forks_from_a_script_with_no_main_guard():
+    write("s.py", "import fedrig\nprint(fedrig.run(edges=1, rounds=2).result['weights_sha256'])")
+    environment = os.environ | {"FEDRIG_START": "spawn"}
+    printed = subprocess.check_output([sys.executable, "s.py"], text=True, env=environment)
+    assert printed.strip() == api.run(edges=1, rounds=2).result["weights_sha256"]

@@ -1,0 +1,92 @@
+import time
+
+import numpy as np
+import pytest
+from memory import on_fake_clock, play
+
+from fedrig import BadInput
+from fedrig.coordinator import paper_totals
+from fedrig.node.meters import Meter
+from fedrig.node.rapl import Rapl
+from fedrig.protocols import devices
+from fedrig.protocols.settings import Device
+
+
+def test_the_modelled_clock_and_joules_follow_cpu_time_and_the_device(monkeypatch):
+    cpu = iter([0, 0, 2e9, 2.5e9, 2.5e9])
+    monkeypatch.setattr(time, "process_time_ns", lambda: next(cpu))
+
+    async def metered():
+        radio = {"send_nj_per_bit": 100, "receive_nj_per_bit": 50}
+        meter = Meter(Device(idle_watts=2, busy_watts=5, slowdown=3, **radio))
+        meter.enter(devices.TRAINING)  # 2 s of CPU
+        meter.enter(devices.WAITING)  # 0.5 s of CPU, which is the sockets'
+        meter.enter(devices.EXCHANGE)
+        meter.advance(10, devices.WAITING)
+        meter.advance(4, devices.WAITING)  # the clock never goes back
+        meter.count(sent=1_000_000, received=500_000)
+        return meter.readings(), meter.clock
+
+    table, clock = on_fake_clock(metered())
+    phases = [devices.TRAINING, devices.EXCHANGE, devices.WAITING]
+    assert clock == 10 and table[phases, devices.MODELLED].tolist() == [6, 1.5, 2.5]
+    assert table[:, devices.COMPUTE :].sum(0) == pytest.approx([7.5 * 5, 0.8 + 0.2, 2.5 * 2])
+
+
+@pytest.mark.parametrize("topology", ["star", "mesh", "fog"])
+def test_every_nodes_phases_fill_the_round_and_add_up_to_the_result(topology):
+    played = play(topology=topology, rounds=3, links="wifi")
+    meters, rounds = played.run.meters.query("round > 0"), played.run.rounds.set_index("round")
+    assert set(meters.phase) == set(devices.PHASES) and (meters.memory_bytes > 1e7).all()
+    filled = meters.groupby(["round", "node"]).modelled_seconds.sum()
+    assert np.allclose(filled, rounds.modelled_seconds[filled.index.get_level_values(0)], atol=1e-6)
+    assert meters.joules.sum() == pytest.approx(played.result["energy"]["joules"])
+    assert rounds.modelled_seconds.sum() == pytest.approx(played.result["seconds"]["modelled"])
+
+
+def test_devices_are_chosen_by_role_or_by_node():
+    flat = {"idle_watts": 7, "busy_watts": 7}
+    played = play(rounds=2, devices={"edge": "none", "cloud": "none", "edge-2": flat})
+    joules = played.run.meters.groupby("node").joules.sum()
+    assert joules["edge-2"] == pytest.approx(7 * played.result["seconds"]["modelled"], 1e-4)
+    assert joules.drop("edge-2").sum() == 0
+    assert play(rounds=1, devices="none").result["energy"]["source"] == "none"
+    with pytest.raises(BadInput, match='Did you mean "jetson-nano"'):
+        play(devices="jetson")
+
+
+def test_the_gfl_papers_energy_equations():
+    def seconds(first=0, training=0, exchange=0, aggregation=0):
+        spent = {"initialisation": first, "training": 5 * training, "waiting": 999}
+        spent |= {"exchange": 5 * exchange, "aggregation": 5 * aggregation}
+        return np.array([spent.get(phase, 0) for phase in devices.PHASES], float)
+
+    local = {f"edge-{index}": time for index, time in enumerate([10, 12, 8, 10])}
+    watts = dict.fromkeys(local, 5) | {"cloud": 10}
+    star = {edge: seconds(0, time, 0.5) for edge, time in local.items()}
+    found = paper_totals.gfl(star | {"cloud": seconds(1, 0, 2, 0.1)}, watts, 71.5)
+    assert [found[key] for key in ("edge_joules", "cloud_joules", "joules")] == [1050, 115, 1165]
+    mesh = {edge: seconds(0, time, 1.5, 0.1) for edge, time in local.items()}
+    assert paper_totals.gfl(mesh | {"cloud": seconds(1)}, watts, 69)["joules"] == 1170
+
+
+def test_rapl_counts_each_package_once_and_through_a_wrap(tmp_path):
+    def set_zones(**values):
+        for zone, name in {"0": "package-0", "0:0": "core", "0:1": "dram", "1": "psys"}.items():
+            (folder := tmp_path / f"intel-rapl:{zone}").mkdir(exist_ok=True)
+            (folder / "name").write_text(f"{name}\n")
+            (folder / "max_energy_range_uj").write_text("10000000\n")
+            (folder / "energy_uj").write_text(f"{values[name.partition('-')[0]]}\n")
+
+    assert Rapl(tmp_path).read() is None
+    set_zones(package=9_000_000, core=0, dram=0, psys=0)
+    rapl = Rapl(tmp_path)
+    set_zones(package=2_000_000, core=1_000_000, dram=500_000, psys=8_000_000)
+    assert rapl.read() == 3.5
+
+
+def test_counters_are_read_once_per_host_and_never_added_to_modelled_joules(monkeypatch):
+    monkeypatch.setattr(Rapl, "read", lambda self: 1e6)
+    result = play(rounds=2).result
+    assert [host["measured_joules"] for host in result["hosts"]] == [1e6]
+    assert result["energy"]["joules"] < 1e3
