@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from fedrig.launch.runs import Run as Run
     from fedrig.launch.runs import run as run
+    from fedrig.launch.studies import Study as Study
+    from fedrig.launch.studies import compare as compare
     from fedrig.node.strategies.parts import Aggregator as Aggregator
     from fedrig.node.strategies.parts import Edge as Edge
     from fedrig.node.strategies.parts import Needs as Needs
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that importing fedrig costs nothing.
 _NAMES = {
     "launch.runs": ("run", "Run"),
+    "launch.studies": ("compare", "Study"),
     "node.strategies.parts": ("Strategy", "Needs", "Edge", "Aggregator"),
     "protocols.errors": ("BadInput", "RunFailed"),
     "protocols.messages": ("Model", "Update"),

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from fedrig.coordinator import paper_totals
 from fedrig.coordinator.folder import RunFolder
-from fedrig.coordinator.metrics import METRICS, Evaluation
+from fedrig.coordinator.metrics import Evaluation
 from fedrig.coordinator.plan import Plan
 from fedrig.protocols import devices
 from fedrig.protocols.control import Detail, Done, Prepared
 from fedrig.protocols.devices import COMPUTE, IDLE, MODELLED, PHASES, READINGS, SENT, WAITING, WALL
 from fedrig.protocols.rounds import CLOUD
+from fedrig.protocols.settings import METRICS
 
 Row = dict[str, int | float | str | None]
 METER_COLUMNS = ("node", "round", "phase", *READINGS, "joules", "memory_bytes")

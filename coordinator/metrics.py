@@ -9,14 +9,30 @@ from numpy.typing import NDArray
 
 from fedrig.protocols.tally import BINS, Tally, added, curves
 
-METRICS = ("accuracy", "precision", "recall", "f1", "auc", "loss")
 ROC_POINTS = 200  # plenty for a drawing
+
+
+def from_counts(confusion: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+    """With two classes, precision, recall and F1 are the second's. With more, they are means.
+
+    `confusion` is true × predicted, and may have leading axes.
+    """
+    right, true, said = confusion.diagonal(0, -2, -1), confusion.sum(-1), confusion.sum(-2)
+    judged = np.array([0, 1]) if right.shape[-1] == 2 else true + said > 0
+
+    def mean_ratio(top: NDArray[np.float64], bottom: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.asarray((judged * top / np.maximum(bottom, 1)).sum(-1) / judged.sum(-1))
+
+    return {
+        "accuracy": right.sum(-1) / true.sum(-1),
+        "precision": mean_ratio(right, said),
+        "recall": mean_ratio(right, true),
+        "f1": mean_ratio(2 * right, true + said),
+    }
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """With two classes, precision, recall and F1 are the second's. With more, they are means."""
-
     confusion: NDArray[np.float64]  # true × predicted
     scores: NDArray[np.float64]  # curve × (other classes, this class) × bin
     loss_sum: float
@@ -35,20 +51,8 @@ class Evaluation:
         return int(self.confusion.sum())
 
     def metrics(self) -> dict[str, float | None]:
-        right, true, said = self.confusion.diagonal(), self.confusion.sum(1), self.confusion.sum(0)
-        judged = [1] if len(right) == 2 else np.flatnonzero(true + said)
-
-        def mean_ratio(top: NDArray[np.float64], bottom: NDArray[np.float64]) -> float:
-            return float((top / np.maximum(bottom, 1))[judged].mean())
-
-        return {
-            "accuracy": float(right.sum() / self.rows),
-            "precision": mean_ratio(right, said),
-            "recall": mean_ratio(right, true),
-            "f1": mean_ratio(2 * right, true + said),
-            "auc": self._auc(),
-            "loss": self.loss_sum / self.rows,
-        }
+        ratios = {name: float(value) for name, value in from_counts(self.confusion).items()}
+        return {**ratios, "auc": self._auc(), "loss": self.loss_sum / self.rows}
 
     def _auc(self) -> float | None:
         """How often a row of a class outscores one of another. Rows in one bin count half."""

@@ -10,13 +10,15 @@ import numpy as np
 
 from fedrig.coordinator import paper_totals
 from fedrig.coordinator.bench import Bench
+from fedrig.coordinator.intervals import count_intervals
 from fedrig.coordinator.ledger import Totals
-from fedrig.coordinator.metrics import METRICS, Evaluation
+from fedrig.coordinator.metrics import Evaluation
 from fedrig.coordinator.startup import Startup
 from fedrig.datasets.table import Table
 from fedrig.protocols import devices, links
 from fedrig.protocols.devices import COMPUTE, IDLE, MODELLED, PHASES, RADIO, READINGS, SENT
 from fedrig.protocols.rounds import CLOUD, role_of
+from fedrig.protocols.settings import METRICS
 from fedrig.protocols.tally import Tally
 from fedrig.protocols.version import VERSION
 
@@ -127,10 +129,15 @@ def _scores(startup: Startup, bench: Bench | None) -> Result:
             "rows": overall.rows if overall else 0,
             "positive_class": classes[1] if len(classes) == 2 else None,
             "confusion": overall.confusion.astype(int).tolist() if overall else None,
+            "intervals": count_intervals(overall.confusion) if overall else None,
             "roc": overall.roc() if overall else None,
         },
         "personalised": part(plan.edges)["personalised"],
         "sites": {site: part(edges) for site, edges in by_site.items()},
+        "column_groups": {
+            group: part([edge for edge in plan.edges if plan.views[edge] == view])
+            for view, group in enumerate(plan.table.schema.column_groups)
+        },
         "edges": {edge: {"site": plan.sites.get(edge)} | part([edge]) for edge in plan.edges},
     }
 

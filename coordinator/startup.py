@@ -40,7 +40,9 @@ class Startup:
         self._deal()
         self.summarised = await self._answers(plan.names, control.Summarised)
         summaries = [Summary.model_validate_json(self.summarised[e].summary) for e in plan.edges]
-        self.encoding = Encoding.merged(plan.table.schema, summaries)
+        self.encoding = Encoding.merged(
+            plan.table.schema, summaries, plan.settings.layout == "union"
+        )
         await self._prepare()
         roll.tell(plan.names, self.roster())
         for name, linked in (await self._answers(plan.names, control.Linked)).items():
@@ -80,15 +82,12 @@ class Startup:
             listening.add("fog")
         settings, schema = plan.settings.model_dump_json(), plan.table.schema.model_dump_json()
         for name in plan.names:
-            parts = {use: plan.table.rows.take(rows) for use, rows in plan.rows[name].items()}
             setup = control.Setup(
                 settings=settings,
                 listen=role_of(name) in listening,
                 reads_counters=self.roll.hellos[name].host not in hosts,
                 table=schema,
-                rows={
-                    u: control.RawRows(values=p.values, labels=p.labels) for u, p in parts.items()
-                },
+                rows={use: control.RawRows(**vars(p)) for use, p in plan.dealt_to(name).items()},
             )
             hosts.add(self.roll.hellos[name].host)
             self.roll.tell([name], setup)

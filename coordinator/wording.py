@@ -26,3 +26,12 @@ def count_of(count: int, noun: str) -> str:
 
 def data_name(name: str, simulated: bool) -> str:
     return f"{name} (simulated)" if simulated else name
+
+
+def with_interval(value: float | None, interval: list[float] | None) -> str:
+    ends = f" ({number(interval[0])} to {number(interval[1])})" if interval else ""
+    return number(value) + ends
+
+
+def p_value(value: float | None) -> str:
+    return "<0.001" if value is not None and value < 0.001 else number(value)

@@ -69,19 +69,38 @@ class Encoding(BaseModel, frozen=True):
     columns: list[Input]
     target: str
     classes: list[str]
+    # With groups, a row has only its own group's inputs, followed by a 0-or-1 input per group.
+    # In slots, every group's inputs start at the first. In a union, each column keeps its place.
+    column_groups: dict[str, list[str]] = {}
+    layout: Literal["slots", "union"] = "slots"
 
     @property
     def width(self) -> int:
-        return sum(column.width for column in self.columns)
+        if self.column_groups and self.layout == "slots":
+            return max(map(len, self._group_inputs())) + len(self.column_groups)
+        return sum(column.width for column in self.columns) + len(self.column_groups)
+
+    def _group_inputs(self) -> list[list[int]]:
+        owners = [column.name for column in self.columns for _ in range(column.width)]
+        return [
+            [at for name in group for at, owner in enumerate(owners) if owner == name]
+            for group in self.column_groups.values()
+        ]
 
     @classmethod
-    def merged(cls, schema: Schema, summaries: Sequence[Summary]) -> Self:
+    def merged(cls, schema: Schema, summaries: Sequence[Summary], union: bool = False) -> Self:
         inputs = [
             _merged(column, [summary.columns[column.name] for summary in summaries])
             for column in schema.columns
         ]
-        encoding = cls(columns=inputs, target=schema.target, classes=schema.classes)
-        if encoding.width == 0:
+        encoding = cls(
+            columns=inputs,
+            target=schema.target,
+            classes=schema.classes,
+            column_groups=schema.column_groups,
+            layout="union" if union else "slots",
+        )
+        if encoding.width == len(schema.column_groups):
             raise DataError(
                 f"No column is left to learn from: none has numbers, or a category that is in "
                 f"{COMMON} or more training rows. Give more rows."
@@ -94,10 +113,29 @@ class Encoding(BaseModel, frozen=True):
             )
         return encoding
 
-    def encode(self, columns: Sequence[Column], values: NDArray[np.float64]) -> NDArray[np.float32]:
+    def encode(
+        self,
+        columns: Sequence[Column],
+        values: NDArray[np.float64],
+        views: NDArray[np.int32] | None = None,
+    ) -> NDArray[np.float32]:
         """`values` are laid out as `columns`. Columns and categories are matched by name."""
-        position = {column.name: index for index, column in enumerate(columns)}
+        every = self._every_input(columns, values)
+        if not self.column_groups:
+            return every
         encoded = np.zeros((len(values), self.width), np.float32)
+        for view, inputs in enumerate(self._group_inputs()):
+            rows = np.flatnonzero(views == view)[:, None]
+            places = inputs if self.layout == "union" else list(range(len(inputs)))
+            encoded[rows, places] = every[rows, inputs]
+            encoded[rows, view - len(self.column_groups)] = 1
+        return encoded
+
+    def _every_input(
+        self, columns: Sequence[Column], values: NDArray[np.float64]
+    ) -> NDArray[np.float32]:
+        position = {column.name: index for index, column in enumerate(columns)}
+        encoded = np.zeros((len(values), sum(c.width for c in self.columns)), np.float32)
         at = 0
         for wanted in self.columns:
             cells = values[:, position[wanted.name]]

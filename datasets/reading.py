@@ -21,6 +21,7 @@ def read_table(
     name = Path(source).name
     if built_in := BUILT_IN.get(source):
         frame, target, site = built_in.frame(), target or built_in.target, site or built_in.site
+        group = group or built_in.group
     else:
         try:
             frame = pd.read_csv(source)
@@ -50,6 +51,7 @@ def read_table(
         Rows(np.column_stack(values), labels.codes),
         sites=_labelling(frame, site) if site else None,
         groups=_labelling(frame, group) if group else None,
+        simulated=bool(built_in and built_in.simulated),
     )
 
 

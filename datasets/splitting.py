@@ -64,6 +64,17 @@ class Split:
     units: Indices  # of every row in the table
 
 
+def set_aside(
+    table: Table, units: Indices, rows: Indices, share: float, random: np.random.Generator
+) -> tuple[Indices, Indices]:
+    """The rest, and a stratified share of the rows. Each gets a unit, if there are two."""
+    if not share:
+        return rows, rows[:0]
+    place = positions(units[rows], table.rows.labels[rows].astype(np.intp), random)
+    aside = ((place < share) | (place == place.min())) & (place < place.max())
+    return rows[~aside], rows[aside]
+
+
 def split(
     table: Table,
     test_stretch: tuple[float, float],

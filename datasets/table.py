@@ -22,6 +22,13 @@ class Schema(BaseModel, frozen=True):
     columns: list[Column]
     target: str
     classes: list[str]
+    column_groups: dict[str, list[str]] = {}
+
+    def seen_through(self, rows: "Rows", views: NDArray[np.int32]) -> "Rows":
+        """The rows with every column outside each one's group missing."""
+        names = [column.name for column in self.columns]
+        visible = np.array([np.isin(names, group) for group in self.column_groups.values()])
+        return Rows(np.where(visible[views], rows.values, np.nan), rows.labels, views)
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class Rows:
 
     values: NDArray[np.float64]
     labels: NDArray[np.int32]
+    views: NDArray[np.int32] | None = None  # for each row, the group of columns that it has
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -13,6 +13,7 @@ from fedrig.protocols.version import VERSION
 # Listed here, so that --help imports none of them.
 COMMANDS = {
     "run": "Run one experiment. With no arguments: four hospitals, a star, FedAvg.",
+    "compare": "Run a grid of experiments, with intervals and paired tests.",
 }
 
 

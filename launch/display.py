@@ -1,8 +1,10 @@
 """What the terminal shows: progress on standard error, and a run's summary on standard output."""
 
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from rich import box
@@ -14,7 +16,8 @@ from fedrig.coordinator.coordinating import Onlooker
 from fedrig.coordinator.ledger import Row
 from fedrig.coordinator.plan import Plan
 from fedrig.coordinator.result import Result
-from fedrig.coordinator.wording import count_of, data_name, number, quantity, seconds
+from fedrig.coordinator.sheets import Sheet
+from fedrig.coordinator.wording import count_of, data_name, number, quantity, seconds, with_interval
 from fedrig.protocols.rounds import with_role
 
 MOST_SITES = 12  # more are left to result.json
@@ -57,6 +60,39 @@ class Bar:
         scores = f"accuracy {number(row['accuracy'])}, loss {number(row['loss'])}"
         self.stage(f"Round {row['round']} of {self.total}: {scores}", int(row["round"] or 0))
 
+    def within(self, title: str, done: int) -> Onlooker:
+        """An onlooker for one run among the many that this bar counts."""
+        self.stage(title, done)
+        return _Within(self, title)
+
+
+@dataclass
+class _Within:
+    bar: Bar
+    title: str
+
+    def stage(self, text: str) -> None:
+        self.bar.stage(f"{self.title}: {text}")
+
+    def round(self, row: Row) -> None:
+        self.stage(f"round {row['round']}")
+
+
+def show_sheets(sheets: Iterable[Sheet]) -> None:
+    out = console()
+    if not out.is_terminal:
+        out.width = 1000  # a file or a pipe has no edge to wrap at
+    for sheet in sheets:
+        table = plain_table(*sheet.headings, left=sheet.left)
+        for row in sheet.rows:
+            table.add_row(*row)
+        if out.measure(table, options=out.options.update(width=1000)).maximum > out.width:
+            table = plain_table(*sheet.headings, left=sheet.left)
+            for row in sheet.rows:  # intervals go under their means
+                table.add_row(*(re.sub(r" \((\S+) to (\S+)\)$", r"\n\1,\2", cell) for cell in row))
+        out.print(f"\n{sheet.caption}\n", style="bold", soft_wrap=False)
+        out.print(table, soft_wrap=False)
+
 
 @contextmanager
 def watching(plan: Plan, shown: bool) -> Iterator[Onlooker]:
@@ -85,9 +121,11 @@ def show_summary(result: Result) -> None:
     out.print(_accuracy_table(result))
     out.print()
     test, time, energy = result["test"], result["seconds"], result["energy"]
+    intervals = result["test_details"]["intervals"] or {}
     crowded = "; nodes shared cores" if result["nodes_outnumber_cores"] else ""
     lines = {
-        "Test": f"AUC {number(test['auc'])}, F1 {number(test['f1'])}, loss {number(test['loss'])}"
+        "Test": f"accuracy {with_interval(test['accuracy'], intervals.get('accuracy'))}, "
+        f"AUC {number(test['auc'])}, F1 {number(test['f1'])}, loss {number(test['loss'])}"
         + (", on simulated data" if result["simulated_data"] else ""),
         "Time": f"{seconds(time['total'])} measured: {seconds(time['startup'])} to start, then "
         f"{seconds(time['round_median'])} a round{crowded}",

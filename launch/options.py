@@ -62,7 +62,7 @@ def setting_options(*keys: str) -> Callable[[F], F]:
     return decorate
 
 
-def overrides(given: Mapping[str, Any]) -> dict[str, object]:
+def overrides(given: Mapping[str, Any]) -> dict[str, Any]:
     """The settings among a command's arguments. Checking them is left to the settings model."""
     found: dict[str, object] = {}
     for key, value in given.items():

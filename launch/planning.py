@@ -2,24 +2,31 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from fedrig.coordinator.plan import Plan
+from fedrig.datasets.builtin import BUILT_IN
 from fedrig.datasets.dealing import deal
 from fedrig.datasets.reading import read_table
-from fedrig.datasets.splitting import Indices, split
-from fedrig.datasets.table import DataError, Table
+from fedrig.datasets.splitting import Indices, set_aside, split
+from fedrig.datasets.table import DataError, Rows, Table
 from fedrig.node.strategies import strategy_of
 from fedrig.node.strategies.pairing import check_pairing
 from fedrig.protocols import experiment, graphs, plugins
 from fedrig.protocols.devices import check_devices
-from fedrig.protocols.errors import BadInput
+from fedrig.protocols.errors import BadInput, suggestion
 from fedrig.protocols.randomness import keyed
+from fedrig.protocols.rounds import Topology, role_of, with_role
 from fedrig.protocols.settings import MAX_EDGES, Experiment
 from fedrig.protocols.topologies import topology_of
 
 DEFAULT_EDGES = 4
-HIDDEN = {"logistic": [], "mlp": [32], "gru": [32], "lstm": [32], "cnn": [16]}
+HIDDEN = {"logistic": [], "mlp": [32], "gru": [32], "lstm": [32], "cnn": [8, 8]}
+CNN_DROPOUT = 0.2  # with the widths above, the PSOFed-HD paper's network
 LEARNING_RATES = {"sgd": 0.05, "adam": 0.005}
+VALIDATION_SHARE = 0.1
+TABLE_KEYS = {"data", "target", "site", "group", "drop"}  # all that reading depends on
+VALIDATION_KEYS = ("edge_validation", "aggregator_validation")
 
 
 @contextmanager
@@ -37,33 +44,92 @@ def table_for(settings: Experiment) -> Table:
         )
 
 
-def plan_for(given: Experiment, table: Table) -> Plan:
-    settings = _resolved(given, table)
-    assert settings.edges and settings.partition
+def plan_for(given: Experiment, whole_table: Table) -> Plan:
+    settings = _resolved(given, whole_table)
+    assert settings.edges
+    table = _with_column_groups(whole_table, settings)
     topology = topology_of(settings)
     names = topology.names(settings.edges, settings.fogs)
+    edges = with_role("edge", names)
     with plugins.blaming(experiment.own_code(settings).values()):
         list(topology.links(settings, names))  # a graph that cannot be made is refused here
         check_pairing(settings, strategy_of(settings), topology)
     check_devices(settings, names)
+    if strangers := [edge for edge in settings.flip_labels if edge not in edges]:
+        raise BadInput(
+            f"flip_labels names {strangers[0]}, but the edges are edge-0 to {edges[-1]}."
+        )
     with as_bad_input():
-        stretch, together = (0.0, settings.test_fraction), settings.copies == "together"
-        parted = split(table, stretch, together, keyed(settings.seed, "split"))
-        rule = settings.edges, settings.partition, settings.dirichlet_alpha
-        hands = deal(table, parted, *rule, keyed(settings.seed, "deal"))
-    rows: dict[str, dict[str, Indices]] = {name: {} for name in names}
-    sites = {}
-    for index, hand in enumerate(hands):
-        rows[f"edge-{index}"] = {"train": hand.train, "test": hand.test}
-        if hand.site is not None:
-            sites[f"edge-{index}"] = hand.site
+        rows, sites = _dealt(settings, table, topology, names)
     notes = list(table.notes)
     if settings.topology == "mesh" and graphs.never_settles(settings):
         notes.append(
             "This graph has two sides that link only to each other, so with mesh.mixing = "
             '"neighbours" the models swing between them and never agree.'
         )
-    return Plan(settings, topology, names, table, rows, sites, notes)
+    groups = len(table.schema.column_groups)
+    views = {edge: index * groups // len(edges) for index, edge in enumerate(edges)}
+    return Plan(settings, topology, names, table, rows, sites, notes, views)
+
+
+def _dealt(
+    settings: Experiment, table: Table, topology: Topology, names: list[str]
+) -> tuple[dict[str, dict[str, Indices]], dict[str, str]]:
+    assert settings.edges and settings.partition
+    seed, stretch = settings.seed, (0.0, settings.test_fraction)
+    if settings.folds:
+        stretch = settings.fold / settings.folds, (settings.fold + 1) / settings.folds
+    parted = split(table, stretch, settings.copies == "together", keyed(seed, "split"))
+    train, public = set_aside(
+        table,
+        parted.units,
+        parted.train,
+        settings.aggregator_validation or 0,
+        keyed(seed, "public"),
+    )
+    rule = settings.edges, settings.partition, settings.dirichlet_alpha
+    hands = deal(table, replace(parted, train=train), *rule, keyed(seed, "deal"))
+    rows: dict[str, dict[str, Indices]] = {name: {} for name in names}
+    sites = {}
+    for edge, hand in zip(with_role("edge", names), hands, strict=True):
+        share, random = settings.edge_validation or 0, keyed(seed, "validation", edge)
+        train, own = set_aside(table, parted.units, hand.train, share, random)
+        rows[edge] = {"train": train, "test": hand.test} | (
+            {"edge_validation": own} if share else {}
+        )
+        if hand.site is not None:
+            sites[edge] = hand.site
+    for name in names if strategy_of(settings).needs.aggregator_validation else ():
+        if role_of(name) in topology.aggregators:
+            rows[name]["aggregator_validation"] = public
+    return rows, sites
+
+
+def _with_column_groups(table: Table, settings: Experiment) -> Table:
+    """The table with only the columns that some group has."""
+    if settings.layout == "all" or not settings.column_groups:
+        return table
+    known = {column.name.casefold(): column.name for column in table.schema.columns}
+    groups = {}
+    for group, columns in settings.column_groups.items():
+        for column in columns:
+            if column.casefold() not in known:
+                hint = suggestion(column, known.values())
+                raise BadInput(f'The group {group} names "{column}", which is no input. {hint}')
+        if not columns:
+            raise BadInput(f"The group {group} has no columns. Name some, or remove it.")
+        groups[group] = list(dict.fromkeys(known[column.casefold()] for column in columns))
+    if (settings.edges or 0) < len(groups):
+        raise BadInput(f"Each of the {len(groups)} column groups needs an edge. Raise --edges.")
+    grouped = {name for columns in groups.values() for name in columns}
+    kept = [at for at, column in enumerate(table.schema.columns) if column.name in grouped]
+    schema = table.schema.model_copy(
+        update={"columns": [table.schema.columns[at] for at in kept], "column_groups": groups}
+    )
+    unused = [name for name in known.values() if name not in grouped]
+    notes = [f"Left out, being in no column group: {', '.join(unused)}."] if unused else []
+    rows = Rows(table.rows.values[:, kept], table.rows.labels)
+    return replace(table, schema=schema, rows=rows, notes=(*table.notes, *notes))
 
 
 def _resolved(given: Experiment, table: Table) -> Experiment:
@@ -80,7 +146,18 @@ def _resolved(given: Experiment, table: Table) -> Experiment:
         raise BadInput("hidden and dropout shape the built-in models only. Leave them out.")
     if given.model == "logistic" and given.hidden:
         raise BadInput("A logistic model has no hidden layers. Use --model mlp.")
-    wants_adam = given.model in ("gru", "lstm", "cnn") and not strategy_of(given).needs.full_batch
+    if given.fold >= (given.folds or 1):
+        raise BadInput(f"There is no fold {given.fold}. Set folds above it: they count from 0.")
+    needs, is_cnn = strategy_of(given).needs, given.model == "cnn"
+    column_groups = given.column_groups
+    if not column_groups and (built_in := BUILT_IN.get(given.data)):
+        inputs = {column.name for column in table.schema.columns}
+        column_groups = {
+            group: [column for column in columns if column in inputs]
+            for group, columns in built_in.column_groups.items()
+        }
+    pooling = "weighted" if needs.positions or column_groups else "flatten"
+    wants_adam = given.model in ("gru", "lstm", "cnn") and not needs.full_batch
     optimizer = given.optimizer or ("adam" if wants_adam else "sgd")
     worked_out = {
         "target": table.schema.target,
@@ -88,8 +165,15 @@ def _resolved(given: Experiment, table: Table) -> Experiment:
         "group": table.groups and table.groups.column,
         "partition": partition,
         "edges": given.edges or edges,
+        "column_groups": column_groups,
+        "flip_labels": [f"edge-{edge}" if edge.isdigit() else edge for edge in given.flip_labels],
         "hidden": given.hidden or HIDDEN.get(given.model),
+        "dropout": CNN_DROPOUT if is_cnn and given.dropout is None else given.dropout,
+        "pooling": given.pooling or (pooling if is_cnn else None),
         "optimizer": optimizer,
         "learning_rate": given.learning_rate or LEARNING_RATES[optimizer],
     }
+    for key in VALIDATION_KEYS:
+        if getattr(given, key) is None:
+            worked_out[key] = VALIDATION_SHARE * getattr(needs, key)
     return given.model_copy(update=worked_out)

@@ -160,7 +160,7 @@ class Daemon:
         self._topology = topology_of(self._settings)
         self._reads_counters = setup.reads_counters
         self._schema = Schema.model_validate_json(setup.table)
-        self._rows = {use: Rows(part.values, part.labels) for use, part in setup.rows.items()}
+        self._rows = {use: Rows(p.values, p.labels, p.views) for use, p in setup.rows.items()}
         self._peers = Peers(self.name, self._settings, self._network, self._on_late)
         if setup.listen:
             self._listener = await self._listen(self._peers)

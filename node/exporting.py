@@ -12,6 +12,6 @@ from fedrig.protocols.settings import Experiment
 
 def export(settings: Experiment, encoding: Encoding, files: Mapping[Path, Path]) -> None:
     """`files` maps each Keras file to write to the file of raw float32 weights to put in it."""
-    net = NeuralNet(settings, encoding.width, len(encoding.classes))
+    net = NeuralNet(settings, encoding.width, len(encoding.classes), len(encoding.column_groups))
     for target, weights in files.items():
         net.save(np.fromfile(weights, np.float32), target)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from fedrig.datasets.encoding import Encoding
 from fedrig.datasets.table import Rows, Schema
 from fedrig.node.engine.neural_net import NeuralNet
 from fedrig.node.engine.predicting import Predictor, piece_for
+from fedrig.node.engine.scoring import Scorer
 from fedrig.node.engine.training import Trainer
 from fedrig.node.strategies import strategy_of
 from fedrig.node.strategies.parts import Aggregator, Edge, Fit
@@ -54,14 +55,27 @@ class Learner:
         self._strategy = strategy_of(settings)
         encoding = Encoding.model_validate_json(prepare.encoding)
         self.examples = {
-            use: Examples(features=encoding.encode(schema.columns, part.values), labels=part.labels)
+            use: Examples(
+                features=encoding.encode(schema.columns, part.values, part.views),
+                labels=part.labels,
+            )
             for use, part in rows.items()
         }
-        self.net = NeuralNet(settings, encoding.width, len(encoding.classes))
+        self.net = NeuralNet(
+            settings, encoding.width, len(encoding.classes), len(encoding.column_groups)
+        )
+        views = rows["train"].views if "train" in rows else None
+        self._group = 0 if views is None else int(views[0])
         self.memory: dict[str, Array] = {}
         self.personal: Floats | None = None  # the weights after the last local training
         self.trained_on: list[str] = []
-        self._programs: list[Trainer | Predictor] = []
+        self._programs: list[Trainer | Predictor | Scorer] = []
+        self._scorers = {
+            use: Scorer(self.net, examples, settings.pso.particles)
+            for use, examples in self.examples.items()
+            if getattr(self._strategy.needs, use, False)
+        }
+        self._programs += self._scorers.values()
         if "test" in rows:
             self._predictor = Predictor(self.net, piece_for(len(rows["test"])))
             self._programs.append(self._predictor)
@@ -87,7 +101,7 @@ class Learner:
             )
 
     def train(self, model: Model, share: float, effort: float, moment: Moment) -> Training:
-        tools = self._tools(moment)
+        tools = self._tools(moment, "edge_validation")
         fits: list[tuple[int, float]] = []
 
         def fit(weights: Floats, mu: float = 0.0, correction: Floats | None = None) -> Fit:
@@ -99,7 +113,7 @@ class Learner:
             fits.append((int(batches.real.sum()), done.loss))
             return done
 
-        edge = Edge(**tools, share=share, fit=fit, memory=self.memory)
+        edge = Edge(**tools, share=share, group=self._group, fit=fit, memory=self.memory)
         weights, extras = self._strategy.train(edge, model)
         update = Update(
             weights=self._vector(weights), share=share, edges=self.trained_on, extras=extras
@@ -132,7 +146,10 @@ class Learner:
             return None
         return Tally.of(self._predictor.probabilities(weights, test.features), test.labels)
 
-    def _tools(self, moment: Moment) -> dict[str, Any]:
+    def _tools(self, moment: Moment, use: str = "aggregator_validation") -> dict[str, Any]:
+        def undeclared(candidates: object) -> NoReturn:
+            raise ValueError(f"to call score here, declare Needs({use}=True)")
+
         return {
             "settings": self._settings,
             "trainable": self.net.trainable_size,
@@ -140,6 +157,8 @@ class Learner:
                 keyed, self._settings.seed, node=self.name, round=moment.round, inner=moment.inner
             ),
             "log": moment.log,
+            "score": self._scorers.get(use, undeclared),
+            "positions": self.net.positions,
         }
 
     def _vector(self, weights: Floats) -> Floats:

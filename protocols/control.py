@@ -44,6 +44,7 @@ class Hello(Message):
 class RawRows(Message):
     values: DoubleRows
     labels: Ints
+    views: Ints | None
 
 
 class Setup(Message):

@@ -40,12 +40,13 @@ def read_toml(path: Path) -> Values:
     return values
 
 
-def load(file: Path | None = None, overrides: Mapping[str, object] | None = None) -> Experiment:
+def load(file: Path | None = None, *overrides: Mapping[str, object]) -> Experiment:
     """The file's settings with the overrides on top. Keys may be dotted, as `links.cloud.mbps`."""
     values: Values = {}
     if file:
         _merge(values, _anchored(read_toml(file), file.parent))
-    _merge(values, _anchored(overrides or {}, Path.cwd()))
+    for layer in overrides:
+        _merge(values, _anchored(layer, Path.cwd()))
     settings = validated(Experiment, values)
     for key, built_in in PLUGINS.items():
         spec: str = getattr(settings, key)

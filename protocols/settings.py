@@ -12,9 +12,13 @@ MAX_EDGES = 1000  # each is a process of about 100 MB
 MAX_FOGS = 100
 MODELS = ("logistic", "mlp", "gru", "lstm", "cnn")
 TOPOLOGIES = ("star", "mesh", "fog", "cloud", "local")
-STRATEGIES = ("fedavg", "fedsgd")
+STRATEGIES = (
+    *("fedavg", "fedsgd", "fedprox", "scaffold", "fedavgm", "fedadam", "fedyogi"),
+    *("median", "trimmed-mean", "krum", "pso-server", "pso-client", "pso-dual"),
+)
 # The settings that may name the user's own code, each with its built-in names.
 PLUGINS = {"model": MODELS, "strategy": STRATEGIES, "topology": TOPOLOGIES}
+METRICS = ("accuracy", "precision", "recall", "f1", "auc", "loss")
 GRAPHS = ("full", "ring", "random")
 
 
@@ -96,10 +100,29 @@ class Fog(Section):
     )
 
 
+class Server(Section):
+    learning_rate: float | None = setting(
+        None, "Default: 1 for fedavgm, 0.05 for fedadam and fedyogi.", gt=0
+    )
+    momentum: float = setting(0.9, "Momentum, which is Adam's first beta.", ge=0, lt=1)
+    beta2: float = setting(0.99, "Adam's second beta.", ge=0, lt=1)
+    tau: float = setting(1e-3, "Added to Adam's divisor.", ge=1e-12)
+
+
+class Pso(Section):
+    particles: int = setting(100, "Size of the swarm.", ge=1, le=10_000)
+    iterations: int = setting(15, "Most moves of the swarm in one search.", ge=0, le=10_000)
+    patience: int = setting(5, "Stop after so many moves without gain. 0 never stops.", ge=0)
+    inertia: float = setting(0.7298, "How much of its velocity a particle keeps.", ge=0, le=1)
+    c1: float = setting(1.49618, "Pull towards a particle's own best.", ge=0, le=100)
+    c2: float = setting(1.49618, "Pull towards the swarm's best.", ge=0, le=100)
+    keep_incumbent: bool = setting(True, "One particle starts at the weights used without PSO.")
+
+
 class Experiment(Section):
     """One run. A setting whose default is None is worked out from the others."""
 
-    data: str = setting("heart", "A built-in table (heart, breast-cancer) or a CSV file.")
+    data: str = setting("heart", "A built-in table (heart, breast-cancer, hemodialysis) or a file.")
     target: str | None = setting(None, "The column to predict.")
     site: str | None = setting(None, "The column that says where each row comes from.")
     group: str | None = setting(None, "The column whose rows stay together, such as a patient.")
@@ -108,10 +131,27 @@ class Experiment(Section):
         "together", "Whether identical rows stay on one side of the split."
     )
     test_fraction: float = setting(0.2, "Share of the rows set aside for testing.", gt=0, lt=1)
+    folds: int | None = setting(None, "Test on one of so many folds instead.", ge=2, le=100)
+    fold: int = setting(0, "Which fold that is, from 0.", ge=0)
+    edge_validation: float | None = setting(
+        None, "Share of an edge's rows kept for scoring. Default: 0.1 if needed.", ge=0, lt=1
+    )
+    aggregator_validation: float | None = setting(
+        None, "Share of the training rows that aggregators get. Default: 0.1 if needed.", ge=0, lt=1
+    )
     partition: Literal["site", "iid", "dirichlet"] | None = setting(
         None, "How rows are dealt to edges. Default: by site if there are sites, else iid."
     )
     dirichlet_alpha: float = setting(0.5, "Lower gives edges more unlike classes.", gt=0)
+    column_groups: dict[str, Names] = setting(
+        {}, "Named groups of columns. The edges are divided among them, and see only their own."
+    )
+    layout: Literal["slots", "union", "all"] = setting(
+        "slots",
+        "With column groups: groups share the model's inputs, or each column has its own, or "
+        "every edge sees all columns after all.",
+    )
+    flip_labels: Names = setting([], "Edges that train on wrong labels, such as 0,1,2.")
 
     topology: str = setting("star", f"{', '.join(TOPOLOGIES)}, or FILE.py:NAME.")
     edges: int | None = setting(
@@ -125,12 +165,28 @@ class Experiment(Section):
     fog: Fog = setting(Fog.model_construct(), "The fog topology.")
 
     model: str = setting("mlp", f"{', '.join(MODELS)}, or FILE.py:FUNCTION.")
-    hidden: Widths | None = setting(None, "Layer widths of a built-in model, such as 64,32.")
+    hidden: Widths | None = setting(
+        None, "Layer widths of a built-in model, such as 64,32. A cnn's first is its filters."
+    )
     dropout: float | None = setting(None, "Dropout rate of a built-in model.", ge=0, lt=1)
+    one_step: bool = setting(False, "A gru or lstm reads all inputs in one step, not one a step.")
+    pooling: Literal["flatten", "weighted", "learned"] | None = setting(
+        None,
+        "After a cnn's convolution: keep every position, or pool them by weights that are equal "
+        "until PSO searches them, or that are trained. Default: weighted with column groups or "
+        "client PSO, else flatten.",
+    )
     strategy: str = setting("fedavg", f"{', '.join(STRATEGIES)}, or FILE.py:NAME.")
     weighting: Literal["rows", "equal"] = setting(
         "rows", "How edges count in a mean. The GFL paper's Algorithm 3 is equal."
     )
+    mu: float = setting(0.01, "FedProx's pull towards the global model.", ge=0, le=1e6)
+    trim: float = setting(0.25, "Share that trimmed-mean cuts from each end.", ge=0, lt=0.5)
+    byzantine: int | None = setting(
+        None, "Bad edges that krum allows for. Default: the most.", ge=0
+    )
+    server: Server = setting(Server.model_construct(), "The server optimisers.")
+    pso: Pso = setting(Pso.model_construct(), "The swarms.")
     rounds: int = setting(20, "Number of global rounds.", ge=1, le=1_000_000)
     epochs: int = setting(2, "Passes over an edge's rows in each round.", ge=1, le=10_000)
     batch_size: int = setting(32, "Rows in each training step.", ge=1)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedrig.node.engine.training import Trainer
-from fedrig.node.strategies.parts import Fit
+from fedrig.node.strategies.parts import Fit, Scores
 
 
 def chance(weights, features):
@@ -19,6 +19,9 @@ class Net:
     def __init__(self, settings, features, classes, *_):
         self.features, self.classes = features, classes
         self.size = self.trainable_size = features + 1
+
+    def positions(self, weights):
+        return weights[..., :0, None]
 
     def weights(self):
         return np.zeros(self.size, np.float32)
@@ -59,4 +62,15 @@ class Predictor:
         return np.column_stack([1 - positive, positive]).astype(np.float32)
 
 
-ENGINE = {"NeuralNet": Net, "Trainer": ToyTrainer, "Predictor": Predictor}
+class Scorer:
+    is_compiled = True
+
+    def __init__(self, net, examples, candidates):
+        self.features, self.labels = examples.features, examples.labels
+
+    def __call__(self, candidates):
+        right = np.abs(1 - self.labels - np.array([chance(w, self.features) for w in candidates]))
+        return Scores((right > 0.5).sum(1), -np.log(right + 1e-9).mean(1), len(self.labels))
+
+
+ENGINE = {"NeuralNet": Net, "Scorer": Scorer, "Trainer": ToyTrainer, "Predictor": Predictor}

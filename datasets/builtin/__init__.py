@@ -1,10 +1,12 @@
 """The tables that come with fedrig. README.md in this folder credits their makers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
+
+from fedrig.datasets.builtin import hemodialysis
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,7 @@ class BuiltIn:
     site: str | None = None
     group: str | None = None
     simulated: bool = False
+    column_groups: dict[str, list[str]] = field(default_factory=dict)
 
 
 def _heart() -> pd.DataFrame:
@@ -31,4 +34,11 @@ def _breast_cancer() -> pd.DataFrame:
 BUILT_IN = {
     "heart": BuiltIn(_heart, "target", site="hospital"),
     "breast-cancer": BuiltIn(_breast_cancer, "diagnosis"),
+    "hemodialysis": BuiltIn(
+        hemodialysis.frame,
+        "hypotension",
+        group="treatment",
+        simulated=True,
+        column_groups=hemodialysis.GROUPS,
+    ),
 }

@@ -13,28 +13,50 @@ from fedrig.protocols.settings import Experiment
 KerasModel = Any
 
 
-def build(settings: Experiment, features: int, classes: int) -> KerasModel:
-    """The run's model, with the same first weights wherever it is built."""
+def build(settings: Experiment, features: int, classes: int, groups: int) -> KerasModel:
+    """The run's model, with the same first weights wherever it is built.
+
+    The last `groups` of the inputs say which group of columns a row has.
+    """
     keras.utils.set_random_seed(int(keyed(settings.seed, "weights").integers(2**31)))
     if own := plugins.split(settings.model):
         return _users(*own, features, classes)
+    inputs = flow = keras.Input((features,))
     widths = settings.hidden or []
-    stack = [keras.Input((features,))]
-    if settings.model in ("gru", "lstm", "cnn"):
-        stack.append(layers.Reshape((features, 1)))  # each input is one step or position
-    for depth, width in enumerate(widths, 1):
-        if settings.model == "cnn":
-            stack.append(layers.Conv1D(width, 3, padding="same", activation="relu"))
-        elif settings.model in ("gru", "lstm"):
-            recurrent = layers.GRU if settings.model == "gru" else layers.LSTM
-            stack.append(recurrent(width, return_sequences=depth < len(widths)))
-        else:
-            stack.append(layers.Dense(width, activation="relu"))
-        if settings.dropout:
-            stack.append(layers.Dropout(settings.dropout))
     if settings.model == "cnn":
-        stack.append(layers.Flatten())
-    return keras.Sequential([*stack, _head(classes)], name=settings.model)
+        flow, widths = _convolved(inputs, widths[0], groups, settings.pooling), widths[1:]
+    elif settings.model in ("gru", "lstm"):
+        flow = layers.Reshape((1, features) if settings.one_step else (features, 1))(flow)
+    for depth, width in enumerate(widths, 1):
+        if settings.model in ("gru", "lstm"):
+            recurrent = layers.GRU if settings.model == "gru" else layers.LSTM
+            flow = recurrent(width, return_sequences=depth < len(widths))(flow)
+        else:
+            flow = layers.Dense(width, activation="relu")(flow)
+        if settings.dropout:
+            flow = layers.Dropout(settings.dropout)(flow)
+    return keras.Model(inputs, _head(classes)(flow), name=settings.model)
+
+
+def _convolved(inputs: Any, filters: int, groups: int, pooling: str | None) -> Any:
+    """A convolution along the inputs, flattened or else pooled as Σ u·f, with one u per group."""
+    positions = inputs.shape[1] - groups
+    line = layers.Reshape((inputs.shape[1], 1))(inputs)
+    cropped = layers.Cropping1D((0, groups))(line) if groups else line
+    maps = layers.Conv1D(filters, 3, padding="same", activation="relu")(cropped)
+    if pooling == "flatten":
+        return layers.Flatten()(maps)
+    tag = layers.Flatten()(layers.Cropping1D((inputs.shape[1] - max(1, groups), 0))(line))
+    if not groups:
+        tag = layers.Rescaling(0.0, 1.0)(tag)  # a constant 1, for the only group
+    if pooling == "learned":
+        weights = layers.Dense(positions, "softmax", False, "zeros")
+    else:
+        equal = keras.initializers.Constant(1 / positions)
+        weights = layers.Dense(
+            positions, None, False, equal, trainable=False, name="position_weights"
+        )
+    return layers.Dot(axes=1)([weights(tag), maps])
 
 
 def _head(classes: int) -> Any:

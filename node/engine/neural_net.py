@@ -17,7 +17,7 @@ from fedrig.node.engine.compiling import Tensor
 from fedrig.protocols import plugins
 from fedrig.protocols.errors import BadInput
 from fedrig.protocols.settings import Experiment
-from fedrig.protocols.wire.message import Floats
+from fedrig.protocols.wire.message import FloatRows, Floats
 
 
 class NeuralNet:
@@ -26,10 +26,10 @@ class NeuralNet:
     Integer weights and dropout's generators are not in it: they never leave their node.
     """
 
-    def __init__(self, settings: Experiment, features: int, classes: int) -> None:
+    def __init__(self, settings: Experiment, features: int, classes: int, groups: int = 0) -> None:
         self.features, self.classes = features, classes
         self._spec = settings.model
-        self.model = models.build(settings, features, classes)
+        self.model = models.build(settings, features, classes, groups)
         self._input_shape: tuple[int, ...] = (features,)
         with self.blaming():
             self._check_shapes()
@@ -42,6 +42,8 @@ class NeuralNet:
         self.first_counts: list[NDArray[Any]] = [counter.numpy() for counter in self.counters]
         self.trainable_size = sum(prod(variable.shape) for variable in self.trainable)
         self.size = self.trainable_size + sum(prod(variable.shape) for variable in self.statistics)
+        is_pooled = (settings.model, settings.pooling) == ("cnn", "weighted")
+        self._pooling_shape = tuple(self.statistics[-1].shape) if is_pooled else (0, 0)
         if not self.trainable:
             raise BadInput(f"The model {self._spec} has no trainable weights. Add a layer.")
 
@@ -74,6 +76,11 @@ class NeuralNet:
     def weights(self) -> Floats:
         parts = [variable.numpy().ravel() for variable in self.trainable + self.statistics]
         return np.concatenate(parts, dtype=np.float32)
+
+    def positions(self, weights: Floats) -> FloatRows:
+        """A view of the pooling weights, which are the built-in cnn's only frozen ones."""
+        first = self.size - prod(self._pooling_shape)
+        return weights[..., first:].reshape(*weights.shape[:-1], *self._pooling_shape)
 
     def unpacked(self, vector: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """The trainable tensors and the statistics."""

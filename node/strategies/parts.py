@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedrig.protocols.control import Detail
 from fedrig.protocols.messages import Model, Update
 from fedrig.protocols.settings import Experiment
 from fedrig.protocols.wire.header import aligned_empty
-from fedrig.protocols.wire.message import Array, Floats
+from fedrig.protocols.wire.message import Array, FloatRows, Floats
 
-_BLOCK = 65536  # weights summed at a time, so that a large model's sum stays in the cache
+BLOCK = 65536  # weights summed at a time, so that a large model's sum stays in the cache
+SCORED_AT_ONCE = 2**24  # candidates × weights in one call of `score`: 64 MB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +24,10 @@ class Needs:
     proximal: bool = False  # `fit` takes `mu`
     correction: bool = False  # `fit` takes `correction`, and returns the mean gradient
     full_batch: bool = False  # a round is one SGD step on all of an edge's rows
+    all_updates: bool = False  # each `step` must see every edge's update once
+    edge_validation: bool = False  # the edge half calls `score`
+    aggregator_validation: bool = False  # the aggregator half does
+    positions: bool = False  # the model must pool its positions by weights
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,15 @@ class Fit:
     steps: int
     loss: float
     mean_gradient: Floats  # without `mu` and `correction`; only with Needs(correction=True)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """For each candidate, on this node's validation rows."""
+
+    correct: NDArray[np.float64]
+    loss: NDArray[np.float64]
+    rows: int
 
 
 class Fitter(Protocol):
@@ -45,6 +60,9 @@ class Aggregator:
     trainable: int  # `weights[:trainable]` are trainable, and the rest are running statistics
     random: Callable[[str], np.random.Generator]  # keyed by a purpose, this node and this round
     log: Callable[[str, dict[str, Detail]], None]
+    score: Callable[[FloatRows], Scores]  # takes candidates × weights
+    # A view of a model's pooling weights, as groups × positions, with any leading axes kept.
+    positions: Callable[[Floats], FloatRows]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +70,7 @@ class Edge(Aggregator):
     """What the edge half is handed."""
 
     share: float  # this edge's part of the federation
+    group: int  # which group of columns it sees
     fit: Fitter
     memory: dict[str, Array]  # kept for this edge's next round; replace its arrays, never edit them
 
@@ -66,10 +85,10 @@ def plain_training(edge: Edge, model: Model) -> Trained:
 def weighted_sum(vectors: Sequence[Floats], factors: Sequence[float]) -> Floats:
     """Summed in the order given, so that the bits do not depend on who arrived first."""
     total = aligned_empty(vectors[0].shape, np.dtype(np.float32))
-    for at in range(0, len(total), _BLOCK):
-        block = np.multiply(vectors[0][at : at + _BLOCK], factors[0], out=total[at : at + _BLOCK])
+    for at in range(0, len(total), BLOCK):
+        block = np.multiply(vectors[0][at : at + BLOCK], factors[0], out=total[at : at + BLOCK])
         for vector, factor in zip(vectors[1:], factors[1:], strict=True):
-            block += vector[at : at + _BLOCK] * factor
+            block += vector[at : at + BLOCK] * factor
     return total
 
 

@@ -1,0 +1,56 @@
+"""Rules that a few bad edges cannot drag far. They ignore shares, which an edge could overstate.
+
+The median and the trimmed mean are from Yin et al., "Byzantine-Robust Distributed Learning: Towards
+Optimal Statistical Rates". Krum is from Blanchard et al., "Machine Learning with Adversaries:
+Byzantine Tolerant Gradient Descent".
+"""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from fedrig.node.strategies.parts import BLOCK, Aggregator, Strategy
+from fedrig.protocols.messages import Update
+from fedrig.protocols.wire.message import Floats
+
+
+def _mean_of_middle(updates: Sequence[Update], cut: int) -> Floats:
+    """For each weight, the mean of the values left when `cut` go from each end."""
+    middle = np.empty_like(updates[0].weights)
+    for at in range(0, len(middle), BLOCK):
+        values = np.stack([update.weights[at : at + BLOCK] for update in updates], axis=1)
+        values.sort(axis=1)
+        middle[at : at + BLOCK] = values[:, cut : len(updates) - cut].mean(axis=1)
+    return middle
+
+
+def median(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
+    return _mean_of_middle(updates, (len(updates) - 1) // 2)
+
+
+def trimmed_mean(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
+    return _mean_of_middle(updates, int(round(aggregator.settings.trim * len(updates), 9)))
+
+
+def krum(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
+    """The one update closest to its n − f − 2 nearest others.
+
+    Krum needs n ≥ 2f + 3, so f is lowered to fit. Fewer than three cannot outvote anybody, and
+    give their mean.
+    """
+    count, most_bad = len(updates), aggregator.settings.byzantine
+    if count < 3:
+        return _mean_of_middle(updates, 0)
+    bad = min((count - 3) // 2, count if most_bad is None else most_bad)
+    distances = np.zeros((count, count))
+    for one, other in combinations(range(count), 2):
+        apart = (updates[one].weights - updates[other].weights)[: aggregator.trainable]
+        distances[one, other] = distances[other, one] = np.square(apart).sum(dtype=np.float64)
+    distances.sort(axis=1)  # each row now starts with the update's distance to itself
+    chosen = updates[int(distances[:, : count - bad - 1].sum(axis=1).argmin())]
+    aggregator.log("krum", {"chosen": chosen.edges})
+    return chosen.weights
+
+
+MEDIAN, TRIMMED_MEAN, KRUM = (Strategy(combine=rule) for rule in (median, trimmed_mean, krum))
