@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from fedrig.launch.runs import run as run
     from fedrig.launch.studies import Study as Study
     from fedrig.launch.studies import compare as compare
+    from fedrig.launch.tables import data as data
+    from fedrig.launch.tables import synth as synth
     from fedrig.node.strategies.parts import Aggregator as Aggregator
     from fedrig.node.strategies.parts import Edge as Edge
     from fedrig.node.strategies.parts import Needs as Needs
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 _NAMES = {
     "launch.runs": ("run", "Run"),
     "launch.studies": ("compare", "Study"),
+    "launch.tables": ("data", "synth"),
     "node.strategies.parts": ("Strategy", "Needs", "Edge", "Aggregator"),
     "protocols.errors": ("BadInput", "RunFailed"),
     "protocols.messages": ("Model", "Update"),

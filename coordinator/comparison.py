@@ -32,7 +32,13 @@ def _figures(folder: Path) -> Summary:
     result = json.loads((folder / "result.json").read_text(encoding="utf-8"))
     with (folder / "rounds.csv").open(encoding="utf-8", newline="") as file:
         rounds = list(csv.DictReader(file))
-    spent = {name: list(accumulate(float(row[name]) for row in rounds)) for name in COSTS}
+    before = result["augmentation"] or {}
+    spent = {
+        name: list(accumulate((float(row[name]) for row in rounds), initial=before.get(name, 0)))[
+            1:
+        ]
+        for name in COSTS
+    }
     return {
         **result["test"],
         **{name: sums[-1] for name, sums in spent.items()},

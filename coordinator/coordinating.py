@@ -4,6 +4,7 @@ import asyncio
 import time
 from typing import Protocol
 
+from fedrig.coordinator.augmentation import augment
 from fedrig.coordinator.bench import Bench
 from fedrig.coordinator.folder import RunFolder, write_whole
 from fedrig.coordinator.ledger import Ledger, Row
@@ -43,6 +44,8 @@ class Coordinator:
             encoding = self.startup.encoding.model_dump_json(indent=2)
             write_whole(self._folder.path / "encoding.json", encoding + "\n")
             self.ready_at = time.monotonic()
+            if self._plan.settings.augment != "none":
+                await augment(self.startup, self.ledger)
             self.bench = Bench(self.startup, self.ledger, self._onlooker.round)
             await self.bench.run()
         finally:

@@ -81,7 +81,7 @@ class RunFolder:
         return folder
 
     def _copied(self, settings: Experiment) -> Experiment:
-        """Copies the user's code and graph here, and returns settings that name the copies."""
+        """Copies the user's code, graph and DataFrame here. Returns settings naming the copies."""
         copies: dict[str, str] = {}
         for key, file in experiment.own_code(settings).items():
             pairs = [(s, s.relative_to(file.parent)) for s in plugins.sources(file)]
@@ -98,6 +98,9 @@ class RunFolder:
         if settings.graph not in GRAPHS and Path(settings.graph).is_file():
             shutil.copyfile(settings.graph, self.path / "graph.txt")
             settings = settings.model_copy(update={"graph": "graph.txt"})
+        if Path(settings.data).name == experiment.FRAME_FILE:
+            shutil.copyfile(settings.data, self.path / experiment.FRAME_FILE)
+            settings = settings.model_copy(update={"data": experiment.FRAME_FILE})
         return experiment.with_code(settings, copies)
 
     def _file(self, name: str) -> TextIO:

@@ -50,6 +50,7 @@ class Totals:
     fog_paper: NDArray[np.float64] = field(default_factory=lambda: np.zeros(3))
     not_reproducible: list[str] = field(default_factory=list)
     spread: float | None = None
+    augmentation: dict[str, float] | None = None
 
 
 class Ledger:
@@ -113,6 +114,21 @@ class Ledger:
                     rows.append((name, answer.round, phase, *values, joules, answer.memory_bytes))
         self.folder.append("meters.csv", METER_COLUMNS, rows)
         return sums
+
+    def enter_augmentation(self, done: Mapping[str, Done]) -> None:
+        """On the modelled clock, before round 1. Only the nodes that made rows are metered."""
+        modelled = max(answer.clock for answer in done.values())
+        self.enter_meters(done, modelled=modelled)
+        self.totals.modelled_seconds += modelled
+        self.totals.augmentation = {
+            "seconds": max(float(answer.meters[:, WALL].sum()) for answer in done.values()),
+            "modelled_seconds": modelled,
+            "joules": float(
+                sum(table[:, COMPUTE:].sum() for table in self.totals.readings.values())
+            ),
+        }
+        for name, answer in done.items():
+            self.log_events(name, answer)
 
     def enter_round(self, played: Played, model_bits: int) -> Row:
         done, totals = played.done, self.totals

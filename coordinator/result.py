@@ -86,6 +86,7 @@ def result_of(status: str, startup: Startup, bench: Bench | None, totals: Totals
                 for role in dict.fromkeys(map(role_of, plan.names))
             },
         },
+        "augmentation": totals.augmentation,
         "elections": totals.elections,
         "papers": {
             "gfl": paper_totals.gfl(spent, watts, totals.modelled_seconds),

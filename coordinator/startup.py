@@ -2,17 +2,19 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from fedrig.coordinator.plan import Plan
 from fedrig.coordinator.roll import Roll
+from fedrig.datasets.augmenting import apportioned
 from fedrig.datasets.encoding import Encoding, Summary
 from fedrig.protocols import control
 from fedrig.protocols.errors import BadInput, RunFailed
 from fedrig.protocols.rounds import Link, M, role_of
+from fedrig.protocols.wire.message import Message
 
 JOIN_SECONDS = 600.0  # TensorFlow's first import on a slow disk, and a thousand forks
 STEP_SECONDS = 3600.0  # for a node that is alive, to compile or to score a large model
@@ -57,6 +59,20 @@ class Startup:
         for name, reason in self.roll.lost.items():
             raise RunFailed(f"{name} was lost before round 1: {reason}.")
 
+    def to_make(self) -> dict[str, int]:
+        """How many rows augmentation adds on each edge: its share of them, and at least one."""
+        settings, edges = self.plan.settings, self.plan.edges
+        if settings.augment == "none":
+            return dict.fromkeys(edges, 0)
+        real = np.array([self.summarised[edge].rows for edge in edges])
+        shares = apportioned(settings.synthetic.rows or real.sum(), real).clip(1)
+        return dict(zip(edges, shares.tolist(), strict=True))
+
+    async def ask(self, orders: Mapping[str, Message], kind: type[M]) -> dict[str, M]:
+        for name, order in orders.items():
+            self.roll.tell([name], order)
+        return await self._answers(list(orders), kind)
+
     async def _answers(self, names: Sequence[str], kind: type[M]) -> dict[str, M]:
         roll = self.roll
         await roll.until(lambda: roll.lost or all(map(roll.has_answered, names)), STEP_SECONDS)
@@ -97,21 +113,20 @@ class Startup:
 
         The first node of each kind goes ahead of its twins, and fills the cache for them.
         """
-        order = control.Prepare(
-            encoding=self.encoding.model_dump_json(),
-            all_rows=sum(answer.rows for answer in self.summarised.values()),
-        )
+        encoding, extra = self.encoding.model_dump_json(), self.to_make()
+        most_rows = {edge: self.summarised[edge].rows + extra[edge] for edge in extra}
+        all_rows = sum(most_rows.values())
         hellos = self.roll.hellos
         slots = {hello.host: asyncio.Semaphore(max(1, hello.cores)) for hello in hellos.values()}
         twins: dict[object, list[str]] = defaultdict(list)
         for name in reversed(self.plan.names):  # edges first, since they take longest
-            size = max(10, self.summarised[name].rows.bit_length())
+            size = max(10, (most_rows.get(name, 1) - 1).bit_length())
             twins[hellos[name].host, role_of(name), size].append(name)
 
         async def prepare(name: str) -> None:
             async with slots[hellos[name].host]:
-                self.roll.tell([name], order)
-                self.prepared |= await self._answers([name], control.Prepared)
+                order = control.Prepare(encoding=encoding, most_rows=most_rows.get(name, all_rows))
+                self.prepared |= await self.ask({name: order}, control.Prepared)
             self.say(f"Compiling: {len(self.prepared)} of {len(hellos)} nodes are ready")
 
         async def prepare_twins(first: str, *others: str) -> None:

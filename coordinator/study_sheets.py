@@ -80,7 +80,7 @@ def _costs(study: Summary) -> list[Sheet]:
         for part in [v["to_target"]]
     ]
     return [
-        Sheet(f"Mean cost of all rounds.{crowded}", ["Variant", *headings], whole),
+        Sheet(f"Mean cost of a run, without its start-up.{crowded}", ["Variant", *headings], whole),
         Sheet(
             f"Mean cost until accuracy first reached {study['target_accuracy']:g}, in the runs "
             "where it did.",

@@ -24,6 +24,10 @@ def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def listing(items: list[str], most: int) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" * (len(items) > most))
+
+
 def data_name(name: str, simulated: bool) -> str:
     return f"{name} (simulated)" if simulated else name
 

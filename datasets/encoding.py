@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from fedrig.datasets.table import Column, DataError, Schema
+from fedrig.datasets.table import Column, DataError, Schema, folded
 
 COMMON = 5  # a category seen less often could point to one person, and teaches nothing
 MAX_INPUTS = 20_000
@@ -37,21 +37,23 @@ class Summary(BaseModel, frozen=True):
             if column.kind == "category":
                 seen = np.bincount(known.astype(np.intp), minlength=len(column.categories))
                 counts = zip(column.categories, seen.tolist(), strict=True)
-                summary = ColumnSummary(categories={name: n for name, n in counts if n >= least})
+                summary = ColumnSummary(
+                    categories={folded(name): n for name, n in counts if n >= least}
+                )
             elif len(known):
                 mean = known.mean()
                 squares = np.square(known - mean).sum()
                 summary = ColumnSummary(count=len(known), mean=mean, squares=squares)
             else:
                 summary = ColumnSummary()
-            columns[column.name] = summary
+            columns[folded(column.name)] = summary
         return cls(columns=columns)
 
 
 class Input(Column, frozen=True):
     """A number becomes (x − mean) / scale, and a category one 0-or-1 input per category.
 
-    A missing cell, or a category that is not listed, becomes zeros.
+    A missing cell, or a category that is not listed, becomes zeros. Categories are in lower case.
     """
 
     mean: float = 0.0
@@ -90,7 +92,7 @@ class Encoding(BaseModel, frozen=True):
     @classmethod
     def merged(cls, schema: Schema, summaries: Sequence[Summary], union: bool = False) -> Self:
         inputs = [
-            _merged(column, [summary.columns[column.name] for summary in summaries])
+            _merged(column, [summary.columns[folded(column.name)] for summary in summaries])
             for column in schema.columns
         ]
         encoding = cls(
@@ -134,15 +136,15 @@ class Encoding(BaseModel, frozen=True):
     def _every_input(
         self, columns: Sequence[Column], values: NDArray[np.float64]
     ) -> NDArray[np.float32]:
-        position = {column.name: index for index, column in enumerate(columns)}
+        position = {folded(column.name): index for index, column in enumerate(columns)}
         encoded = np.zeros((len(values), sum(c.width for c in self.columns)), np.float32)
         at = 0
         for wanted in self.columns:
-            cells = values[:, position[wanted.name]]
+            cells = values[:, position[folded(wanted.name)]]
             if wanted.kind == "category":
                 slot_of = {name: slot for slot, name in enumerate(wanted.categories)}
-                theirs = columns[position[wanted.name]].categories
-                slots = np.array([*(slot_of.get(name, -1) for name in theirs), -1])
+                theirs = columns[position[folded(wanted.name)]].categories
+                slots = np.array([*(slot_of.get(folded(name), -1) for name in theirs), -1])
                 chosen = slots[np.nan_to_num(cells, nan=-1).astype(np.intp)]
                 rows = np.flatnonzero(chosen >= 0)
                 encoded[rows, at + chosen[rows]] = 1

@@ -1,11 +1,19 @@
 """A table once it is understood: named columns over one matrix of numbers. No pandas here."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
+
+IDENTIFIER = "an identifier"
+
+
+def folded(name: str) -> str:
+    """Names and categories that differ only in case or spacing are the same."""
+    return " ".join(name.split()).casefold()
 
 
 class DataError(ValueError):
@@ -64,6 +72,18 @@ class Table:
     groups: Labelling | None = None
     simulated: bool = False
     notes: tuple[str, ...] = ()  # what the user should know about how it was read
+    header: tuple[str, ...] = ()  # every column, in the file's order
+    left_out: Mapping[str, str] = field(default_factory=dict)  # why, by column
+    giveaways: tuple[
+        tuple[Column, NDArray[np.float64]], ...
+    ] = ()  # left out for restating the target
+
+    def beside_inputs(self) -> Iterator[tuple[Column, NDArray[np.float64]]]:
+        """The columns that say something about a row, yet are not shown to a model."""
+        yield from self.giveaways
+        if self.sites:
+            column = Column(name=self.sites.column, kind="category", categories=self.sites.names)
+            yield column, self.sites.codes.astype(float)
 
     def counts(self) -> dict[str, object]:
         per_class = np.bincount(self.rows.labels, minlength=len(self.schema.classes))

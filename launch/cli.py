@@ -14,6 +14,8 @@ from fedrig.protocols.version import VERSION
 COMMANDS = {
     "run": "Run one experiment. With no arguments: four hospitals, a star, FedAvg.",
     "compare": "Run a grid of experiments, with intervals and paired tests.",
+    "data": "Show how a table is read, without training.",
+    "synth": "Make rows like a table's, with a GAN.",
 }
 
 

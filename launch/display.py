@@ -129,7 +129,7 @@ def show_summary(result: Result) -> None:
         + (", on simulated data" if result["simulated_data"] else ""),
         "Time": f"{seconds(time['total'])} measured: {seconds(time['startup'])} to start, then "
         f"{seconds(time['round_median'])} a round{crowded}",
-        "": f"{seconds(time['modelled'])} modelled for all rounds, with one device per node and "
+        "": f"{seconds(time['modelled'])} modelled, with one device per node and "
         f"{result['links']} links",
         "Bytes": f"{quantity(result['bytes']['total'], 'B')} measured, "
         f"{quantity(result['bytes']['cloud'], 'B')} of it to or from the cloud",

@@ -4,10 +4,9 @@ import asyncio
 import os
 from pathlib import Path
 
-from fedrig.datasets.encoding import Encoding
-from fedrig.node import exporting, joining
+from fedrig.launch.offloading import answer_call
+from fedrig.node import joining
 from fedrig.node.daemon import Options
-from fedrig.protocols.settings import Experiment
 from fedrig.protocols.wire.connection import Address
 from fedrig.protocols.wire.enrolment import JoinCode
 
@@ -19,10 +18,6 @@ def node(name: str, host: str, port: int, join_code: str, code: dict[str, str], 
     asyncio.new_event_loop().run_until_complete(serving)
 
 
-def export(settings: str, encoding: str, files: dict[str, str], cwd: str) -> None:
+def call(folder: str, cwd: str) -> None:
     os.chdir(cwd)
-    exporting.export(
-        Experiment.model_validate_json(settings),
-        Encoding.model_validate_json(encoding),
-        {Path(target): Path(weights) for target, weights in files.items()},
-    )
+    answer_call(folder)

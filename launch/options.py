@@ -28,6 +28,7 @@ OPTIONS = {
     "partition": "site|iid|dirichlet",
     "model": "NAME",
     "strategy": "NAME",
+    "augment": "none|gan|oversample",
     "rounds": "N",
     "epochs": "N",
     "batch_size": "N",

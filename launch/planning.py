@@ -2,21 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
+
+import numpy as np
 
 from fedrig.coordinator.plan import Plan
 from fedrig.datasets.builtin import BUILT_IN
 from fedrig.datasets.dealing import deal
-from fedrig.datasets.reading import read_table
+from fedrig.datasets.reading import Request, read_table
 from fedrig.datasets.splitting import Indices, set_aside, split
-from fedrig.datasets.table import DataError, Rows, Table
+from fedrig.datasets.table import DataError, Rows, Table, folded
 from fedrig.node.strategies import strategy_of
 from fedrig.node.strategies.pairing import check_pairing
 from fedrig.protocols import experiment, graphs, plugins
 from fedrig.protocols.devices import check_devices
 from fedrig.protocols.errors import BadInput, suggestion
 from fedrig.protocols.randomness import keyed
-from fedrig.protocols.rounds import Topology, role_of, with_role
+from fedrig.protocols.rounds import CLOUD, Topology, role_of, with_role
 from fedrig.protocols.settings import MAX_EDGES, Experiment
 from fedrig.protocols.topologies import topology_of
 
@@ -25,7 +27,7 @@ HIDDEN = {"logistic": [], "mlp": [32], "gru": [32], "lstm": [32], "cnn": [8, 8]}
 CNN_DROPOUT = 0.2  # with the widths above, the PSOFed-HD paper's network
 LEARNING_RATES = {"sgd": 0.05, "adam": 0.005}
 VALIDATION_SHARE = 0.1
-TABLE_KEYS = {"data", "target", "site", "group", "drop"}  # all that reading depends on
+TABLE_KEYS = {field.name for field in fields(Request)}  # all that reading depends on
 VALIDATION_KEYS = ("edge_validation", "aggregator_validation")
 
 
@@ -37,11 +39,9 @@ def as_bad_input() -> Iterator[None]:
         raise BadInput(str(error)) from None
 
 
-def table_for(settings: Experiment) -> Table:
+def table_for(settings: Experiment, needs_target: bool = True) -> Table:
     with as_bad_input():
-        return read_table(
-            settings.data, settings.target, settings.site, settings.group, settings.drop
-        )
+        return read_table(Request(**settings.model_dump(include=TABLE_KEYS)), needs_target)
 
 
 def plan_for(given: Experiment, whole_table: Table) -> Plan:
@@ -59,8 +59,15 @@ def plan_for(given: Experiment, whole_table: Table) -> Plan:
         raise BadInput(
             f"flip_labels names {strangers[0]}, but the edges are edge-0 to {edges[-1]}."
         )
+    is_pooled = settings.augment == "gan" and settings.synthetic.pooled
+    if is_pooled and table.schema.column_groups:
+        raise BadInput(
+            "One pooled GAN cannot serve edges with different columns. Unset synthetic.pooled."
+        )
     with as_bad_input():
         rows, sites = _dealt(settings, table, topology, names)
+    if is_pooled:
+        rows[CLOUD]["pooled"] = np.concatenate([rows[edge]["train"] for edge in edges])
     notes = list(table.notes)
     if settings.topology == "mesh" and graphs.never_settles(settings):
         notes.append(
@@ -109,16 +116,16 @@ def _with_column_groups(table: Table, settings: Experiment) -> Table:
     """The table with only the columns that some group has."""
     if settings.layout == "all" or not settings.column_groups:
         return table
-    known = {column.name.casefold(): column.name for column in table.schema.columns}
+    known = {folded(column.name): column.name for column in table.schema.columns}
     groups = {}
     for group, columns in settings.column_groups.items():
         for column in columns:
-            if column.casefold() not in known:
+            if folded(column) not in known:
                 hint = suggestion(column, known.values())
                 raise BadInput(f'The group {group} names "{column}", which is no input. {hint}')
         if not columns:
             raise BadInput(f"The group {group} has no columns. Name some, or remove it.")
-        groups[group] = list(dict.fromkeys(known[column.casefold()] for column in columns))
+        groups[group] = list(dict.fromkeys(known[folded(column)] for column in columns))
     if (settings.edges or 0) < len(groups):
         raise BadInput(f"Each of the {len(groups)} column groups needs an edge. Raise --edges.")
     grouped = {name for columns in groups.values() for name in columns}

@@ -2,22 +2,20 @@
 
 import asyncio
 import os
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 from fedrig.coordinator.coordinating import Coordinator, Onlooker
 from fedrig.coordinator.folder import RunFolder, write_json
 from fedrig.coordinator.plan import Plan
 from fedrig.coordinator.result import Result
-from fedrig.coordinator.startup import STEP_SECONDS
-from fedrig.launch.hosting import CLOSE_SECONDS, Ended, Job, local_host
+from fedrig.launch.hosting import CLOSE_SECONDS, Job, local_host
+from fedrig.launch.offloading import offload
 from fedrig.launch.planning import as_bad_input
 from fedrig.protocols import experiment, plugins
 from fedrig.protocols.errors import BadInput, RunFailed
@@ -137,25 +135,7 @@ async def _export(plan: Plan, folder: RunFolder, coordinator: Coordinator) -> No
         for edge, answer in bench.scored.items()
         if answer.personal_weights is not None
     }
-    with tempfile.TemporaryDirectory(prefix=".weights-", dir=folder.path) as scratch:
-        for name, weights in models.items():
-            Path(scratch, name).write_bytes(weights.data)
-        ended = await finished(
-            local_host().start(
-                "export",
-                settings=plan.settings.model_dump_json(),
-                encoding=coordinator.startup.encoding.model_dump_json(),
-                files={str(folder.path / name): str(Path(scratch, name)) for name in models},
-                cwd=os.getcwd(),
-            )
-        )
-    if ended.code:
-        folder.keep_log("export", ended.log)
-        raise RunFailed(f"The models could not be saved: {ended}.")
-
-
-async def finished(job: Job) -> Ended:
-    try:
-        return await asyncio.wait_for(asyncio.wrap_future(job.ended), STEP_SECONDS)
-    finally:
-        job.kill()
+    files = {folder.path / name: weights for name, weights in models.items()}
+    await asyncio.to_thread(
+        offload, "node.exporting:export", plan.settings, coordinator.startup.encoding, files
+    )

@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fedrig.launch.frames import as_file
 from fedrig.launch.hosting import local_host
 from fedrig.protocols import experiment as experiments
 from fedrig.protocols.errors import BadInput
@@ -86,14 +87,16 @@ def run(
 ) -> Run:
     """Runs one experiment, and returns its folder.
 
-    `settings` are the keys of an experiment file, and override those in `experiment`. Raises
+    `settings` are the keys of an experiment file, and override those in `experiment`. `data`
+    may be a DataFrame. Raises
     `BadInput` before any node starts where it can, and `RunFailed` if the run cannot finish.
 
     Example:
         run = fedrig.run(topology="mesh", edges=8, links={"edge_edge": {"delay_ms": 20}})
         print(run.result["test"]["accuracy"])
     """
-    return launch(experiment, settings, out, progress)
+    with as_file(settings.pop("data", None)) as data:
+        return launch(experiment, settings | ({"data": data} if data else {}), out, progress)
 
 
 def launch(

@@ -7,9 +7,11 @@ import time
 from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
 from itertools import count, product
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fedrig.launch.frames import as_file
 from fedrig.launch.hosting import local_host
 from fedrig.launch.runs import StrPath
 from fedrig.protocols import experiment as experiments
@@ -114,6 +116,20 @@ def compare(
         fedrig.compare(variants={"star": {}, "ring": {"topology": "mesh", "graph": "ring"}})
     """
     local_host()
+    if not isinstance(settings.get("data", ""), str | PathLike):
+        with as_file(settings["data"]) as data:
+            return compare(
+                experiment,
+                vary=vary,
+                variants=variants,
+                seeds=seeds,
+                folds=folds,
+                target_accuracy=target_accuracy,
+                all_pairs=all_pairs,
+                out=out,
+                progress=progress,
+                **settings | {"data": data},
+            )
     if vary and variants:
         raise BadInput("Give vary or variants, not both.")
     chosen = variants or grid(vary or {})
@@ -194,7 +210,7 @@ class _Grid:
         """Named after the study if no name is given, so that a second start finds it."""
         from fedrig.coordinator.folder import RUNS, fresh_folder
 
-        identity = _digest(base.model_dump_json(), repeats)
+        identity = _digest(base.model_dump_json(exclude={"data"}), Path(base.data).name, repeats)
         root = Path(out) if out else RUNS / f"compare-{_digest(identity, list(self._variants))}"
         marker = root / ".study"
         if not marker.is_file():
@@ -216,7 +232,9 @@ class _Grid:
         if variant.graph not in GRAPHS and Path(variant.graph).is_file():
             code.append(_digest(Path(variant.graph).read_bytes()))
         # A finished run is reused only if all that decides it is the same.
-        identity = _digest(VERSION, variant.model_dump_json(), keys.get("folds"), code, data_hash)
+        identity = _digest(
+            VERSION, variant.model_dump_json(exclude={"data"}), keys.get("folds"), code, data_hash
+        )
         parent = root / "runs" / f"{re.sub(r'[^A-Za-z0-9.=-]+', '_', label)[-60:]}-{identity}"
         for attempt in count(1):
             path = parent / (repeat if attempt == 1 else f"{repeat}-try-{attempt}")

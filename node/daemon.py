@@ -16,16 +16,18 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
 from fedrig.datasets.encoding import Summary
 from fedrig.datasets.table import DataError, Rows, Schema
 from fedrig.node.engine import process
-from fedrig.node.learner import Learner
-from fedrig.node.meters import Machine
+from fedrig.node.learner import Learner, Moment
+from fedrig.node.meters import Machine, Meter
 from fedrig.node.participant import Graph, Kit, Participant, Worker
 from fedrig.node.peers import Peers
 from fedrig.node.rapl import Rapl
 from fedrig.protocols import control, experiment, plugins
-from fedrig.protocols.devices import EXCHANGE, WAITING
+from fedrig.protocols.devices import AUGMENTATION, EXCHANGE, WAITING, device_of
 from fedrig.protocols.errors import BadInput, PeerError, RunFailed
 from fedrig.protocols.messages import Finished, Model, Parcel
 from fedrig.protocols.rounds import CLOUD, Missing, State, role_of
@@ -39,6 +41,7 @@ from fedrig.protocols.wire.message import Message
 T = TypeVar("T")
 # Long, because a launcher that was paused with Ctrl-Z may go on. A dead one closes the connection.
 ORPHAN_BEATS = 900
+SAMPLE_ROWS = 5000  # of those that an edge made, for the report's histograms
 FLUSH_SECONDS = 5.0  # so that a round's sending is metered in that round, but holds up no barrier
 
 
@@ -146,6 +149,8 @@ class Daemon:
                 self._graph = Graph(order, self._settings, self.name)
                 self._kit.peers.lost.difference_update(m.name for m in order.members if m.is_alive)
                 return control.Linked(unreachable=await self._kit.peers.dial(self._graph.to_dial))
+            case control.Augment():
+                return await self._augment(order)
             case control.Go():
                 return await self._play(order)
             case control.Score():
@@ -203,6 +208,26 @@ class Daemon:
             wall_seconds=time.monotonic() - wall,
             cpu_seconds=time.process_time() - cpu,
             memory_bytes=self._kit.machine.memory_bytes(),
+        )
+
+    async def _augment(self, order: control.Augment) -> control.Augmented:
+        meter, events = Meter(device_of(self._settings, self.name)), []
+        meter.enter(AUGMENTATION)
+        moment = Moment(
+            0, 0, lambda event, details: events.append(control.Event(event=event, details=details))
+        )
+        made = await self._worker(partial(self._kit.learner.augment, order, moment))
+        done = control.Done(
+            round=0,
+            meters=meter.readings(),
+            clock=meter.clock,
+            memory_bytes=self._kit.machine.memory_bytes(),
+            events=events,
+        )
+        if order.counts is None:
+            made = made.take(np.arange(0, len(made), 1 + len(made) // SAMPLE_ROWS))
+        return control.Augmented(
+            done=done, made=None if order.given else control.RawRows(**vars(made))
         )
 
     async def _play(self, go: control.Go) -> control.Done:

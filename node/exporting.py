@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
-
 from fedrig.datasets.encoding import Encoding
 from fedrig.node.engine.neural_net import NeuralNet
 from fedrig.protocols.settings import Experiment
+from fedrig.protocols.wire.message import Floats
 
 
-def export(settings: Experiment, encoding: Encoding, files: Mapping[Path, Path]) -> None:
-    """`files` maps each Keras file to write to the file of raw float32 weights to put in it."""
+def export(settings: Experiment, encoding: Encoding, models: Mapping[Path, Floats]) -> None:
     net = NeuralNet(settings, encoding.width, len(encoding.classes), len(encoding.column_groups))
-    for target, weights in files.items():
-        net.save(np.fromfile(weights, np.float32), target)
+    for path, weights in models.items():
+        net.save(weights, path)

@@ -9,13 +9,14 @@ import numpy as np
 
 from fedrig.datasets.encoding import Encoding
 from fedrig.datasets.table import Rows, Schema
+from fedrig.node.augmenter import Augmenter
 from fedrig.node.engine.neural_net import NeuralNet
 from fedrig.node.engine.predicting import Predictor, piece_for
 from fedrig.node.engine.scoring import Scorer
 from fedrig.node.engine.training import Trainer
 from fedrig.node.strategies import strategy_of
 from fedrig.node.strategies.parts import Aggregator, Edge, Fit
-from fedrig.protocols.control import Detail, Prepare
+from fedrig.protocols.control import Augment, Detail, Prepare
 from fedrig.protocols.errors import BadInput
 from fedrig.protocols.messages import Examples, Model, Update
 from fedrig.protocols.randomness import keyed
@@ -53,14 +54,13 @@ class Learner:
     ) -> None:
         self.name, self._settings = name, settings
         self._strategy = strategy_of(settings)
-        encoding = Encoding.model_validate_json(prepare.encoding)
-        self.examples = {
-            use: Examples(
-                features=encoding.encode(schema.columns, part.values, part.views),
-                labels=part.labels,
-            )
-            for use, part in rows.items()
-        }
+        self._encoding = encoding = Encoding.model_validate_json(prepare.encoding)
+        self._columns = schema.columns
+        self.examples = {use: self._encoded(part) for use, part in rows.items() if use != "pooled"}
+        real = rows.get("train", rows.get("pooled"))
+        self._augmenter = None
+        if settings.augment != "none" and real is not None:
+            self._augmenter = Augmenter(name, settings, schema, real)
         self.net = NeuralNet(
             settings, encoding.width, len(encoding.classes), len(encoding.column_groups)
         )
@@ -80,8 +80,7 @@ class Learner:
             self._predictor = Predictor(self.net, piece_for(len(rows["test"])))
             self._programs.append(self._predictor)
         if role_of(name) == topology.trainer:
-            most_rows = len(rows["train"]) if "train" in rows else prepare.all_rows
-            self._trainer = Trainer(self.net, settings, self._strategy.needs, most_rows)
+            self._trainer = Trainer(self.net, settings, self._strategy.needs, prepare.most_rows)
             self._programs.append(self._trainer)
             self._pooled: dict[str, Examples] = {}
             if "train" in rows:
@@ -91,14 +90,30 @@ class Learner:
     def is_compiled(self) -> bool | None:
         return all(program.is_compiled for program in self._programs) if self._programs else None
 
+    def _encoded(self, rows: Rows) -> Examples:
+        features = self._encoding.encode(self._columns, rows.values, rows.views)
+        return Examples(features=features, labels=rows.labels)
+
+    def augment(self, order: Augment, moment: Moment) -> Rows:
+        assert self._augmenter
+        made = self._augmenter.made(order)
+        details: dict[str, Detail] = {"rows": len(made)}
+        if synthesiser := self._augmenter.synthesiser:
+            details["steps"] = synthesiser.steps
+        moment.log("augmented", details)
+        if "train" in self.examples:
+            real = [] if self._settings.synthetic.alone else [self.examples["train"]]
+            self.examples["train"] = _joined([*real, self._encoded(made)])
+            if self.trained_on:
+                self.pool({self.name: self.examples["train"]})
+        return made
+
     def pool(self, examples: Mapping[str, Examples]) -> None:
         self._pooled.update(examples)
         self.trained_on = in_order(self._pooled)
         if parts := [self._pooled[edge] for edge in self.trained_on]:
-            self._trainer.hold(
-                np.concatenate([part.features for part in parts]),
-                np.concatenate([part.labels for part in parts]),
-            )
+            joined = _joined(parts)
+            self._trainer.hold(joined.features, joined.labels)
 
     def train(self, model: Model, share: float, effort: float, moment: Moment) -> Training:
         tools = self._tools(moment, "edge_validation")
@@ -168,3 +183,10 @@ class Learner:
                 f"{np.shape(weights)}. Return one vector of {self.net.size} numbers."
             )
         return np.asarray(weights, np.float32)
+
+
+def _joined(parts: Sequence[Examples]) -> Examples:
+    if len(parts) == 1:
+        return parts[0]
+    features = np.concatenate([part.features for part in parts])
+    return Examples(features=features, labels=np.concatenate([part.labels for part in parts]))

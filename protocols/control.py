@@ -8,6 +8,8 @@ Summarised ->
 Prepared   ->
            <-  Roster     who is where; again whenever that changes
 Linked     ->
+           <-  Augment    if rows are to be made
+Augmented  ->
            <-  Go         one round
 Done       ->
            <-  Score      the barrier
@@ -64,7 +66,7 @@ class Summarised(Message):
 
 class Prepare(Message):
     encoding: LongText
-    all_rows: int
+    most_rows: int  # that this node may come to train on
 
 
 class Prepared(Message):
@@ -110,15 +112,30 @@ class Done(Message):
     clock: Amount
     meters: DoubleRows  # phases × readings
     memory_bytes: int
-    host_joules: Amount | None  # by the host's hardware counters, since this node's first round
-    is_current: bool  # otherwise it is a newcomer in the next round
-    weights: Floats | None  # from those who hold the global model, or a part of it
-    participants: list[str] | None  # from those who aggregated
-    missed: list[str]  # who did not meet this node's deadline
-    trainings: int
-    row_bits: int  # of all the rows put through training steps
-    train_loss: float | None
-    events: list[Event]
+    host_joules: Amount | None = (
+        None  # by the host's hardware counters, since this node's first round
+    )
+    is_current: bool = False  # otherwise it is a newcomer in the next round
+    weights: Floats | None = None  # from those who hold the global model, or a part of it
+    participants: list[str] | None = None  # from those who aggregated
+    missed: list[str] = []  # who did not meet this node's deadline
+    trainings: int = 0
+    row_bits: int = 0  # of all the rows put through training steps
+    train_loss: float | None = None
+    events: list[Event] = []
+
+
+class Augment(Message):
+    """One of three: how many rows to make, how many of each class, or rows that were made."""
+
+    rows: int
+    counts: Ints | None
+    given: RawRows | None
+
+
+class Augmented(Message):
+    done: Done
+    made: RawRows | None  # all that was ordered by class, or else a sample if the rows were dealt
 
 
 class Score(Message):

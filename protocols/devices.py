@@ -19,8 +19,8 @@ DEVICES = {
 }
 DEFAULTS = {"edge": "raspberry-pi-4", "fog": "jetson-nano", "cloud": "cloud-vm"}
 
-PHASES = ("initialisation", "training", "exchange", "waiting", "aggregation")
-INITIALISATION, TRAINING, EXCHANGE, WAITING, AGGREGATION = range(len(PHASES))
+PHASES = ("initialisation", "augmentation", "training", "exchange", "waiting", "aggregation")
+INITIALISATION, AUGMENTATION, TRAINING, EXCHANGE, WAITING, AGGREGATION = range(len(PHASES))
 READINGS = (
     "wall_seconds",
     "cpu_seconds",

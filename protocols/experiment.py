@@ -15,6 +15,7 @@ from fedrig.protocols.errors import BadInput, suggestion
 from fedrig.protocols.settings import GRAPHS, PLUGINS, Device, Experiment, expand_shorthand
 
 FORMAT = 1
+FRAME_FILE = "dataframe.parquet"  # where a table that was given as a DataFrame is kept
 MAX_FILE_BYTES = 1024 * 1024  # real ones are a few hundred bytes; this catches a data file
 S = TypeVar("S", bound=BaseModel)
 Values = dict[str, Any]

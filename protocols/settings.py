@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 
 MAX_EDGES = 1000  # each is a process of about 100 MB
 MAX_FOGS = 100
+MAX_SYNTHETIC_ROWS = 10_000_000
 MODELS = ("logistic", "mlp", "gru", "lstm", "cnn")
 TOPOLOGIES = ("star", "mesh", "fog", "cloud", "local")
 STRATEGIES = (
@@ -30,6 +31,7 @@ def _listed(value: object) -> object:
 
 
 Names = Annotated[list[str], BeforeValidator(_listed)]
+Numbers = Annotated[list[float], BeforeValidator(_listed)]
 Widths = Annotated[list[Annotated[int, Field(ge=1, le=65536)]], BeforeValidator(_listed)]
 
 
@@ -119,6 +121,23 @@ class Pso(Section):
     keep_incumbent: bool = setting(True, "One particle starts at the weights used without PSO.")
 
 
+class Synthetic(Section):
+    rows: int | None = setting(
+        None,
+        "Rows to make, over all edges. Default: as many as there are.",
+        ge=1,
+        le=MAX_SYNTHETIC_ROWS,
+    )
+    balance: bool = setting(True, "Make rows of an edge's smallest classes first.")
+    alone: bool = setting(False, "Train on the made rows only.")
+    pooled: bool = setting(
+        False, "One GAN, at the cloud, sees every edge's rows, as in the GFL paper's experiment."
+    )
+    steps: int = setting(
+        3000, "Most training steps of a GAN. It stops sooner once it gains nothing.", ge=1, le=10**6
+    )
+
+
 class Experiment(Section):
     """One run. A setting whose default is None is worked out from the others."""
 
@@ -127,6 +146,19 @@ class Experiment(Section):
     site: str | None = setting(None, "The column that says where each row comes from.")
     group: str | None = setting(None, "The column whose rows stay together, such as a patient.")
     drop: Names = setting([], "Columns to leave out, separated by commas.")
+    keep: Names = setting(
+        [], "Columns to use though they look like identifiers, or give the target away."
+    )
+    sheet: str | None = setting(None, "The sheet to read, in a workbook with several.")
+    decimal: Literal[".", ","] | None = setting(
+        None, "The decimal mark, if the file leaves it open."
+    )
+    dates: Literal["day-first", "month-first"] | None = setting(None, "Likewise, for 01/02/2024.")
+    bins: Numbers = setting([], "Cut points that make classes of a numeric target, such as 90,140.")
+    positive: str | None = setting(
+        None,
+        "Of two classes, the one that precision and recall are for. Default: the later in order.",
+    )
     copies: Literal["together", "separate"] = setting(
         "together", "Whether identical rows stay on one side of the split."
     )
@@ -187,6 +219,10 @@ class Experiment(Section):
     )
     server: Server = setting(Server.model_construct(), "The server optimisers.")
     pso: Pso = setting(Pso.model_construct(), "The swarms.")
+    augment: Literal["none", "gan", "oversample"] = setting(
+        "none", "Make more training rows on each edge: by its own GAN, or by repeating rows."
+    )
+    synthetic: Synthetic = setting(Synthetic.model_construct(), "The rows that augmentation makes.")
     rounds: int = setting(20, "Number of global rounds.", ge=1, le=1_000_000)
     epochs: int = setting(2, "Passes over an edge's rows in each round.", ge=1, le=10_000)
     batch_size: int = setting(32, "Rows in each training step.", ge=1)

@@ -149,7 +149,7 @@ class Trainer:
                 gradients = [g + tf.cast(mu, g.dtype) * (w - start) for g, w, start in drifts]
             size = rate
             if self._is_adam:
-                gradients, moments, size = _adam(gradients, moments, index + 1, rate)
+                gradients, moments, size = adam(gradients, moments, index + 1, rate, ADAM_BETAS)
             moves = zip(net.trainable, weights, gradients, strict=True)
             weights = [
                 (variable.constraint or tf.identity)(weight - tf.cast(size, move.dtype) * move)
@@ -182,9 +182,11 @@ def _cross_entropy(labels: Tensor, output: Tensor) -> Tensor:
     return tf.cast(losses, tf.float32)
 
 
-def _adam(gradients: Any, moments: Any, step: Tensor, rate: Tensor) -> tuple[Any, Any, Tensor]:
+def adam(
+    gradients: Any, moments: Any, step: Tensor, rate: Tensor, betas: tuple[float, float]
+) -> tuple[Any, Any, Tensor]:
     """The directions to move against, the new moments, and this step's size."""
-    (beta1, beta2), count = ADAM_BETAS, tf.cast(step, tf.float32)
+    (beta1, beta2), count = betas, tf.cast(step, tf.float32)
     means = [m + (g - m) * (1 - beta1) for m, g in zip(moments[0], gradients, strict=True)]
     squares = [v + (g * g - v) * (1 - beta2) for v, g in zip(moments[1], gradients, strict=True)]
     directions = [m / (tf.sqrt(v) + ADAM_EPSILON) for m, v in zip(means, squares, strict=True)]

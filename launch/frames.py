@@ -1,0 +1,33 @@
+"""Lets a DataFrame stand wherever a table's file can."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+
+from fedrig.protocols.errors import BadInput
+from fedrig.protocols.experiment import FRAME_FILE
+
+
+@contextmanager
+def as_file(data: object) -> Iterator[object]:
+    """A DataFrame becomes a Parquet file for the time being. A run's folder keeps a copy of it."""
+    if data is None or isinstance(data, str | PathLike):
+        yield data
+        return
+    import pandas as pd
+
+    from fedrig.datasets.cells import tidy
+    from fedrig.datasets.files import from_frame
+    from fedrig.launch.planning import as_bad_input
+
+    if not isinstance(data, pd.DataFrame):
+        raise BadInput(f"A table is a name, a file or a DataFrame, not a {type(data).__name__}.")
+    with as_bad_input():
+        frame = from_frame("The DataFrame", data).frame
+    for name in frame.columns[frame.dtypes == "object"]:  # Parquet has no column of mixed types
+        frame[name] = frame[name].map(tidy, na_action="ignore").astype("str")
+    with tempfile.TemporaryDirectory() as folder:
+        frame.to_parquet(path := Path(folder, FRAME_FILE), index=False)
+        yield path

@@ -1,0 +1,127 @@
+"""Looking at a table, and making more rows like it, from Python."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from fedrig.launch.frames import as_file
+from fedrig.launch.hosting import local_host
+from fedrig.protocols import experiment
+from fedrig.protocols.errors import BadInput, suggestion
+from fedrig.protocols.settings import MAX_SYNTHETIC_ROWS, Experiment
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from fedrig.datasets.augmenting import Counts
+    from fedrig.datasets.table import Column, Rows, Table
+
+
+def _read(table: object, settings: Mapping[str, Any]) -> tuple[Experiment, "Table"]:
+    from fedrig.launch.planning import table_for
+
+    with as_file(table) as source:
+        given = experiment.load(None, settings, {"data": source})
+        return given, table_for(given, needs_target=False)
+
+
+def data(table: object, **settings: Any) -> dict[str, Any]:
+    """How a built-in name, a file or a DataFrame is read: its rows, columns, classes and notes.
+
+    Example:
+        fedrig.data("patients.xlsx", target="outcome")["notes"]
+    """
+    from fedrig.datasets.describing import describe
+
+    return describe(_read(table, settings)[1])
+
+
+def synth(
+    table: object,
+    rows: int | None = None,
+    *,
+    classes: Mapping[Any, int] | None = None,
+    balance: bool = False,
+    **settings: Any,
+) -> "pd.DataFrame":
+    """Rows made by a GAN, in the table's columns. `attrs` holds how close they are to the real.
+
+    Classes come in the table's own shares, or equally with `balance`, or exactly as in `classes`.
+    Identifiers are numbered afresh.
+
+    Example:
+        fedrig.synth("heart", classes={0: 500, 1: 500}, seed=1)
+    """
+    local_host()
+    import numpy as np
+
+    from fedrig.datasets.fidelity import fidelity
+    from fedrig.datasets.latent import Latent
+    from fedrig.datasets.table import Column, Rows
+    from fedrig.launch.offloading import offload
+    from fedrig.launch.planning import as_bad_input
+    from fedrig.protocols.randomness import keyed
+
+    given, read = _read(table, settings)
+    columns, values = list(read.schema.columns), [read.rows.values]
+    for column, cells in read.beside_inputs():
+        columns.append(column)
+        values.append(cells[:, None])
+    real, counts = Rows(np.hstack(values), read.rows.labels), _counts(read, rows, classes, balance)
+    with as_bad_input():
+        Latent(columns, real.values, real.labels)
+    steps = given.synthetic.steps
+    made, steps = offload("node.synthesis:synthesise", columns, real, counts, steps, given.seed)
+    made = made.take(keyed(given.seed, "shuffle").permutation(len(made)))
+    frame = _frame(read, columns, made)
+    if read.schema.target:
+        columns.append(Column(name=read.schema.target, kind="category"))
+    sides = (np.column_stack([r.values, r.labels])[:, : len(columns)] for r in (real, made))
+    frame.attrs.update(rows=len(made), steps=steps, **fidelity(columns, *sides))
+    frame.attrs |= {"simulated_data": read.simulated, "notes": list(read.notes)}
+    return frame
+
+
+def _counts(
+    table: "Table", rows: int | None, classes: Mapping[Any, int] | None, balance: bool
+) -> "Counts":
+    import numpy as np
+
+    from fedrig.datasets.augmenting import class_counts
+    from fedrig.datasets.table import folded
+
+    names = [folded(name) for name in table.schema.classes]
+    if (classes or balance) and not table.schema.target:
+        raise BadInput("To choose the classes' sizes, name their column with --target.")
+    total = sum(classes.values()) if classes else len(table.rows) if rows is None else rows
+    if not 0 < total <= MAX_SYNTHETIC_ROWS or min((classes or {0: 0}).values()) < 0:
+        raise BadInput(f"Ask for 1 to {MAX_SYNTHETIC_ROWS:,} rows.")
+    if not classes:
+        return class_counts(np.bincount(table.rows.labels), total, balance, alone=True)
+    if rows not in (None, total):
+        raise BadInput(f"The classes add up to {total:,} rows, not {rows:,}. Leave --rows out.")
+    counts = np.zeros(len(names), np.int64)
+    for name, count in classes.items():
+        if folded(str(name)) not in names:
+            raise BadInput(
+                f'There is no class "{name}". {suggestion(str(name), table.schema.classes)}'
+            )
+        counts[names.index(folded(str(name)))] += count
+    return counts
+
+
+def _frame(table: "Table", columns: list["Column"], made: "Rows") -> "pd.DataFrame":
+    import numpy as np
+    import pandas as pd
+
+    from fedrig.datasets.cells import as_series
+    from fedrig.datasets.table import IDENTIFIER, Column
+
+    found = {c.name: as_series(c, cells) for c, cells in zip(columns, made.values.T, strict=True)}
+    target = Column(name=table.schema.target, kind="category", categories=table.schema.classes)
+    found[target.name] = as_series(target, made.labels.astype(float))
+    for name in table.header:
+        if table.left_out.get(name) == IDENTIFIER or name == (table.groups and table.groups.column):
+            found[name] = pd.Series(np.arange(1, len(made) + 1))
+        elif table.left_out.get(name) == "empty":
+            found[name] = pd.Series(np.full(len(made), np.nan))
+    return pd.DataFrame({name: found[name] for name in table.header if name in found})
