@@ -43,7 +43,9 @@ def figures(real: pd.DataFrame, made: pd.DataFrame, held_out: pd.DataFrame, targ
     changes = (real.corr("spearman").fillna(0) - made.corr("spearman").fillna(0)).abs().to_numpy()
     forest = RandomForestClassifier(200, min_samples_leaf=5, random_state=0)
     forest.fit(made.drop(columns=target), made[target])
-    auc = roc_auc_score(held_out[target], forest.predict_proba(held_out.drop(columns=target))[:, -1])
+    auc = roc_auc_score(
+        held_out[target], forest.predict_proba(held_out.drop(columns=target))[:, -1]
+    )
     pairs = changes[np.triu_indices(len(changes), 1)].mean()
     return f"column error {np.mean(errors):.3f}  pair error {pairs:.3f}  AUC {auc:.3f}"
 

@@ -14,7 +14,16 @@ from fedrig.datasets import screening
 from fedrig.datasets.builtin import BUILT_IN
 from fedrig.datasets.cells import Cells, Habits, tidy
 from fedrig.datasets.files import Grid, from_frame, read_grid
-from fedrig.datasets.table import IDENTIFIER, Column, DataError, Labelling, Rows, Schema, Table, folded
+from fedrig.datasets.table import (
+    IDENTIFIER,
+    Column,
+    DataError,
+    Labelling,
+    Rows,
+    Schema,
+    Table,
+    folded,
+)
 
 MAX_CLASSES = 1000
 MAX_CATEGORIES = 10_000

@@ -2,8 +2,9 @@
 Recommendation Applications", with its non-saturating loss.
 
 The paper gives no architecture. This one makes choices by Gumbel-softmax, blurs what the
-discriminator sees, and samples from a running average of the generator. Noise is drawn by NumPy,
-into pools that each step reads a window of, since XLA's own would take most of the time.
+discriminator sees, and samples from a running average of the generator. The generator has a second
+loss, for missing the real rows' correlations. Noise is drawn by NumPy, into pools that each step
+reads a window of, since XLA's own would take most of the time.
 """
 
 from itertools import pairwise
@@ -22,6 +23,7 @@ from fedrig.protocols.wire.message import FloatRows, Floats, Ints
 NOISE, HIDDEN, BATCH = 32, 128, 128
 RATE, BETAS = 5e-4, (0.5, 0.9)
 TEMPERATURE, BLUR, AVERAGING = 0.2, 0.15, 0.99
+MATCHING = 5.0  # weight of the generator's second loss
 STEPS = 250  # in one call, after which the generator is judged
 POOL_ROWS = 4096
 # Log-odds and Gumbel noise are bounded, so that one shift keeps every softmax within float32.
@@ -61,7 +63,7 @@ class Gan:
         self._generator_size = sum(map(prod, self._shapes[0]))
         random = np.random.default_rng(0)
         state = self._first_state(random)
-        held = padded(np.zeros((1, width + classes), np.float32), self._room)
+        held = self._held(np.zeros((1, width + classes), np.float32), np.ones(1))
         self._train = Compiled(
             self._steps, self._arguments(state, held, 0, [np.zeros(1, int)], random, 2)
         )
@@ -81,6 +83,17 @@ class Gan:
         moments = np.zeros(2 * sum(map(len, nets)))
         return np.concatenate([nets[0], *nets, moments], dtype=np.float32)
 
+    def _held(self, table: FloatRows, weights: NDArray[np.float64]) -> list[Tensor]:
+        """The real points, and their means, scales and correlations, as batches are drawn."""
+        mean = np.average(table, 0, weights)
+        centred = (table - mean).astype(np.float32)
+        products = (centred.T * (weights / weights.sum()).astype(np.float32)) @ centred
+        scale = 1 / np.maximum(
+            np.sqrt(products.diagonal()), 0.2
+        )  # rare choices would drown the rest
+        target = np.vstack([mean, scale, products * scale * scale[:, None]], dtype=np.float32)
+        return [padded(table, self._room), tensor(target)]
+
     def _gumbel(self, rows: int, random: np.random.Generator) -> FloatRows:
         drawn = -np.log(random.standard_exponential((rows, self._width), np.float32) + 1e-30)
         return np.asarray(drawn.clip(-3, MOST_GUMBEL), np.float32)
@@ -92,7 +105,7 @@ class Gan:
     def _arguments(
         self,
         state: Floats,
-        held: Tensor,
+        held: list[Tensor],
         done: int,
         members: list[NDArray[np.intp]],
         random: np.random.Generator,
@@ -111,7 +124,7 @@ class Gan:
             np.array([done, steps], np.int32),
         )
         noise = normal, self._gumbel(POOL_ROWS, random)
-        return [state, held, plan, counts, *noise, self._kinds, self._same_choice]
+        return [state, *held, plan, counts, *noise, self._kinds, self._same_choice]
 
     def _layers(self, vector: Tensor, net: int) -> list[Tensor]:
         parts = tf.split(vector, [prod(shape) for shape in self._shapes[net]])
@@ -124,6 +137,7 @@ class Gan:
         self,
         state: Tensor,
         held: Tensor,
+        target: Tensor,
         plan: Tensor,
         counts: Tensor,
         normal: Tensor,
@@ -172,11 +186,19 @@ class Gan:
                 moments[2:],
             )
             blur_again = window(normal, 3, width)[0]
-            new_maker, makers = moved(
-                maker,
-                lambda: generator_loss(judged(new_judge, made(seeds[1], chances[1]), blur_again)),
-                moments[:2],
-            )
+
+            def makers_loss() -> Tensor:
+                points = made(seeds[1], chances[1])
+                scaled = (tf.concat([points, wanted], 1) - target[0]) * target[1]
+                # The product of two halves' errors is the squared error without a batch's own noise.
+                one, other = (
+                    tf.matmul(half, half, transpose_a=True) * (2 / BATCH) - target[2:]
+                    for half in tf.split(scaled, 2)
+                )
+                mismatch = tf.reduce_sum(one * other) / width
+                return generator_loss(judged(new_judge, points, blur_again)) + MATCHING * mismatch
+
+            new_maker, makers = moved(maker, makers_loss, moments[:2])
             average = [
                 a + (1 - AVERAGING) * (w - a) for a, w in zip(average, new_maker, strict=True)
             ]
@@ -191,7 +213,11 @@ class Gan:
         table = np.zeros((len(points), self._width + self._classes), np.float32)
         table[:, : self._used], table[np.arange(len(points)), self._width + labels] = points, 1
         members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-        held, state, done = padded(table, self._room), self._first_state(random), 0
+        held, state, done = (
+            self._held(table, 1 / np.bincount(labels)[labels]),
+            self._first_state(random),
+            0,
+        )
         while True:
             state = array(self._train(*self._arguments(state, held, done, members, random)))
             done += STEPS
