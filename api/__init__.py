@@ -9,12 +9,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fedrig.launch.latency import latency as latency
     from fedrig.launch.runs import Run as Run
+    from fedrig.launch.runs import resume as resume
     from fedrig.launch.runs import run as run
     from fedrig.launch.studies import Study as Study
     from fedrig.launch.studies import compare as compare
     from fedrig.launch.tables import data as data
     from fedrig.launch.tables import synth as synth
+    from fedrig.launch.trained import Client as Client
+    from fedrig.launch.trained import predict as predict
     from fedrig.node.strategies.parts import Aggregator as Aggregator
     from fedrig.node.strategies.parts import Edge as Edge
     from fedrig.node.strategies.parts import Needs as Needs
@@ -30,7 +34,9 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that importing fedrig costs nothing.
 _NAMES = {
-    "launch.runs": ("run", "Run"),
+    "launch.runs": ("run", "resume", "Run"),
+    "launch.latency": ("latency",),
+    "launch.trained": ("predict", "Client"),
     "launch.studies": ("compare", "Study"),
     "launch.tables": ("data", "synth"),
     "node.strategies.parts": ("Strategy", "Needs", "Edge", "Aggregator"),

@@ -14,7 +14,8 @@ from fedrig.protocols import control
 from fedrig.protocols.rounds import CLOUD
 
 
-async def augment(startup: Startup, ledger: Ledger) -> None:
+async def augment(startup: Startup, ledger: Ledger | None) -> dict[str, control.Augment]:
+    """Returns each edge's order. With no ledger, a resumed run's rows are made again unmetered."""
     plan, wish = startup.plan, startup.plan.settings.synthetic
     startup.say("Making rows")
     orders = {
@@ -43,11 +44,14 @@ async def augment(startup: Startup, ledger: Ledger) -> None:
             )
             orders[edge] = control.Augment(rows=0, counts=None, given=own)
     done |= await startup.ask(orders, control.Augmented)
+    if ledger is None:
+        return orders
     ledger.enter_augmentation({name: answer.done for name, answer in done.items()})
     if samples := [answer.made.values for answer in done.values() if answer.made]:
         write_json(
             ledger.folder.path / "synthetic.json", _compared(startup, np.concatenate(samples))
         )
+    return orders
 
 
 def _compared(startup: Startup, made: Any) -> Mapping[str, Any]:

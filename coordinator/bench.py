@@ -7,9 +7,11 @@ carries weights only to have them scored and saved.
 import asyncio
 from collections.abc import Callable, Mapping
 from math import ceil
+from statistics import median
 
 import numpy as np
 
+from fedrig.coordinator.checkpoint import Checkpoint
 from fedrig.coordinator.ledger import Ledger, Played, Row
 from fedrig.coordinator.metrics import Evaluation
 from fedrig.coordinator.startup import STEP_SECONDS, Startup
@@ -18,24 +20,66 @@ from fedrig.protocols.control import Done
 from fedrig.protocols.devices import PHASES, READINGS
 from fedrig.protocols.errors import RunFailed
 from fedrig.protocols.rounds import CLOUD, in_order, role_of, sample_size, with_role
-from fedrig.protocols.wire.message import Floats
+from fedrig.protocols.wire.message import Array, Floats
+
+CHECKPOINT_SECONDS = 2.0
+CHECKPOINT_SHARE = 0.05  # of a run's time, at most: large models are saved less often
 
 
 class Bench:
-    def __init__(self, startup: Startup, ledger: Ledger, on_round: Callable[[Row], None]) -> None:
+    def __init__(
+        self,
+        startup: Startup,
+        ledger: Ledger,
+        on_round: Callable[[Row], None],
+        start: Checkpoint | None,
+    ) -> None:
         self._startup, self._ledger, self._on_round = startup, ledger, on_round
         self._plan, self._roll, self._settings = startup.plan, startup.roll, startup.plan.settings
         self._size = next(iter(startup.prepared.values())).weights
         self._classes = len(startup.encoding.classes)
         self._behind: set[str] = set()  # missed a deadline, and still busy with that round
-        self._current: set[str] = set()  # not newcomers
+        self._saved = dict(start.nodes) if start else {}
+        self._current = set(with_role(self._plan.topology.holder, self._saved))  # not newcomers
         self._linked = self._roll.alive()
         self._unlinked: set[str] = set()  # have not heard of the latest change
         self._now = asyncio.get_running_loop().time
         self.weights: Floats | None = None
         self.scored: dict[str, control.Scored] = {}
         self.evaluation: Evaluation | None = None
-        self.round_seconds: list[float] = []  # from each round's start to the next's
+        self._round_seconds = [start.round_seconds] if start else []  # from start to start
+        self._save_at = self._now() + CHECKPOINT_SECONDS
+
+    @property
+    def round_median(self) -> float | None:
+        return median(self._round_seconds) if self._round_seconds else None
+
+    def arrays_for(self, name: str) -> dict[str, Array]:
+        """What a returning node last saved. One that holds a share of the model gets the latest."""
+        arrays, topology = dict(self._saved.get(name, {})), self._plan.topology
+        if role_of(name) == topology.holder and not topology.is_local and self.weights is not None:
+            arrays["model/weights"] = self.weights
+        return arrays
+
+    async def _checkpoint(self) -> None:
+        began, roll, idle = self._now(), self._roll, self._idle()
+        roll.tell(idle, control.Save())
+        saved = await roll.answers(idle, control.Saved, STEP_SECONDS)
+        if self._plan.topology.holder == "cloud" and CLOUD not in saved:
+            return
+        self._saved |= {name: answer.arrays for name, answer in saved.items()}
+        checkpoint = Checkpoint(
+            data_sha256=self._plan.table.sha256,
+            rows={edge: self._startup.summarised[edge].rows for edge in self._plan.edges},
+            totals=self._ledger.totals.plain(),
+            file_bytes=self._ledger.folder.file_bytes(),
+            round_seconds=self.round_median or 0.0,
+            nodes=self._saved,
+        )
+        checkpoint.write(self._ledger.folder.path)
+        self._save_at = self._now() + max(
+            CHECKPOINT_SECONDS, (self._now() - began) / CHECKPOINT_SHARE
+        )
 
     async def run(self) -> None:
         for round in range(self._ledger.totals.rounds + 1, self._settings.rounds + 1):
@@ -49,7 +93,9 @@ class Bench:
             await self._score(final=round == self._settings.rounds)
             played = Played(round, seconds, done, participants, self.evaluation, spread)
             self._on_round(self._ledger.enter_round(played, 32 * self._size))
-            self.round_seconds.append(self._now() - began)
+            if self._now() >= self._save_at and round < self._settings.rounds:
+                await self._checkpoint()
+            self._round_seconds.append(self._now() - began)
 
     def _idle(self) -> list[str]:
         """The nodes that are alive and at the barrier, stragglers that have caught up included."""
@@ -71,8 +117,11 @@ class Bench:
 
     async def _relink(self) -> None:
         """Tells the nodes of a change among them. Stragglers hear of it when they are back."""
+        back = set(self._roll.readmit())
+        self._behind -= back
+        self._current -= {name for name in back if role_of(name) != self._plan.topology.holder}
         alive, idle = self._roll.alive(), self._idle()
-        if alive != self._linked:
+        if back or alive != self._linked:
             self._linked, self._unlinked = alive, set(alive)
         if told := [name for name in idle if name in self._unlinked]:
             self._unlinked.difference_update(told)
@@ -89,7 +138,7 @@ class Bench:
         awaited = set(present)
 
         def is_over() -> bool:
-            for name in [name for name in awaited if roll.has_answered(name)]:
+            for name in [name for name in roll.alive(awaited) if roll.has_answered(name)]:
                 awaited.discard(name)
                 if answer := self._done_by(name):
                     done[name] = answer
@@ -132,6 +181,11 @@ class Bench:
             if event.event == "discarded" and (reason := event.details.get("reason")) != "late":
                 remedy = "; lower --learning-rate" if reason == "not finite" else ""
                 causes.setdefault(str(event.details.get("sender")), f"weights {reason}{remedy}")
+        if not causes and self._settings.fraction == 1:
+            heard = {edge for answer in done.values() for edge in answer.participants or ()}
+            causes = {
+                edge: "nothing came from it" for edge in self._plan.edges if edge not in heard
+            }
         by_cause: dict[str, list[str]] = {}
         for name in in_order(causes):
             by_cause.setdefault(causes[name], []).append(name)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -10,11 +11,15 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
 
+from filelock import FileLock, Timeout
+
+from fedrig.coordinator.sheets import as_csv
 from fedrig.protocols import experiment, plugins
 from fedrig.protocols.errors import BadInput
 from fedrig.protocols.settings import GRAPHS, Experiment
 
 RUNS = Path("runs")
+GROWING = ("rounds.csv", "meters.csv")
 
 
 def check_unused(path: Path) -> None:
@@ -58,27 +63,67 @@ def write_json(path: Path, value: object) -> None:
 
 
 class RunFolder:
+    """Holds the folder's lock until it is closed."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._files: dict[str, TextIO] = {}
-        self._made: list[Path] = []
+        self._is_ours = False
+        self._lock = FileLock(path / ".lock", blocking=False, thread_local=False)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise BadInput(f"{path} is in use by a run that is still going.") from None
+        except OSError as error:
+            raise BadInput(
+                f"Cannot write in {path}: {error.strerror}. Choose another --out."
+            ) from None
 
     @classmethod
     def create(cls, out: Path | None, settings: Experiment) -> "RunFolder":
         existed = out is not None and out.exists()
-        kind = "run" if plugins.split(settings.topology) else settings.topology
-        folder = cls(fresh_folder(out, kind))
+        folder = cls(
+            fresh_folder(out, "run" if plugins.split(settings.topology) else settings.topology)
+        )
+        folder._is_ours = not existed
         try:
-            (folder.path / "events.jsonl").touch(exist_ok=False)  # of two runs at once, one wins
-        except FileExistsError:
-            check_unused(folder.path)
+            folder.describe(settings)
         except OSError as error:
+            folder.discard()
             raise BadInput(
-                f"Cannot write in {out}: {error.strerror}. Choose another --out."
+                f"Cannot write in {folder.path}: {error.strerror}. Choose another --out."
             ) from None
-        folder._made = [] if existed else [folder.path]
-        write_whole(folder.path / "experiment.toml", experiment.as_toml(folder._copied(settings)))
         return folder
+
+    def describe(self, settings: Experiment) -> None:
+        write_whole(self.path / "experiment.toml", experiment.as_toml(self._copied(settings)))
+
+    @property
+    def has_logs(self) -> bool:
+        return (self.path / "logs").exists()
+
+    @property
+    def rounds_written(self) -> int:
+        path = self.path / "rounds.csv"
+        return max(0, path.read_bytes().count(b"\n") - 1) if path.exists() else 0
+
+    def file_bytes(self) -> dict[str, int]:
+        """How long the tables are, once that much is safely on the disk."""
+        for name in GROWING:
+            os.fsync(self._file(name).fileno())
+        return {name: self._file(name).tell() for name in GROWING}
+
+    def cut_back(self, file_bytes: Mapping[str, int]) -> None:
+        """Forgets the rounds since a checkpoint. Their events stay, up to the last whole line."""
+        events = self.path / "events.jsonl"
+        lengths = {name: file_bytes.get(name, 0) for name in GROWING}
+        lengths[events.name] = events.read_bytes().rfind(b"\n") + 1 if events.exists() else 0
+        for name, length in lengths.items():
+            if (self.path / name).exists():
+                os.truncate(self.path / name, min(length, (self.path / name).stat().st_size))
+
+    def replace(self, name: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        write_whole(self.path / name, as_csv(dict(zip(columns, row, strict=True)) for row in rows))
 
     def _copied(self, settings: Experiment) -> Experiment:
         """Copies the user's code, graph and DataFrame here. Returns settings naming the copies."""
@@ -131,9 +176,12 @@ class RunFolder:
         while self._files:
             with suppress(OSError):  # every line was flushed, so a full disk was reported then
                 self._files.popitem()[1].close()
+        if self._lock.is_locked:
+            self._lock.release()
+            (self.path / ".lock").unlink(missing_ok=True)
 
     def discard(self) -> None:
         """For a run that never began, so that the same command can be given again."""
         self.close()
-        for entry in self._made or list(self.path.iterdir()):
+        for entry in [self.path] if self._is_ours else list(self.path.iterdir()):
             shutil.rmtree(entry) if entry.is_dir() else entry.unlink()

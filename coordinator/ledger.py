@@ -2,12 +2,15 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedrig.coordinator import paper_totals
+from fedrig.coordinator.checkpoint import Checkpoint
 from fedrig.coordinator.folder import RunFolder
 from fedrig.coordinator.metrics import Evaluation
 from fedrig.coordinator.plan import Plan
@@ -23,6 +26,7 @@ METER_COLUMNS = ("node", "round", "phase", *READINGS, "joules", "memory_bytes")
 _CHANCE = {
     "lost": "a node was lost",
     "deadline": "a deadline fired",
+    "fault": "a fault was staged",
     "measured": "measured load or round trips were used",
 }
 
@@ -52,18 +56,28 @@ class Totals:
     spread: float | None = None
     augmentation: dict[str, float] | None = None
 
+    def plain(self) -> dict[str, Any]:
+        readings = {name: table.tolist() for name, table in self.readings.items()}
+        return vars(self) | {"readings": readings, "fog_paper": self.fog_paper.tolist()}
+
+    @classmethod
+    def read(cls, plain: Mapping[str, Any]) -> "Totals":
+        readings = {name: np.array(table) for name, table in plain["readings"].items()}
+        return cls(**{**plain, "readings": readings, "fog_paper": np.array(plain["fog_paper"])})
+
 
 class Ledger:
-    def __init__(self, plan: Plan, folder: RunFolder) -> None:
+    def __init__(self, plan: Plan, folder: RunFolder, start: Checkpoint | None) -> None:
         self._plan, self.folder = plan, folder
-        self.totals = Totals()
-        self.round = 0
+        self.totals = Totals.read(start.totals) if start else Totals()
+        self.round = self.totals.rounds
         self._began = time.monotonic()
         self._idle_watts = {n: devices.device_of(plan.settings, n).idle_watts for n in plan.names}
 
     def log(self, event: str, details: Mapping[str, Detail]) -> None:
         seconds = round(time.monotonic() - self._began, 4)
-        self.folder.log({"seconds": seconds, "round": self.round, "event": event, **details})
+        with suppress(OSError):  # a full disk ends the run at the next barrier, in one place
+            self.folder.log({"seconds": seconds, "round": self.round, "event": event, **details})
         reason = _CHANCE.get(event)
         if reason and reason not in self.totals.not_reproducible:
             self.totals.not_reproducible.append(reason)

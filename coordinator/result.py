@@ -3,7 +3,6 @@
 import hashlib
 import platform
 from collections.abc import Iterable
-from statistics import median
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from fedrig.coordinator.intervals import count_intervals
 from fedrig.coordinator.ledger import Totals
 from fedrig.coordinator.metrics import Evaluation
 from fedrig.coordinator.startup import Startup
-from fedrig.datasets.table import Table
 from fedrig.protocols import devices, links
 from fedrig.protocols.devices import COMPUTE, IDLE, MODELLED, PHASES, RADIO, READINGS, SENT
 from fedrig.protocols.rounds import CLOUD, role_of
@@ -26,15 +24,6 @@ FORMAT = 1
 Result = dict[str, Any]
 
 
-def data_hash(table: Table) -> str:
-    """Of the table as it was understood, so that two savings of one table agree."""
-    digest = hashlib.sha256(table.schema.model_dump_json().encode())
-    sorters = [part.codes for part in (table.sites, table.groups) if part]
-    for array in (table.rows.values.T, table.rows.labels, *sorters):
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()
-
-
 def result_of(status: str, startup: Startup, bench: Bench | None, totals: Totals) -> Result:
     """`seconds.total` and `seconds.startup` are left for the launcher to fill in."""
     plan, settings = startup.plan, startup.plan.settings
@@ -43,6 +32,13 @@ def result_of(status: str, startup: Startup, bench: Bench | None, totals: Totals
     table = sum(totals.readings.values(), np.zeros((len(PHASES), len(READINGS))))
     at_cloud = totals.readings[CLOUD][:, SENT : SENT + 2].sum() if CLOUD in totals.readings else 0
     hosts = _hosts(startup, totals)
+    if (
+        len({host["cpu"] for host in hosts}) > 1
+        or len({str(p.libraries) for p in startup.prepared.values()}) > 1
+    ):
+        chance.append(
+            "the hosts differ in CPU or libraries, so it repeats only with the same placement"
+        )
     compiled = [answer.compiled for answer in startup.prepared.values()]
     libraries = next((answer.libraries for answer in startup.prepared.values()), {})
     watts = {name: devices.device_of(settings, name).busy_watts for name in plan.names}
@@ -56,14 +52,14 @@ def result_of(status: str, startup: Startup, bench: Bench | None, totals: Totals
         "not_reproducible_because": chance,
         "data": plan.table.counts(),
         "data_name": plan.table.name,
-        "data_sha256": data_hash(plan.table),
+        "data_sha256": plan.table.sha256,
         "simulated_data": plan.table.simulated,
         **_scores(startup, bench),
         "spread": totals.spread,
         "seconds": {
             "total": None,
             "startup": None,
-            "round_median": median(bench.round_seconds) if bench and bench.round_seconds else None,
+            "round_median": bench.round_median if bench else None,
             "modelled": totals.modelled_seconds,
         },
         "nodes_outnumber_cores": any(len(host["nodes"]) > host["cores"] for host in hosts),
@@ -87,6 +83,7 @@ def result_of(status: str, startup: Startup, bench: Bench | None, totals: Totals
             },
         },
         "augmentation": totals.augmentation,
+        "network": startup.links(plan.names),
         "elections": totals.elections,
         "papers": {
             "gfl": paper_totals.gfl(spent, watts, totals.modelled_seconds),
@@ -139,7 +136,10 @@ def _scores(startup: Startup, bench: Bench | None) -> Result:
             group: part([edge for edge in plan.edges if plan.views[edge] == view])
             for view, group in enumerate(plan.table.schema.column_groups)
         },
-        "edges": {edge: {"site": plan.sites.get(edge)} | part([edge]) for edge in plan.edges},
+        "edges": {
+            edge: {"site": plan.sites.get(edge), "column_group": plan.views[edge]} | part([edge])
+            for edge in plan.edges
+        },
     }
 
 

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from fedrig.protocols.errors import BadInput, RunFailed
 from fedrig.protocols.rounds import Link, M, role_of
 from fedrig.protocols.wire.message import Message
 
-JOIN_SECONDS = 600.0  # TensorFlow's first import on a slow disk, and a thousand forks
 STEP_SECONDS = 3600.0  # for a node that is alive, to compile or to score a large model
 
 
@@ -32,32 +32,38 @@ class Startup:
     encoding: Encoding = field(init=False)
 
     async def run(self) -> None:
-        plan, roll = self.plan, self.roll
-        self.say(f"Starting {len(plan.names)} nodes")
-        await roll.until(lambda: roll.lost or len(roll.hellos) == len(plan.names), JOIN_SECONDS)
-        for name in plan.names:
-            if name not in roll.hellos and not roll.lost:
-                roll.drop(name, f"it did not join within {JOIN_SECONDS:g} s")
-        self._need_everyone()
-        self._deal()
-        self.summarised = await self._answers(plan.names, control.Summarised)
+        plan = self.plan
+        self.summarised = await self.ask(
+            {n: self.setup_for(n) for n in plan.names}, control.Summarised
+        )
         summaries = [Summary.model_validate_json(self.summarised[e].summary) for e in plan.edges]
         self.encoding = Encoding.merged(
             plan.table.schema, summaries, plan.settings.layout == "union"
         )
         await self._prepare()
-        roll.tell(plan.names, self.roster())
-        for name, linked in (await self._answers(plan.names, control.Linked)).items():
-            for peer, reason in linked.unreachable.items():
-                where = self.summarised[peer]
-                raise RunFailed(
-                    f"{name} cannot reach {peer} at {where.host}, port {where.port}: {reason}. "
-                    "Check that address, and that no firewall closes the port."
-                )
+        await self._link()
 
-    def _need_everyone(self) -> None:
-        for name, reason in self.roll.lost.items():
-            raise RunFailed(f"{name} was lost before round 1: {reason}.")
+    async def try_links(self) -> int:
+        """Only opens the links, and returns how many there are."""
+        bare = {
+            name: self.setup_for(name).model_copy(update={"rows": {}}) for name in self.plan.names
+        }
+        self.summarised = await self.ask(bare, control.Summarised)
+        await self._link()
+        return len(self.links(self.plan.names))
+
+    async def _link(self) -> None:
+        hellos, orders = self.roll.hellos, dict.fromkeys(self.plan.names, self.roster())
+        broken = [
+            f"{name} on {hellos[name].host} cannot reach {peer} on {hellos[peer].host} at "
+            f"{where.host or 'the address that it joined'}, port {where.port}: {reason}."
+            for name, linked in (await self.ask(orders, control.Linked)).items()
+            for peer, reason in linked.unreachable.items()
+            if (where := self.summarised.get(peer))
+        ]
+        if broken:
+            remedy = "Check the address, and open that port in the firewall or choose `ports`."
+            raise RunFailed("\n".join([*broken[:10], remedy]))
 
     def to_make(self) -> dict[str, int]:
         """How many rows augmentation adds on each edge: its share of them, and at least one."""
@@ -76,12 +82,12 @@ class Startup:
     async def _answers(self, names: Sequence[str], kind: type[M]) -> dict[str, M]:
         roll = self.roll
         await roll.until(lambda: roll.lost or all(map(roll.has_answered, names)), STEP_SECONDS)
-        self._need_everyone()
+        roll.need_everyone()
         answers = await roll.answers(names, kind, 0)
-        self._need_everyone()
+        roll.need_everyone()
         return answers
 
-    def _links(self, names: Sequence[str]) -> list[Link]:
+    def links(self, names: Sequence[str]) -> list[Link]:
         """The topology's links among these nodes, each pair once."""
         known, links = set(names), dict[frozenset[str], Link]()
         for link in self.plan.topology.links(self.plan.settings, names):
@@ -91,42 +97,45 @@ class Startup:
                 links.setdefault(ends, link)
         return list(links.values())
 
-    def _deal(self) -> None:
-        plan, hosts = self.plan, set[str]()
-        listening = {role_of(listener) for _, listener in self._links(plan.names)}
-        if plan.topology.fog:  # a fog that has no edge now may inherit some
-            listening.add("fog")
-        settings, schema = plan.settings.model_dump_json(), plan.table.schema.model_dump_json()
-        for name in plan.names:
-            setup = control.Setup(
-                settings=settings,
-                listen=role_of(name) in listening,
-                reads_counters=self.roll.hellos[name].host not in hosts,
-                table=schema,
-                rows={use: control.RawRows(**vars(p)) for use, p in plan.dealt_to(name).items()},
-            )
-            hosts.add(self.roll.hellos[name].host)
-            self.roll.tell([name], setup)
+    def setup_for(self, name: str) -> control.Setup:
+        plan, hellos = self.plan, self.roll.hellos
+        first_on_host = next(n for n in plan.names if hellos[n].host == hellos[name].host)
+        return control.Setup(
+            settings=plan.settings.model_dump_json(),
+            listen=role_of(name) in self._listening_roles,
+            reads_counters=name == first_on_host,
+            table=plan.table.schema.model_dump_json(),
+            rows={use: control.RawRows(**vars(rows)) for use, rows in plan.dealt_to(name).items()},
+        )
+
+    @cached_property
+    def _listening_roles(self) -> set[str]:
+        """Whole roles, since a fog that has no edge now may inherit some."""
+        return {role_of(listener) for _, listener in self.links(self.plan.names)}
+
+    @cached_property
+    def _most_rows(self) -> dict[str, int]:
+        return {edge: self.summarised[edge].rows + extra for edge, extra in self.to_make().items()}
+
+    def prepare_for(self, name: str) -> control.Prepare:
+        most_rows = self._most_rows.get(name) or sum(self._most_rows.values())
+        return control.Prepare(encoding=self.encoding.model_dump_json(), most_rows=most_rows)
 
     async def _prepare(self) -> None:
         """A host compiles on as many nodes at once as it has cores, or heartbeats would be late.
 
         The first node of each kind goes ahead of its twins, and fills the cache for them.
         """
-        encoding, extra = self.encoding.model_dump_json(), self.to_make()
-        most_rows = {edge: self.summarised[edge].rows + extra[edge] for edge in extra}
-        all_rows = sum(most_rows.values())
         hellos = self.roll.hellos
         slots = {hello.host: asyncio.Semaphore(max(1, hello.cores)) for hello in hellos.values()}
         twins: dict[object, list[str]] = defaultdict(list)
         for name in reversed(self.plan.names):  # edges first, since they take longest
-            size = max(10, (most_rows.get(name, 1) - 1).bit_length())
+            size = max(10, (self._most_rows.get(name, 1) - 1).bit_length())
             twins[hellos[name].host, role_of(name), size].append(name)
 
         async def prepare(name: str) -> None:
             async with slots[hellos[name].host]:
-                order = control.Prepare(encoding=encoding, most_rows=most_rows.get(name, all_rows))
-                self.prepared |= await self.ask({name: order}, control.Prepared)
+                self.prepared |= await self.ask({name: self.prepare_for(name)}, control.Prepared)
             self.say(f"Compiling: {len(self.prepared)} of {len(hellos)} nodes are ready")
 
         async def prepare_twins(first: str, *others: str) -> None:
@@ -141,7 +150,7 @@ class Startup:
     def roster(self) -> control.Roster:
         names = self.plan.names
         position = {name: index for index, name in enumerate(names)}
-        pairs = [(position[a], position[b]) for a, b in self._links(self.roll.alive())]
+        pairs = [(position[a], position[b]) for a, b in self.links(self.roll.alive())]
         dialers, listeners = np.array(pairs, np.int32).reshape(-1, 2).T
         members = [
             control.Member(

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedrig.datasets.table import Column, DataError, folded
+from fedrig.datasets.table import Column, DataError, folded, in_label_order
 
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
 MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "<na>", "nat", *_SPREADSHEET_ERRORS})
@@ -119,9 +119,7 @@ class Cells:
         spelling: dict[str, str] = {}
         for at in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist():
             spelling.setdefault(folded(texts[at]), texts[at])
-        keys = sorted(spelling)
-        if all(re.fullmatch(r"-?\d+(\.\d+)?", key) for key in keys):
-            keys.sort(key=float)
+        keys = in_label_order(spelling)
         position = {key: at for at, key in enumerate(keys)}
         places = np.array([*(position.get(folded(text), np.nan) for text in texts), np.nan])
         names = [spelling[key] for key in keys]

@@ -14,6 +14,7 @@ COMMON = 5  # a category seen less often could point to one person, and teaches 
 MAX_INPUTS = 20_000
 # A stray 1e12 in a column of ages would otherwise overflow the model for that row.
 MAX_DEVIATIONS = 100
+_ROWS_AT_ONCE = 2048  # so that the work stays in the cache
 
 
 class ColumnSummary(BaseModel, frozen=True):
@@ -30,7 +31,7 @@ class Summary(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, schema: Schema, values: NDArray[np.float64], least: int = 1) -> Self:
-        """Categories seen fewer than `least` times are left out."""
+        """Categories, and columns of numbers, seen fewer than `least` times are left out."""
         columns = {}
         for column, cells in zip(schema.columns, values.T, strict=True):
             known = cells[~np.isnan(cells)]
@@ -40,7 +41,7 @@ class Summary(BaseModel, frozen=True):
                 summary = ColumnSummary(
                     categories={folded(name): n for name, n in counts if n >= least}
                 )
-            elif len(known):
+            elif len(known) >= least:
                 mean = known.mean()
                 squares = np.square(known - mean).sum()
                 summary = ColumnSummary(count=len(known), mean=mean, squares=squares)
@@ -79,10 +80,10 @@ class Encoding(BaseModel, frozen=True):
     @property
     def width(self) -> int:
         if self.column_groups and self.layout == "slots":
-            return max(map(len, self._group_inputs())) + len(self.column_groups)
+            return max(map(len, self.group_inputs())) + len(self.column_groups)
         return sum(column.width for column in self.columns) + len(self.column_groups)
 
-    def _group_inputs(self) -> list[list[int]]:
+    def group_inputs(self) -> list[list[int]]:
         owners = [column.name for column in self.columns for _ in range(column.width)]
         return [
             [at for name in group for at, owner in enumerate(owners) if owner == name]
@@ -115,43 +116,55 @@ class Encoding(BaseModel, frozen=True):
             )
         return encoding
 
-    def encode(
-        self,
-        columns: Sequence[Column],
-        values: NDArray[np.float64],
-        views: NDArray[np.int32] | None = None,
-    ) -> NDArray[np.float32]:
-        """`values` are laid out as `columns`. Columns and categories are matched by name."""
-        every = self._every_input(columns, values)
-        if not self.column_groups:
-            return every
-        encoded = np.zeros((len(values), self.width), np.float32)
-        for view, inputs in enumerate(self._group_inputs()):
-            rows = np.flatnonzero(views == view)[:, None]
-            places = inputs if self.layout == "union" else list(range(len(inputs)))
-            encoded[rows, places] = every[rows, inputs]
-            encoded[rows, view - len(self.column_groups)] = 1
-        return encoded
 
-    def _every_input(
-        self, columns: Sequence[Column], values: NDArray[np.float64]
-    ) -> NDArray[np.float32]:
+class Encoder:
+    """Encodes values that are laid out as `columns`. Columns and categories are matched by name."""
+
+    def __init__(self, encoding: Encoding, columns: Sequence[Column]) -> None:
+        self._encoding, self._groups = encoding, encoding.group_inputs()
         position = {folded(column.name): index for index, column in enumerate(columns)}
-        encoded = np.zeros((len(values), sum(c.width for c in self.columns)), np.float32)
-        at = 0
-        for wanted in self.columns:
-            cells = values[:, position[folded(wanted.name)]]
+        starts = np.cumsum([0, *(column.width for column in encoding.columns)])
+        self._inputs, self._categories = int(starts[-1]), []
+        numbers = []
+        for wanted, start in zip(encoding.columns, starts.tolist(), strict=False):
+            source = position[folded(wanted.name)]
             if wanted.kind == "category":
-                slot_of = {name: slot for slot, name in enumerate(wanted.categories)}
-                theirs = columns[position[folded(wanted.name)]].categories
-                slots = np.array([*(slot_of.get(folded(name), -1) for name in theirs), -1])
-                chosen = slots[np.nan_to_num(cells, nan=-1).astype(np.intp)]
-                rows = np.flatnonzero(chosen >= 0)
-                encoded[rows, at + chosen[rows]] = 1
+                slot_of = {name: start + slot for slot, name in enumerate(wanted.categories)}
+                slots = [slot_of.get(folded(name), -1) for name in columns[source].categories]
+                self._categories.append((source, np.array([*slots, -1])))
             else:
-                scaled = np.nan_to_num((cells - wanted.mean) / wanted.scale)
-                encoded[:, at] = scaled.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
-            at += wanted.width
+                numbers.append((source, start, wanted.mean, wanted.scale))
+        table = np.array(numbers).reshape(-1, 4).T
+        (self._sources, self._places), (self._means, self._scales) = (
+            table[:2].astype(np.intp),
+            table[2:],
+        )
+
+    def __call__(
+        self, values: NDArray[np.float64], views: NDArray[np.int32] | None = None
+    ) -> NDArray[np.float32]:
+        every = np.zeros((len(values), self._inputs), np.float32)
+        for at in range(0, len(values), _ROWS_AT_ONCE):
+            some, encoded = values[at : at + _ROWS_AT_ONCE], every[at : at + _ROWS_AT_ONCE]
+            scaled = (some[:, self._sources] - self._means) / self._scales
+            scaled[np.isnan(scaled)] = 0
+            encoded[:, self._places] = np.minimum(
+                np.maximum(scaled, -MAX_DEVIATIONS), MAX_DEVIATIONS
+            )
+            for source, slots in self._categories:
+                cells = some[:, source]
+                chosen = slots[
+                    np.where((cells >= 0) & (cells < len(slots)), cells, -1).astype(np.intp)
+                ]
+                encoded[chosen >= 0, chosen[chosen >= 0]] = 1
+        if not self._groups:
+            return every
+        encoded = np.zeros((len(values), self._encoding.width), np.float32)
+        for view, inputs in enumerate(self._groups):
+            rows = np.flatnonzero(views == view)[:, None]
+            places = inputs if self._encoding.layout == "union" else list(range(len(inputs)))
+            encoded[rows, places] = every[rows, inputs]
+            encoded[rows, view - len(self._groups)] = 1
         return encoded
 
 

@@ -71,8 +71,8 @@ def column_in(grid: Grid, wanted: str) -> str:
     raise DataError(f'{grid.name} has no column "{wanted}". {hint}')
 
 
-def read_table(request: Request, needs_target: bool = True) -> Table:
-    """Without a target, which only `needs_target=False` allows, all rows are of one class."""
+def read_table(request: Request, least_classes: int = 2) -> Table:
+    """Without a target, which only `least_classes=0` allows, all rows are of one class."""
     grid = grid_for(request, [request.target] if request.target else [])
     built_in = BUILT_IN.get(request.data)
     target, site, group = (
@@ -82,7 +82,7 @@ def read_table(request: Request, needs_target: bool = True) -> Table:
         for k in ("target", "site", "group")
     )
     dropped, kept = ({column_in(grid, n) for n in names} for names in (request.drop, request.keep))
-    if target is None and needs_target:
+    if target is None and least_classes:
         listed = ", ".join(grid.frame.columns[:40])
         raise DataError(
             f"Say which column of {grid.name} to predict, with --target: {listed:.600}."
@@ -92,10 +92,13 @@ def read_table(request: Request, needs_target: bool = True) -> Table:
             f'"{target}" is the target, so it cannot also be dropped, or sort the rows.'
         )
     habits, notes = Habits(grid.name, grid.decimal, request.dates), list[str]()
-    frame = _without_repeated_headers(grid.frame, notes)
+    frame = without_repeated_headers(grid.frame, notes)
     labels = Labelling("", [""], np.zeros(len(frame), np.int32))
     if target:
         frame, labels = _labelled(frame, target, request, habits, notes)
+        if len(labels.names) < max(1, least_classes):
+            found = f'only "{labels.names[0]}"' if labels.names else "no values"
+            raise DataError(f'"{target}" in {grid.name} has {found}. A target needs two classes.')
 
     left_out = dict.fromkeys(dropped, "as asked")
     inputs: list[Column] = []
@@ -147,7 +150,7 @@ def read_table(request: Request, needs_target: bool = True) -> Table:
     )
 
 
-def _without_repeated_headers(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+def without_repeated_headers(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     """Files that were joined end to end have a header above each part."""
     is_header = np.ones(len(frame), bool)
     for name in [name for name in frame.columns if not name.startswith("Unnamed: ")][:3]:
@@ -186,9 +189,6 @@ def _labelled(
         notes.append(f"Left out {_rows(frame.index[lone])}, which describes the columns.")
         unlabelled[lone], counts[codes[lone]] = True, 0
     order = np.flatnonzero(counts).tolist()
-    if len(order) < 2:
-        found = f'only "{names[order[0]]}"' if order else "no values"
-        raise DataError(f'"{target}" in {habits.name} has {found}. A target needs two classes.')
     if request.positive is not None:
         chosen = [at for at in order if folded(names[at]) == folded(request.positive)]
         if len(order) > 2 or not chosen:

@@ -40,7 +40,11 @@ def is_identifier(read: Read) -> bool:
 
 def restates(values: NDArray[np.float64], labels: NDArray[np.int32]) -> bool:
     """Whether the column has a few values, each of which occurs with one class only."""
-    if len(values) < FEW_ROWS or _distinct(values[:_SAMPLE_ROWS]) > FEW_LEVELS:
+    if (
+        len(values) < FEW_ROWS
+        or not np.ptp(labels)
+        or _distinct(values[:_SAMPLE_ROWS]) > FEW_LEVELS
+    ):
         return False
     levels, level = np.unique(values, return_inverse=True)  # missing is a level too
     if not 1 < len(levels) <= min(FEW_LEVELS, len(values) / 10):

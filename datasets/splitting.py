@@ -90,7 +90,9 @@ def split(
     place = positions(units, strata, random)
     is_test = (place >= test_stretch[0]) & (place < test_stretch[1])
     train, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
-    if not len(test) or len(np.unique(table.rows.labels[train])) < 2:
+    if not len(test) or len(np.unique(table.rows.labels[train])) < min(
+        2, len(table.schema.classes)
+    ):
         count = len(np.unique(units))
         remedy = "Give more rows."
         if table.groups:

@@ -1,7 +1,10 @@
 """A table once it is understood: named columns over one matrix of numbers. No pandas here."""
 
-from collections.abc import Iterator, Mapping
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -14,6 +17,16 @@ IDENTIFIER = "an identifier"
 def folded(name: str) -> str:
     """Names and categories that differ only in case or spacing are the same."""
     return " ".join(name.split()).casefold()
+
+
+def in_label_order(names: Iterable[str]) -> list[str]:
+    """By value if all are numbers, and otherwise by the alphabet."""
+    keys = sorted(names)
+    return (
+        sorted(keys, key=float)
+        if all(re.fullmatch(r"-?\d+(\.\d+)?", key) for key in keys)
+        else keys
+    )
 
 
 class DataError(ValueError):
@@ -78,6 +91,17 @@ class Table:
         tuple[Column, NDArray[np.float64]], ...
     ] = ()  # left out for restating the target
 
+    reported: Sequence[int] = ()  # each class's rows, for a table whose rows stay on their edges
+
+    @cached_property
+    def sha256(self) -> str:
+        """Of the table as it was understood, so that two savings of one table agree."""
+        digest = hashlib.sha256(self.schema.model_dump_json().encode())
+        sorters = [part.codes for part in (self.sites, self.groups) if part]
+        for array in (*self.rows.values.T, self.rows.labels, *sorters):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
     def beside_inputs(self) -> Iterator[tuple[Column, NDArray[np.float64]]]:
         """The columns that say something about a row, yet are not shown to a model."""
         yield from self.giveaways
@@ -87,8 +111,9 @@ class Table:
 
     def counts(self) -> dict[str, object]:
         per_class = np.bincount(self.rows.labels, minlength=len(self.schema.classes))
+        per_class = np.array(self.reported) if self.reported else per_class
         return {
-            "rows": len(self.rows),
+            "rows": int(per_class.sum()),
             "features": len(self.schema.columns),
             "classes": dict(zip(self.schema.classes, per_class.tolist(), strict=True)),
         }

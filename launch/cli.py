@@ -13,9 +13,15 @@ from fedrig.protocols.version import VERSION
 # Listed here, so that --help imports none of them.
 COMMANDS = {
     "run": "Run one experiment. With no arguments: four hospitals, a star, FedAvg.",
+    "resume": "Finish an interrupted run.",
     "compare": "Run a grid of experiments, with intervals and paired tests.",
+    "latency": "Measure response time at the edge, the fog and cloud-only.",
+    "predict": "Predict for new rows.",
+    "serve": "Keep answering predictions.",
     "data": "Show how a table is read, without training.",
     "synth": "Make rows like a table's, with a GAN.",
+    "node": "Start an edge by hand, with its own data if it has any.",
+    "hosts": "Prepare and check other machines.",
 }
 
 

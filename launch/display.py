@@ -19,6 +19,7 @@ from fedrig.coordinator.result import Result
 from fedrig.coordinator.sheets import Sheet
 from fedrig.coordinator.wording import count_of, data_name, number, quantity, seconds, with_interval
 from fedrig.protocols.rounds import with_role
+from fedrig.protocols.settings import Experiment
 
 MOST_SITES = 12  # more are left to result.json
 
@@ -39,7 +40,7 @@ class Bar:
     """A progress bar that is gone when it is done, and shows nothing where there is no terminal."""
 
     def __init__(self, total: int, shown: bool) -> None:
-        self.total, errors = total, console(stderr=True)
+        self.total, self._shown, errors = total, shown, console(stderr=True)
         self.progress = Progress(
             SpinnerColumn(),
             BarColumn(bar_width=20),
@@ -55,6 +56,10 @@ class Bar:
 
     def stage(self, text: str, done: int | None = None) -> None:
         self.progress.update(self._task, description=text, completed=done)
+
+    def tell(self, text: str) -> None:
+        if self._shown or "Join code" in text:
+            self.progress.console.print(text)
 
     def round(self, row: Row) -> None:
         scores = f"accuracy {number(row['accuracy'])}, loss {number(row['loss'])}"
@@ -73,6 +78,10 @@ class _Within:
 
     def stage(self, text: str) -> None:
         self.bar.stage(f"{self.title}: {text}")
+
+    def tell(self, text: str) -> None:
+        if not text.startswith("To go on"):  # a study goes on by being started again
+            self.bar.tell(f"{self.title}: {text}")
 
     def round(self, row: Row) -> None:
         self.stage(f"round {row['round']}")
@@ -95,22 +104,21 @@ def show_sheets(sheets: Iterable[Sheet]) -> None:
 
 
 @contextmanager
-def watching(plan: Plan, shown: bool) -> Iterator[Onlooker]:
-    settings, bar = plan.settings, Bar(plan.settings.rounds, shown)
-    if shown:
+def watching(settings: Experiment, plan: Plan | None, shown: bool) -> Iterator[Onlooker]:
+    bar = Bar(settings.rounds, shown)
+    if shown and plan:
         nodes = count_of(len(plan.edges), "edge")
         if fogs := with_role("fog", plan.names):
             nodes += f" and {count_of(len(fogs), 'fog')}"
         topology, strategy, model = map(
             os.path.basename, (settings.topology, settings.strategy, settings.model)
         )
-        say = bar.progress.console.print
-        say(
+        bar.tell(
             f"{data_name(plan.table.name, plan.table.simulated)}, {len(plan.table.rows):,} rows: "
             f"{topology} of {nodes}, {strategy}, {model}, {count_of(settings.rounds, 'round')}"
         )
         for note in plan.notes:
-            say(f"Note: {note}", style="yellow")
+            bar.tell(f"Note: {note}")
     with bar.progress:
         yield bar
 

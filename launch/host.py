@@ -5,11 +5,14 @@ no event loop and no key. Requests come as JSON lines on standard input, and rep
 same way. When that input closes, for whatever reason, it kills its children and exits.
 """
 
+import hashlib
 import json
 import os
 import queue
 import select
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -18,9 +21,11 @@ import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import IO, Any, NoReturn
 
 from fedrig.node.engine.process import import_tensorflow
+from fedrig.protocols.version import build
 
 Request = dict[str, Any]
 JOBS = "fedrig.launch.jobs"
@@ -34,8 +39,10 @@ def main() -> NoReturn:
     if sys.argv[1:] == ["--one"]:
         request = json.loads(sys.stdin.buffer.readline())
         _do(request, lifeline=sys.stdin.fileno(), load=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Slurm's first word
     host = Host(os.fdopen(os.dup(sys.stdout.fileno()), "w"))
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # stray prints must not look like reports
+    host.report({"hello": build(), "hostname": socket.gethostname()})
     forks = sys.platform == "linux" and os.environ.get("FEDRIG_START") != "spawn"
     try:
         for request in _requests_while_forking() if forks else _requests_from_a_thread():
@@ -113,21 +120,36 @@ class Host:
     def __init__(self, reports: IO[str]) -> None:
         self._reports = reports
         self._children: dict[int, tuple[Forked | subprocess.Popen[bytes], IO[bytes]]] = {}
+        self._code: str | None = None
         self._lifeline = os.pipe()  # forked children see its end when this process is gone
 
     def obey(self, request: Request, may_fork: bool) -> None:
         job = request["id"]
         if request["do"] != "kill":
+            if "files" in request["with"]:
+                request["with"]["cwd"] = self._unpacked(request["with"].pop("files"))
             log = tempfile.TemporaryFile()  # noqa: SIM115
             self._children[job] = (self._fork if may_fork else _spawn)(request, log), log
         elif job in self._children:
             self._children[job][0].kill()
+
+    def _unpacked(self, files: dict[str, str]) -> str:
+        """The user's code, as the launcher sent it, in a private folder that goes when we do."""
+        self._code = self._code or tempfile.mkdtemp(prefix="fedrig-")
+        folder = Path(self._code, hashlib.sha256(json.dumps(files).encode()).hexdigest()[:8])
+        if not folder.exists():
+            folder.mkdir()
+            for name, content in files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(bytes.fromhex(content))
+        return str(folder)
 
     def _fork(self, request: Request, log: IO[bytes]) -> Forked:
         if pid := os.fork():
             return Forked(pid)
         try:
             signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
             os.dup2(log.fileno(), 1)
@@ -147,13 +169,18 @@ class Host:
                 with log:
                     log.seek(max(0, log.seek(0, os.SEEK_END) - MAX_LOG_BYTES))
                     report = {"id": job, "code": code, "log": log.read().decode(errors="replace")}
-                print(json.dumps(report), file=self._reports, flush=True)
+                self.report(report)
+
+    def report(self, report: Request) -> None:
+        print(json.dumps(report), file=self._reports, flush=True)
 
     def kill_all(self) -> None:
         for child, _ in self._children.values():
             child.kill()
         for child, _ in self._children.values():
             child.wait()
+        if self._code:
+            shutil.rmtree(self._code, ignore_errors=True)
 
 
 def _spawn(request: Request, log: IO[bytes]) -> subprocess.Popen[bytes]:
@@ -176,6 +203,7 @@ def _do(request: Request, lifeline: int, load: bool) -> NoReturn:
     try:
         if load:
             import_tensorflow(JOBS)
+        os.chdir(request["with"].pop("cwd"))
         getattr(import_module(JOBS), request["do"])(**request["with"])
         code = 0
     except BaseException:

@@ -12,7 +12,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 
+from fedrig.protocols.version import build
+
 CLOSE_SECONDS = 5.0
+HOST_MODULE = (
+    "-P",
+    "-m",
+    "fedrig.launch.host",
+)  # -P keeps a stray keras.py from hiding the real one
 
 
 @dataclass(frozen=True)
@@ -54,12 +61,27 @@ class HostProcess:
         self._running: dict[int, Future[Ended]] = {}
         self._lock = threading.Lock()
         self._gone: Ended | None = None
+        self._greeted = threading.Event()
+        self._version = self.hostname = ""
         self._reader = threading.Thread(target=self._read_reports, daemon=True)
         self._reader.start()
 
     @property
     def is_alive(self) -> bool:
         return self._gone is None and self._process.poll() is None
+
+    def trouble(self, seconds: float) -> str:
+        """Waits for its greeting. Says what is wrong, if it gives none or is another fedrig."""
+        self._greeted.wait(seconds)
+        if not self._version:
+            return (
+                (self._gone.log or "it ended without a word")
+                if self._gone
+                else f"no answer within {seconds:g} s"
+            )
+        if self._version != build():
+            return f"it has fedrig {self._version}, and this machine has {build()}"
+        return ""
 
     def start(self, what: str, **arguments: object) -> Job:
         """Starts one of `launch.jobs`."""
@@ -85,12 +107,16 @@ class HostProcess:
             for line in lines:
                 with suppress(ValueError, KeyError, TypeError):  # a login script's greeting
                     report = json.loads(line)
+                    if "hello" in report:
+                        self._version, self.hostname = report["hello"], report["hostname"]
+                        self._greeted.set()
                     self._running.pop(report["id"]).set_result(Ended(report["code"], report["log"]))
             code = self._process.wait()
             self._errors.seek(0)
             gone = Ended(code or 1, self._errors.read().decode(errors="replace"))
         with self._lock:
             self._gone = gone
+        self._greeted.set()
         for ended in self._running.values():
             ended.set_result(gone)
 
@@ -112,7 +138,6 @@ def local_host() -> HostProcess:
     global _local
     with _making:
         if _local is None or not _local.is_alive:
-            # -P keeps a keras.py in the working folder from hiding the real one.
-            _local = HostProcess([sys.executable, "-P", "-m", "fedrig.launch.host"])
+            _local = HostProcess([sys.executable, *HOST_MODULE])
             atexit.register(_local.close)
         return _local

@@ -1,23 +1,33 @@
 """What a host process can be asked to start. Arguments arrive as JSON."""
 
-import asyncio
-import os
 from pathlib import Path
+from typing import Any
 
 from fedrig.launch.offloading import answer_call
 from fedrig.node import joining
-from fedrig.node.daemon import Options
+from fedrig.node.post import Options, precise_loop
+from fedrig.protocols.errors import BadInput
+from fedrig.protocols.version import build
 from fedrig.protocols.wire.connection import Address
 from fedrig.protocols.wire.enrolment import JoinCode
 
-
-def node(name: str, host: str, port: int, join_code: str, code: dict[str, str], cwd: str) -> None:
-    os.chdir(cwd)
-    options = Options(code={key: Path(file) for key, file in code.items()})
-    serving = joining.serve(Address(host, port), JoinCode.read(join_code), name, options)
-    asyncio.new_event_loop().run_until_complete(serving)
+build()  # once, before any fork
 
 
-def call(folder: str, cwd: str) -> None:
-    os.chdir(cwd)
+def node(
+    name: str,
+    coordinator: tuple[str, int],
+    join_code: str,
+    options: dict[str, Any],
+    code: dict[str, str],
+) -> None:
+    placed = Options(**options, code={key: Path(file).absolute() for key, file in code.items()})
+    serving = joining.serve(Address(*coordinator), JoinCode.read(join_code), name, placed)
+    try:
+        precise_loop().run_until_complete(serving)
+    except BadInput as error:
+        print(error)
+
+
+def call(folder: str) -> None:
     answer_call(folder)

@@ -42,18 +42,40 @@ OPTIONS = {
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
 
-def setting_options(*keys: str) -> Callable[[F], F]:
+set_option = click.option(
+    "--set", "pairs", multiple=True, metavar="KEY=VALUE", help="Any other setting. May be repeated."
+)
+
+
+def place_options(command: F) -> F:
+    command = click.option(
+        "--slurm-args", metavar="TEXT", help='More for Slurm, such as "-N 3 -p short".'
+    )(command)
+    command = click.option("--slurm", is_flag=True, help="Place the nodes through Slurm.")(command)
+    return click.option("--hosts", metavar="HOSTS.toml", help="Place the nodes over SSH.")(command)
+
+
+def listen_options(command: F) -> F:
+    command = click.option("--wait", type=int, metavar="N", help="How many edges will join.")(
+        command
+    )
+    return click.option("--listen", metavar="HOST:PORT", help="Let edges join by hand.")(command)
+
+
+def places_in(given: Mapping[str, Any]) -> dict[str, Any]:
+    chosen = {key: given[key] for key in ("hosts", "listen", "wait") if key in given}
+    return chosen | {"slurm": given["slurm_args"] or given["slurm"]}
+
+
+def setting_options(*keys: str, defaults: bool = True) -> Callable[[F], F]:
     """Options for these settings, or for all that have one, and --set."""
 
     def decorate(command: F) -> F:
-        text = "Any other setting, such as --set hidden=64,32. May be repeated."
-        command = click.option("--set", "pairs", multiple=True, metavar="KEY=VALUE", help=text)(
-            command
-        )
+        command = set_option(command)
         for key in reversed(keys or list(OPTIONS)):
             field = Experiment.model_fields[key]
             text = field.description or ""
-            if isinstance(field.default, str | int | float):
+            if defaults and isinstance(field.default, str | int | float):
                 text += f"  [default: {field.default}]"
             name = f"--{key.replace('_', '-')}"
             option = click.option(name, metavar=OPTIONS[key], help=text, multiple=key == "drop")

@@ -18,8 +18,8 @@ from fedrig.protocols import experiment, graphs, plugins
 from fedrig.protocols.devices import check_devices
 from fedrig.protocols.errors import BadInput, suggestion
 from fedrig.protocols.randomness import keyed
-from fedrig.protocols.rounds import CLOUD, Topology, role_of, with_role
-from fedrig.protocols.settings import MAX_EDGES, Experiment
+from fedrig.protocols.rounds import CLOUD, Topology, role_of, rows_leave_edges, with_role
+from fedrig.protocols.settings import MAX_EDGES, OWN_DATA, Experiment
 from fedrig.protocols.topologies import topology_of
 
 DEFAULT_EDGES = 4
@@ -39,9 +39,27 @@ def as_bad_input() -> Iterator[None]:
         raise BadInput(str(error)) from None
 
 
-def table_for(settings: Experiment, needs_target: bool = True) -> Table:
+def table_for(settings: Experiment, least_classes: int = 2) -> Table:
     with as_bad_input():
-        return read_table(Request(**settings.model_dump(include=TABLE_KEYS)), needs_target)
+        return read_table(Request(**settings.model_dump(include=TABLE_KEYS)), least_classes)
+
+
+def ahead(given: Experiment, by_hand: int) -> tuple[Experiment, Plan | None]:
+    """The plan, unless edges that join by hand may yet turn out to bring their own rows."""
+    if by_hand > (given.edges or by_hand):
+        raise BadInput(f"--wait {by_hand} is more than the run's {given.edges} edges.")
+    if by_hand:
+        all_by_hand = by_hand == (given.edges or by_hand)
+        is_open = all_by_hand and ("data" not in given.model_fields_set or given.data == OWN_DATA)
+        given = given.model_copy(update={"edges": given.edges or by_hand})
+        if is_open:
+            return given, None
+    if given.data == OWN_DATA:
+        raise BadInput(
+            "The edges of this run bring their own rows. Add --listen, and --wait for all of them."
+        )
+    plan = plan_for(given, table_for(given))
+    return plan.settings, plan
 
 
 def plan_for(given: Experiment, whole_table: Table) -> Plan:
@@ -59,13 +77,22 @@ def plan_for(given: Experiment, whole_table: Table) -> Plan:
         raise BadInput(
             f"flip_labels names {strangers[0]}, but the edges are edge-0 to {edges[-1]}."
         )
+    for fault in settings.faults:
+        if fault.node not in names or fault.round > settings.rounds:
+            raise BadInput(
+                f"This run has no {fault.node} in round {fault.round} for a fault to strike."
+            )
     is_pooled = settings.augment == "gan" and settings.synthetic.pooled
     if is_pooled and table.schema.column_groups:
         raise BadInput(
             "One pooled GAN cannot serve edges with different columns. Unset synthetic.pooled."
         )
     with as_bad_input():
-        rows, sites = _dealt(settings, table, topology, names)
+        rows, sites = (
+            _own(settings, topology, names)
+            if table.reported
+            else _dealt(settings, table, topology, names)
+        )
     if is_pooled:
         rows[CLOUD]["pooled"] = np.concatenate([rows[edge]["train"] for edge in edges])
     notes = list(table.notes)
@@ -79,13 +106,23 @@ def plan_for(given: Experiment, whole_table: Table) -> Plan:
     return Plan(settings, topology, names, table, rows, sites, notes, views)
 
 
+def _own(
+    settings: Experiment, topology: Topology, names: list[str]
+) -> tuple[dict[str, dict[str, Indices]], dict[str, str]]:
+    if reason := rows_leave_edges(settings, topology):
+        raise BadInput(f"These edges keep their rows to themselves, and {reason}.")
+    if settings.aggregator_validation or settings.column_groups or settings.flip_labels:
+        raise BadInput(
+            "Server PSO, column groups and flipped labels need rows that the coordinator deals."
+        )
+    return {name: {} for name in names}, {}
+
+
 def _dealt(
     settings: Experiment, table: Table, topology: Topology, names: list[str]
 ) -> tuple[dict[str, dict[str, Indices]], dict[str, str]]:
     assert settings.edges and settings.partition
-    seed, stretch = settings.seed, (0.0, settings.test_fraction)
-    if settings.folds:
-        stretch = settings.fold / settings.folds, (settings.fold + 1) / settings.folds
+    seed, stretch = settings.seed, settings.test_stretch
     parted = split(table, stretch, settings.copies == "together", keyed(seed, "split"))
     train, public = set_aside(
         table,
@@ -167,6 +204,7 @@ def _resolved(given: Experiment, table: Table) -> Experiment:
     wants_adam = given.model in ("gru", "lstm", "cnn") and not needs.full_batch
     optimizer = given.optimizer or ("adam" if wants_adam else "sgd")
     worked_out = {
+        "data": OWN_DATA if table.reported else given.data,
         "target": table.schema.target,
         "site": table.sites and table.sites.column,
         "group": table.groups and table.groups.column,

@@ -1,30 +1,39 @@
-"""One run, from a plan to a finished folder."""
+"""One run, from its settings to a finished folder."""
 
 import asyncio
-import os
+import shlex
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
+from fedrig.coordinator import checkpoint
+from fedrig.coordinator.checkpoint import Checkpoint
 from fedrig.coordinator.coordinating import Coordinator, Onlooker
 from fedrig.coordinator.folder import RunFolder, write_json
+from fedrig.coordinator.own_tables import OwnTables
 from fedrig.coordinator.plan import Plan
 from fedrig.coordinator.result import Result
-from fedrig.launch.hosting import CLOSE_SECONDS, Job, local_host
+from fedrig.coordinator.roll import Roll
+from fedrig.coordinator.startup import Startup
+from fedrig.launch import planning
+from fedrig.launch.display import Bar, shown_path
+from fedrig.launch.fleet import Fleet
+from fedrig.launch.hosting import CLOSE_SECONDS
 from fedrig.launch.offloading import offload
-from fedrig.launch.planning import as_bad_input
+from fedrig.launch.places import Places
 from fedrig.protocols import experiment, plugins
 from fedrig.protocols.errors import BadInput, RunFailed
-from fedrig.protocols.wire.connection import Address
-from fedrig.protocols.wire.enrolment import Registrar
-from fedrig.protocols.wire.tls import TlsNetwork
+from fedrig.protocols.rounds import with_role
+from fedrig.protocols.settings import OWN_DATA, Experiment
+from fedrig.protocols.topologies import topology_of
 
 T = TypeVar("T")
-LOOPBACK = "127.0.0.1"
 
 
 def in_own_loop(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
@@ -58,84 +67,124 @@ def in_own_loop(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
     return outcome.result()
 
 
-async def conduct(plan: Plan, folder: RunFolder, onlooker: Onlooker, began: float) -> Result:
-    """Runs the plan, and writes `result.json` however it ends. `began` is a monotonic time."""
-    coordinator = Coordinator(plan, folder, onlooker)
+@dataclass
+class Conduct:
+    """`plan` is None while it is open whether joining edges bring their own rows."""
 
-    def conclude(status: str, error: str | None = None) -> Result:
-        result = coordinator.result(status)
-        result.update(error=error, folder=str(folder.path))
-        result["seconds"]["total"] = time.monotonic() - began
-        result["seconds"]["startup"] = coordinator.ready_at and coordinator.ready_at - began
-        write_json(folder.path / "result.json", result)
+    settings: Experiment
+    plan: Plan | None
+    folder: RunFolder
+    onlooker: Onlooker
+    began: float = field(default_factory=time.monotonic)
+    start: Checkpoint | None = None
+    is_resumed: bool = False
+    _coordinator: Coordinator | None = None
+
+    def on(self, fleet: Fleet) -> Result:
+        """Runs, and writes `result.json` however it ends."""
+        try:
+            return in_own_loop(partial(self._run, fleet))
+        finally:
+            self.folder.close()
+
+    async def _run(self, fleet: Fleet) -> Result:
+        try:
+            try:
+                with (
+                    planning.as_bad_input(),
+                    plugins.blaming(experiment.own_code(self.settings).values()),
+                ):
+                    await self._with_nodes(fleet)
+                await self._export()
+                result = self._conclude("finished")
+            except OSError as error:
+                raise RunFailed(f"The run stopped: {error.strerror or error}.") from error
+        except (BadInput, RunFailed, asyncio.CancelledError) as error:
+            is_cancelled, coordinator = isinstance(error, asyncio.CancelledError), self._coordinator
+            has_begun = coordinator and (
+                coordinator.ledger.totals.rounds
+                or (coordinator.ready_at and not isinstance(error, BadInput))
+            )
+            if has_begun:
+                with suppress(OSError):
+                    found = self._conclude(
+                        "interrupted" if is_cancelled else "failed", str(error) or None
+                    )
+                    error.result = found  # type: ignore[union-attr]
+                if not isinstance(error, BadInput):
+                    self.onlooker.tell(
+                        f"To go on: fedrig resume {shlex.quote(shown_path(self.folder.path))}"
+                    )
+            elif not self.is_resumed and not (
+                isinstance(error, RunFailed) and self.folder.has_logs
+            ):
+                self.folder.discard()
+            raise
+        (self.folder.path / checkpoint.FILE).unlink(missing_ok=True)
         return result
 
-    try:
-        try:
-            with as_bad_input(), plugins.blaming(experiment.own_code(plan.settings).values()):
-                await _with_nodes(plan, folder, coordinator)
-            onlooker.stage("Saving the models")
-            await _export(plan, folder, coordinator)
-            return conclude("finished")
-        except OSError as error:
-            raise RunFailed(f"The run stopped: {error.strerror or error}.") from error
-    except BadInput as error:
-        conclude("failed", str(error)) if coordinator.ledger.totals.rounds else folder.discard()
-        raise
-    except RunFailed as error:
-        with suppress(OSError):
-            error.result = conclude("failed", str(error))
-        raise
-    except asyncio.CancelledError:
-        conclude("interrupted") if coordinator.ready_at else folder.discard()
-        raise
-    finally:
-        folder.close()
-
-
-async def _with_nodes(plan: Plan, folder: RunFolder, coordinator: Coordinator) -> None:
-    registrar, roll = Registrar(), coordinator.roll
-    answer = partial(registrar.answer, assign=roll.assign)
-    listener = await TlsNetwork(registrar.authority.credentials, answer).listen(
-        Address(LOOPBACK, 0), roll
-    )
-    code = {key: str(file) for key, file in experiment.own_code(plan.settings).items()}
-    jobs: dict[str, Job] = {}
-
-    async def mind(name: str, job: Job) -> None:
-        ended = await asyncio.wrap_future(job.ended)
-        folder.keep_log(name, ended.log)
-        roll.drop(name, str(ended))
-
-    for name in plan.names:
-        jobs[name] = local_host().start(
-            "node",
-            name=name,
-            host=LOOPBACK,
-            port=listener.port,
-            join_code=registrar.code.spelled(),
-            code=code,
-            cwd=os.getcwd(),
+    async def _with_nodes(self, fleet: Fleet) -> None:
+        settings, code = self.settings, experiment.own_code(self.settings)
+        names = topology_of(settings).names(settings.edges or 0, settings.fogs)
+        roll = Roll(names, code, by_hand=with_role("edge", names)[: fleet.places.wait])
+        tables = OwnTables(
+            roll, settings, False if self.plan else settings.data == OWN_DATA or None
         )
-    minding = [asyncio.create_task(mind(name, job)) for name, job in jobs.items()]
-    try:
-        await coordinator.run()
-    finally:
-        listener.close()
-        for job in jobs.values():
-            job.kill()
-        await asyncio.wait(minding, timeout=CLOSE_SECONDS if roll.hellos else 0)
+        roll.vet = tables.vet
+        async with fleet.nodes(roll, code, self.onlooker, self.folder.keep_log, settings.faults):
+            if self.plan is None:
+                self.plan = planning.plan_for(
+                    settings, tables.table() or planning.table_for(settings)
+                )
+                if not self.is_resumed:
+                    self.folder.describe(self.plan.settings)
+            self._coordinator = Coordinator(self.plan, self.folder, roll, self.onlooker, self.start)
+            await self._coordinator.run()
+
+    async def _export(self) -> None:
+        self.onlooker.stage("Saving the models")
+        assert self.plan and self._coordinator and self._coordinator.bench
+        bench = self._coordinator.bench
+        models = {"model": bench.weights} | {e: s.personal_weights for e, s in bench.scored.items()}
+        files = {self.folder.path / f"{n}.keras": w for n, w in models.items() if w is not None}
+        encoding = self._coordinator.startup.encoding
+        await asyncio.to_thread(
+            offload, "node.exporting:export", self.plan.settings, encoding, files
+        )
+
+    def _conclude(self, status: str, error: str | None = None) -> Result:
+        coordinator = self._coordinator
+        assert coordinator
+        result = coordinator.result(status)
+        result.update(error=error, folder=str(self.folder.path), resumed=self.is_resumed)
+        result["seconds"]["total"] = time.monotonic() - self.began
+        result["seconds"]["startup"] = coordinator.ready_at and coordinator.ready_at - self.began
+        write_json(self.folder.path / "result.json", result)
+        return result
 
 
-async def _export(plan: Plan, folder: RunFolder, coordinator: Coordinator) -> None:
-    bench = coordinator.bench
-    assert bench and bench.weights is not None
-    models = {"model.keras": bench.weights} | {
-        f"{edge}.keras": answer.personal_weights
-        for edge, answer in bench.scored.items()
-        if answer.personal_weights is not None
-    }
-    files = {folder.path / name: weights for name, weights in models.items()}
-    await asyncio.to_thread(
-        offload, "node.exporting:export", plan.settings, coordinator.startup.encoding, files
+def check_hosts(hosts: str, file: str | None, overrides: Mapping[str, Any]) -> list[str]:
+    """Starts the experiment's nodes and opens their links, but deals no rows and trains nothing."""
+    places = Places.chosen(hosts)
+    settings = experiment.load(Path(file) if file else None, overrides)
+    plan, code = (
+        planning.plan_for(settings, planning.table_for(settings)),
+        experiment.own_code(settings),
     )
+    roll, bar = Roll(plan.names, code), Bar(1, shown=True)
+
+    async def link() -> int:
+        async with fleet.nodes(roll, code, bar):
+            return await Startup(plan, roll, bar.stage).try_links()
+
+    with bar.progress, Fleet(places) as fleet:
+        links = in_own_loop(link)
+    hellos = [roll.hellos[name] for name in plan.names]
+    lines = [
+        f"{host}: login and version are good; {hello.cores} core(s) for "
+        + ", ".join(name for name in plan.names if roll.hellos[name].host == host)
+        for host, hello in {hello.host: hello for hello in hellos}.items()
+    ]
+    if len({hello.cpu for hello in hellos}) > 1:
+        lines.append("The hosts' CPUs differ, so the bits will depend on where each node runs.")
+    return [*lines, f"All {links} links of this {Path(settings.topology).name} work."]

@@ -1,31 +1,23 @@
 """Studies: a grid of experiments, each repeated on the same splits."""
 
-import hashlib
 import json
-import re
-import time
 from collections.abc import Iterable, Mapping
-from functools import cached_property, partial
-from itertools import count, product
-from os import PathLike
+from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedrig.launch.frames import as_file
 from fedrig.launch.hosting import local_host
+from fedrig.launch.places import Places
 from fedrig.launch.runs import StrPath
 from fedrig.protocols import experiment as experiments
-from fedrig.protocols import plugins
-from fedrig.protocols.errors import BadInput, RunFailed
-from fedrig.protocols.settings import GRAPHS, Experiment
-from fedrig.protocols.version import VERSION
+from fedrig.protocols.errors import BadInput
+from fedrig.protocols.settings import Experiment
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from fedrig.coordinator.comparison import Cell
-    from fedrig.coordinator.coordinating import Onlooker
-    from fedrig.datasets.table import Table
 
 DEFAULT_SEEDS = 5
 MAX_CELLS = 10_000
@@ -104,6 +96,8 @@ def compare(
     target_accuracy: float | None = None,
     all_pairs: bool = False,
     out: StrPath | None = None,
+    hosts: StrPath | None = None,
+    slurm: bool | str = False,
     progress: bool = True,
     **settings: Any,
 ) -> Study:
@@ -116,52 +110,29 @@ def compare(
         fedrig.compare(variants={"star": {}, "ring": {"topology": "mesh", "graph": "ring"}})
     """
     local_host()
-    if not isinstance(settings.get("data", ""), str | PathLike):
-        with as_file(settings["data"]) as data:
-            return compare(
-                experiment,
-                vary=vary,
-                variants=variants,
-                seeds=seeds,
-                folds=folds,
-                target_accuracy=target_accuracy,
-                all_pairs=all_pairs,
-                out=out,
-                progress=progress,
-                **settings | {"data": data},
-            )
+    with as_file(settings.pop("data", None)) as data:
+        settings |= {"data": data} if data else {}
+        chosen = _variants(vary, variants)
+        file = Path(experiment) if experiment else None
+        base = experiments.load(file, settings)
+        repeats = _repeats(base, seeds, folds, chosen)
+        if target_accuracy is not None and not 0 < target_accuracy <= 1:
+            raise BadInput("The target accuracy is a share, such as 0.8.")
+        loaded = {label: experiments.load(file, settings, own) for label, own in chosen.items()}
+        places = Places.chosen(hosts, slurm)
+
+        from fedrig.launch.grids import Grid
+
+        planned = Grid(loaded, repeats)
+        root = planned.folder(out, base)
+        planned.run(root, places, progress, target_accuracy, all_pairs)
+    return Study(root)
+
+
+def _variants(vary: Mapping[str, Iterable[Any]] | None, variants: Variants | None) -> Variants:
     if vary and variants:
         raise BadInput("Give vary or variants, not both.")
-    chosen = variants or grid(vary or {})
-    file = Path(experiment) if experiment else None
-    base = experiments.load(file, settings)
-    repeats = _repeats(base, seeds, folds, chosen)
-    if target_accuracy is not None and not 0 < target_accuracy <= 1:
-        raise BadInput("The target accuracy is a share, such as 0.8.")
-    loaded = {label: experiments.load(file, settings, own) for label, own in chosen.items()}
-
-    from fedrig.coordinator import comparison, study_sheets
-    from fedrig.coordinator.folder import write_json, write_whole
-    from fedrig.coordinator.sheets import as_csv
-    from fedrig.launch.display import Bar
-
-    bench = _Grid(loaded, next(iter(repeats.values())))
-    root = bench.folder(out, base, "folds" if folds else "seeds")
-    cells: list[Cell] = []
-    bar = Bar(len(loaded) * len(repeats), progress)
-    with bar.progress:
-        for (repeat, keys), label in product(repeats.items(), loaded):
-            onlooker = bar.within(f"{len(cells) + 1} of {bar.total}, {label}, {repeat}", len(cells))
-            cells.append(bench.cell(root, label, repeat, keys, onlooker))
-    summary = comparison.summarise(cells, root, target_accuracy, all_pairs)
-    sheets = study_sheets.sheets(summary)
-    write_whole(root / "summary.csv", as_csv(study_sheets.summary_records(summary)))
-    write_whole(root / "tests.csv", as_csv(study_sheets.test_records(summary)))
-    write_whole(root / "cells.csv", as_csv(summary["cells"]))
-    write_whole(root / "tables.md", "\n".join(sheet.markdown() for sheet in sheets))
-    write_whole(root / "tables.tex", "\n".join(sheet.latex() for sheet in sheets))
-    write_json(root / "study.json", summary)
-    return Study(root)
+    return variants or grid(vary or {})
 
 
 def _repeats(
@@ -177,77 +148,3 @@ def _repeats(
     if folds is not None:
         return {f"fold-{fold}": {"folds": folds, "fold": fold} for fold in range(folds)}
     return {f"seed-{seed}": {"seed": seed} for seed in range(base.seed, base.seed + count)}
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
-
-
-class _Grid:
-    """The variants, each checked before any runs, and all giving up the same validation rows."""
-
-    def __init__(self, variants: Mapping[str, Experiment], first: Mapping[str, int]) -> None:
-        from fedrig.coordinator.result import data_hash
-        from fedrig.launch import planning
-
-        tables: dict[str, tuple[Table, str]] = {}
-        self._tables: dict[str, tuple[Table, str]] = {}
-        resolved = []
-        for label, settings in variants.items():
-            key = settings.model_dump_json(include=planning.TABLE_KEYS)
-            if key not in tables:
-                tables[key] = (table := planning.table_for(settings)), data_hash(table)
-            self._tables[label] = tables[key]
-            plan = planning.plan_for(experiments.changed(settings, first), tables[key][0])
-            resolved.append(plan.settings)
-        most = {key: max(getattr(s, key) for s in resolved) for key in planning.VALIDATION_KEYS}
-        self._variants = {
-            label: experiments.changed(s, {k: v for k, v in most.items() if getattr(s, k) is None})
-            for label, s in variants.items()
-        }
-
-    def folder(self, out: StrPath | None, base: Experiment, repeats: str) -> Path:
-        """Named after the study if no name is given, so that a second start finds it."""
-        from fedrig.coordinator.folder import RUNS, fresh_folder
-
-        identity = _digest(base.model_dump_json(exclude={"data"}), Path(base.data).name, repeats)
-        root = Path(out) if out else RUNS / f"compare-{_digest(identity, list(self._variants))}"
-        marker = root / ".study"
-        if not marker.is_file():
-            fresh_folder(root, "compare")
-            marker.write_text(identity)
-        elif marker.read_text() != identity:
-            raise BadInput(f"{root} holds a study with other settings. Choose another --out.")
-        return root.absolute()
-
-    def cell(
-        self, root: Path, label: str, repeat: str, keys: Mapping[str, int], onlooker: "Onlooker"
-    ) -> "Cell":
-        from fedrig.coordinator.comparison import Cell
-        from fedrig.coordinator.folder import RunFolder
-        from fedrig.launch import planning, running
-
-        variant, (table, data_hash) = self._variants[label], self._tables[label]
-        code = [plugins.digest(file) for file in experiments.own_code(variant).values()]
-        if variant.graph not in GRAPHS and Path(variant.graph).is_file():
-            code.append(_digest(Path(variant.graph).read_bytes()))
-        # A finished run is reused only if all that decides it is the same.
-        identity = _digest(
-            VERSION, variant.model_dump_json(exclude={"data"}), keys.get("folds"), code, data_hash
-        )
-        parent = root / "runs" / f"{re.sub(r'[^A-Za-z0-9.=-]+', '_', label)[-60:]}-{identity}"
-        for attempt in count(1):
-            path = parent / (repeat if attempt == 1 else f"{repeat}-try-{attempt}")
-            if not path.exists():
-                break
-            result = path / "result.json"
-            if result.is_file() and json.loads(result.read_bytes())["status"] == "finished":
-                return Cell(label, repeat, path)
-        try:
-            began = time.monotonic()
-            plan = planning.plan_for(experiments.changed(variant, keys), table)
-            folder = RunFolder.create(path, plan.settings)
-            running.in_own_loop(partial(running.conduct, plan, folder, onlooker, began))
-        except (BadInput, RunFailed) as error:
-            return Cell(label, repeat, path if path.exists() else None, str(error))
-        return Cell(label, repeat, path)

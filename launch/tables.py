@@ -21,7 +21,7 @@ def _read(table: object, settings: Mapping[str, Any]) -> tuple[Experiment, "Tabl
 
     with as_file(table) as source:
         given = experiment.load(None, settings, {"data": source})
-        return given, table_for(given, needs_target=False)
+        return given, table_for(given, least_classes=0)
 
 
 def data(table: object, **settings: Any) -> dict[str, Any]:

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fedrig.datasets.encoding import Encoding
-from fedrig.node.engine.neural_net import NeuralNet
+from fedrig.node.serving import net_with
 from fedrig.protocols.settings import Experiment
 from fedrig.protocols.wire.message import Floats
 
 
 def export(settings: Experiment, encoding: Encoding, models: Mapping[Path, Floats]) -> None:
-    net = NeuralNet(settings, encoding.width, len(encoding.classes), len(encoding.column_groups))
+    net = net_with(settings, encoding)
     for path, weights in models.items():
         net.save(weights, path)

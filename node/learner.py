@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fedrig.datasets.encoding import Encoding
+from fedrig.datasets.encoding import Encoder, Encoding
 from fedrig.datasets.table import Rows, Schema
 from fedrig.node.augmenter import Augmenter
 from fedrig.node.engine.neural_net import NeuralNet
@@ -54,8 +54,8 @@ class Learner:
     ) -> None:
         self.name, self._settings = name, settings
         self._strategy = strategy_of(settings)
-        self._encoding = encoding = Encoding.model_validate_json(prepare.encoding)
-        self._columns = schema.columns
+        self.encoding = encoding = Encoding.model_validate_json(prepare.encoding)
+        self._encoder = Encoder(encoding, schema.columns)
         self.examples = {use: self._encoded(part) for use, part in rows.items() if use != "pooled"}
         real = rows.get("train", rows.get("pooled"))
         self._augmenter = None
@@ -68,6 +68,7 @@ class Learner:
         self._group = 0 if views is None else int(views[0])
         self.memory: dict[str, Array] = {}
         self.personal: Floats | None = None  # the weights after the last local training
+        self.counts: list[Array] = []  # the model's integer weights, which never leave it
         self.trained_on: list[str] = []
         self._programs: list[Trainer | Predictor | Scorer] = []
         self._scorers = {
@@ -82,6 +83,7 @@ class Learner:
         if role_of(name) == topology.trainer:
             self._trainer = Trainer(self.net, settings, self._strategy.needs, prepare.most_rows)
             self._programs.append(self._trainer)
+            self.counts = self._trainer.counts
             self._pooled: dict[str, Examples] = {}
             if "train" in rows:
                 self.pool({name: self.examples["train"]})
@@ -91,7 +93,7 @@ class Learner:
         return all(program.is_compiled for program in self._programs) if self._programs else None
 
     def _encoded(self, rows: Rows) -> Examples:
-        features = self._encoding.encode(self._columns, rows.values, rows.views)
+        features = self._encoder(rows.values, rows.views)
         return Examples(features=features, labels=rows.labels)
 
     def augment(self, order: Augment, moment: Moment) -> Rows:

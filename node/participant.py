@@ -1,21 +1,25 @@
 """One node in one round: the verbs that topology programs call, each under the meter."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from fedrig.node.learner import Learner, Moment
 from fedrig.node.meters import Machine, Meter
 from fedrig.node.peers import Peers
+from fedrig.node.post import Post
 from fedrig.protocols.control import Detail, Event, Go, Role, Roster
 from fedrig.protocols.devices import (
     AGGREGATION,
     EXCHANGE,
     INITIALISATION,
+    PHASES,
     TRAINING,
     WAITING,
     device_of,
@@ -29,25 +33,25 @@ from fedrig.protocols.wire.connection import Address
 from fedrig.protocols.wire.message import Message
 
 T = TypeVar("T")
-
-
-class Worker(Protocol):
-    def __call__(self, work: Callable[[], T], /) -> Awaitable[T]: ...
+KILLED, SLOW_SECONDS, FOR_GOOD = 137, 5.0, 1e6
 
 
 class Graph:
     """A roster, arranged for looking things up."""
 
-    def __init__(self, roster: Roster, settings: Experiment, own_name: str) -> None:
+    def __init__(self, roster: Roster, settings: Experiment, post: Post) -> None:
         self.names = [member.name for member in roster.members]
         self.to_dial: dict[str, Address] = {}
+        self.dialed_by: list[str] = []
         linked: dict[str, list[str]] = {name: [] for name in self.names}
         for first, second in zip(roster.dialers.tolist(), roster.listeners.tolist(), strict=True):
             dialer, listener = roster.members[first], roster.members[second]
             linked[dialer.name].append(listener.name)
             linked[listener.name].append(dialer.name)
-            if dialer.name == own_name:
-                self.to_dial[listener.name] = Address(listener.host, listener.port)
+            if dialer.name == post.name:
+                self.to_dial[listener.name] = post.address(listener.host, listener.port)
+            elif listener.name == post.name:
+                self.dialed_by.append(dialer.name)
         self.linked = {name: in_order(others) for name, others in linked.items()}
         by_rows = settings.weighting == "rows"
         sizes = {m.name: m.rows if by_rows else 1 for m in roster.members if m.rows}
@@ -62,9 +66,12 @@ class Kit:
     settings: Experiment
     peers: Peers
     learner: Learner
-    worker: Worker
+    post: Post
     machine: Machine
     events: list[Event]
+
+    def log(self, event: str, details: dict[str, Detail]) -> None:
+        self.events.append(Event(event=event, details=details))
 
 
 class Participant:
@@ -86,6 +93,9 @@ class Participant:
         self.participants: list[str] | None = None
         self.missed: list[str] = []
         self.saw_fault = False
+        self._faults = [
+            f for f in self.settings.faults if (f.node, f.round) == (self.name, self.round)
+        ]
         self._is_handing_out = (self.name, self.round) == (CLOUD, 1)  # until it first waits
 
     def _sampled(self) -> list[str]:
@@ -106,10 +116,22 @@ class Participant:
         return keyed(self.settings.seed, purpose, self.name, self.round)
 
     def log(self, event: str, **details: Detail) -> None:
-        self._log(event, details)
+        self._kit.log(event, details)
 
-    def _log(self, event: str, details: dict[str, Detail]) -> None:
-        self._kit.events.append(Event(event=event, details=details))
+    async def suffer(self, phase: str) -> None:
+        """Stages the faults that the settings schedule for this node, round and phase."""
+        for fault in [fault for fault in self._faults if fault.phase == phase]:
+            self._faults.remove(fault)
+            self.log("fault", do=fault.do, phase=phase, seconds=fault.seconds)
+            if fault.do == "kill":
+                os._exit(KILLED)
+            elif fault.do == "freeze":
+                time.sleep(fault.seconds or FOR_GOOD)  # on the loop, so that heartbeats stop too
+            elif fault.do == "cut":
+                self._peers.cut(fault.seconds or FOR_GOOD)
+            else:
+                await asyncio.sleep(seconds := fault.seconds or SLOW_SECONDS)
+                self.meter.advance(self.meter.clock + seconds, WAITING)
 
     def _linked(self, names: Iterable[str]) -> list[str]:
         """Those of the names that are present. Having no link to one is the program's mistake."""
@@ -140,6 +162,7 @@ class Participant:
             return not awaited
 
         self._is_handing_out = False
+        await self.suffer("exchange")
         meter.enter(WAITING)
         began, seconds = meter.clock, patience * self.settings.deadline
         in_time = await peers.watch.until(all_answered, seconds)
@@ -179,12 +202,13 @@ class Participant:
     async def _metered(self, phase: int, work: Callable[[], T]) -> T:
         self.meter.enter(phase)
         try:
-            return await self._kit.worker(work)
+            await self.suffer(PHASES[phase])
+            return await self._kit.post.worker(work)
         finally:
             self.meter.enter(EXCHANGE)
 
     def _moment(self, inner: int) -> Moment:
-        return Moment(self.round, inner, self._log)
+        return Moment(self.round, inner, self._kit.log)
 
     async def train(self, model: Model, inner: int = 0, effort: float = 1.0) -> Update:
         learner = self._learner
@@ -219,6 +243,8 @@ class Participant:
         return made
 
     def examples(self) -> Examples:
+        if self._kit.post.options.data is not None:
+            raise BadInput("The topology asked for this node's rows, which never leave it.")
         return self._learner.examples["train"]
 
     def pool(self, examples: Mapping[str, Examples]) -> None:

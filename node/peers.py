@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 
+from fedrig.node.shaping import Shaper
 from fedrig.protocols import links
 from fedrig.protocols.control import Role
 from fedrig.protocols.errors import PeerError
@@ -19,7 +20,7 @@ from fedrig.protocols.wire.connection import Address, Connection, Network
 from fedrig.protocols.wire.frames import Frame, encode
 from fedrig.protocols.wire.message import Message
 
-_APART = 1e-6  # timers that are due together may fire in any order, and a link keeps its order
+REDIAL_SECONDS = 10.0  # for a peer whose link is down to open it again, each round
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,6 @@ class Arrival:
 
 
 class Peers:
-    """Delays are timers, so they overlap and never block the sender."""
-
     def __init__(
         self,
         name: str,
@@ -49,12 +48,15 @@ class Peers:
         self._unsent: dict[str, list[Frame]] = defaultdict(list)  # until that peer has dialled
         self._mail: dict[tuple[int, str], dict[str, Arrival]] = defaultdict(dict)
         self._done_with: dict[str, int] = {}  # the last round in which a peer will send no more
-        self._real = Interfaces()
-        self._due: dict[tuple[str, bool], float] = defaultdict(float)
-        self.begin(0)
+        self._shaper = Shaper()
+        self._cut_until = -1.0
+        self.begin(0, ())
 
-    def begin(self, round: int) -> None:
+    def begin(self, round: int, dialed_by: Iterable[str]) -> None:
         self._round = round
+        for peer in dialed_by:
+            if peer not in self._connections and peer not in self.lost:
+                self._loop.call_later(REDIAL_SECONDS, self._give_up_on, peer, round)
         self.modelled = Interfaces()
         self.sent_bytes = self.received_bytes = 0
         self._closed_topics: set[tuple[str, str]] = set()
@@ -63,9 +65,21 @@ class Peers:
             for sender, arrival in self._mail.pop(key).items():
                 self._on_late(sender, arrival.parcel)
 
+    def _give_up_on(self, peer: str, round: int) -> None:
+        if peer not in self._connections and round == self._round:
+            self._done_with[peer] = round
+            self.watch.changed()
+
+    def cut(self, seconds: float) -> None:
+        """A staged fault: every link drops, and none opens for so long."""
+        self._cut_until = self._loop.time() + seconds
+        self.close()
+
     async def dial(self, addresses: Mapping[str, Address]) -> dict[str, str]:
         """Opens the links that are not open, and says why any could not be."""
-        closed = [peer for peer in addresses if peer not in self._connections]
+        closed = [
+            peer for peer in addresses if peer not in self._connections and peer not in self.lost
+        ]
         dialling = (self._network.dial(peer, addresses[peer], self) for peer in closed)
         outcomes = zip(closed, await asyncio.gather(*dialling, return_exceptions=True), strict=True)
         failed = {peer: error for peer, error in outcomes if isinstance(error, Exception)}
@@ -98,26 +112,24 @@ class Peers:
                 continue
             delay = path.delay
             if path.jitter:
-                draw = keyed(self._seed, f"jitter {topic} {peer}", self.name, self._round)
-                delay = max(0.0, delay + draw.uniform(-path.jitter, path.jitter))
+                delay = path.drawn_delay(
+                    keyed(self._seed, f"jitter {topic} {peer}", self.name, self._round)
+                )
             upload = frame.size / path.send_rate
             first_bit = self.modelled.send(path, clock, frame.size) + delay
             timed = parcel.model_copy(update={"first_bit": first_bit, "upload_seconds": upload})
-            last_bit = self._real.send(path, self._loop.time(), frame.size) + upload + delay
-            self._at(last_bit, peer, True, partial(self._write, peer, encode(timed)))
+            self._shaper.send(
+                peer, path, frame.size, delay, partial(self._write, peer, encode(timed))
+            )
 
     def is_sending(self, peers: Iterable[str]) -> bool:
-        return any(self._connections[p].is_sending for p in peers if p in self._connections)
+        return any(self._connections[p].backlog for p in peers if p in self._connections)
 
     def _write(self, peer: str, frame: Frame) -> None:
         if connection := self._connections.get(peer):
             connection.send(frame)
         elif peer not in self.lost:
             self._unsent[peer].append(frame)
-
-    def _at(self, when: float, peer: str, outward: bool, action: Callable[[], None]) -> None:
-        self._due[peer, outward] = max(when, self._due[peer, outward] + _APART)
-        self._loop.call_at(self._due[peer, outward], action)
 
     # Receiving
 
@@ -141,8 +153,11 @@ class Peers:
             self._done_with[sender] = parcel.round
         elif isinstance(parcel.body, Ping) and parcel.topic == "ping":
             echo = parcel.model_copy(update={"topic": "pong"})
-            due = self._loop.time() + self.path(self._role, role_of(sender)).delay
-            self._at(due, sender, True, partial(self._write, sender, encode(echo)))
+            back, write = (
+                self.path(self._role, role_of(sender)),
+                partial(self._write, sender, encode(echo)),
+            )
+            self._shaper.send(sender, back, arrival.size, back.delay, write)
             self.sent_bytes += arrival.size
         elif parcel.round < self._round or (
             parcel.round == self._round and (parcel.topic, sender) in self._closed_topics
@@ -160,6 +175,8 @@ class Peers:
         self._connections[connection.peer] = connection
         self._done_with.pop(connection.peer, None)
         connection.drained = self.watch.changed
+        if self._loop.time() < self._cut_until:
+            connection.abort("cut")
         for frame in self._unsent.pop(connection.peer, ()):
             connection.send(frame)
 
@@ -169,9 +186,9 @@ class Peers:
         path = self.path(role_of(connection.peer), self._role)
         arrival = Arrival(message, size, path)
         if path.is_shaped:
-            now = self._loop.time()
-            due = self._real.receive(path, now - message.upload_seconds, now, size)
-            self._at(due, connection.peer, False, partial(self._deliver, connection.peer, arrival))
+            self._shaper.receive(
+                connection.peer, path, size, partial(self._deliver, connection.peer, arrival)
+            )
         else:
             self._deliver(connection.peer, arrival)
 

@@ -21,7 +21,7 @@ from typing import Literal
 
 from fedrig.protocols.messages import Amount
 from fedrig.protocols.tally import Tally
-from fedrig.protocols.wire.message import DoubleRows, Floats, Ints, LongText, Message
+from fedrig.protocols.wire.message import Array, DoubleRows, Floats, Ints, LongText, Message
 
 Role = Literal["cloud", "fog", "edge"]
 Detail = None | bool | int | float | str | list[str] | list[float] | dict[str, float | None]
@@ -41,6 +41,18 @@ class Hello(Message):
     pid: int
     cores: int
     cpu: str
+    has_data: bool  # a table of its own
+
+
+class Describe(Message):
+    settings: LongText
+
+
+class Described(Message):
+    target: str
+    classes: dict[str, int]  # those with enough rows to be named
+    columns: dict[str, Literal["number", "category", "date", "empty"]]
+    left_out: list[str]
 
 
 class RawRows(Message):
@@ -150,6 +162,16 @@ class Scored(Message):
     personal_weights: Floats | None
 
 
+class Save(Message):
+    pass
+
+
+class Saved(Message):
+    """All that a node carries between rounds. Sent to a node, it restores that."""
+
+    arrays: dict[str, Array]
+
+
 class Lost(Message):
     name: str
 
@@ -161,3 +183,5 @@ class Failed(Message):
 
 class Stop(Message):
     refusal: str = ""
+    finished: bool = False
+    next_code: str = ""  # for a node that stays: the join code of the next run at this address

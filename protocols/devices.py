@@ -34,10 +34,18 @@ READINGS = (
 WALL, CPU, MODELLED, SENT, RECEIVED, COMPUTE, RADIO, IDLE = range(len(READINGS))
 
 
-def device_of(settings: Experiment, name: str) -> Device:
+def _chosen(settings: Experiment, name: str) -> str | Device:
     """The device given for this very node, or else for its role."""
     role = role_of(name)
-    chosen = settings.devices.get(name) or settings.devices.get(role) or DEFAULTS[role]
+    return settings.devices.get(name) or settings.devices.get(role) or DEFAULTS[role]
+
+
+def device_name(settings: Experiment, name: str) -> str:
+    return chosen if isinstance(chosen := _chosen(settings, name), str) else "your own"
+
+
+def device_of(settings: Experiment, name: str) -> Device:
+    chosen = _chosen(settings, name)
     return DEVICES[chosen] if isinstance(chosen, str) else chosen
 
 

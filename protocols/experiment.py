@@ -1,6 +1,7 @@
 """Experiments as users write them: reading, overriding and checking, and writing them back."""
 
 import json
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -45,9 +46,9 @@ def load(file: Path | None = None, *overrides: Mapping[str, object]) -> Experime
     """The file's settings with the overrides on top. Keys may be dotted, as `links.cloud.mbps`."""
     values: Values = {}
     if file:
-        _merge(values, _anchored(read_toml(file), file.parent))
+        _merge(values, anchored(read_toml(file), file.parent))
     for layer in overrides:
-        _merge(values, _anchored(layer, Path.cwd()))
+        _merge(values, anchored(layer))
     settings = validated(Experiment, values)
     for key, built_in in PLUGINS.items():
         spec: str = getattr(settings, key)
@@ -80,9 +81,9 @@ def _merge(values: Values, overrides: Mapping[str, object]) -> None:
             values[key] = value
 
 
-def _anchored(values: Mapping[str, object], folder: Path) -> Values:
+def anchored(values: Mapping[str, object], folder: Path = Path()) -> Values:
     """Paths in a file are relative to that file, and others to the working folder."""
-    anchored = dict(values)
+    found = dict(values)
     for key, value in values.items():
         if key in PLUGINS and callable(value):
             raise BadInput(
@@ -99,8 +100,8 @@ def _anchored(values: Mapping[str, object], folder: Path) -> Values:
             is_path = text not in GRAPHS and (path.is_file() or bool(path.suffix))
         else:
             is_path = key == "data" and (path.is_file() or bool(path.suffix))
-        anchored[key] = str(path) if is_path else text
-    return anchored
+        found[key] = str(path) if is_path else text
+    return found
 
 
 def validated(model: type[S], values: Mapping[str, object]) -> S:
@@ -114,6 +115,8 @@ def validated(model: type[S], values: Mapping[str, object]) -> S:
     key = ".".join(str(part) for part in problem["loc"] if part != Device.__name__)
     if problem["type"] == "extra_forbidden":
         known = [name for name, _ in keys(model)]
+        if any(isinstance(part, int) for part in problem["loc"]):  # in a list of tables
+            key = re.sub(r"\.\d+", "", key)
         if Device.__name__ in problem["loc"]:
             known = [f"{key.rpartition('.')[0]}.{name}" for name in Device.model_fields]
         last = key.rpartition(".")[2]

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from math import inf
 
+import numpy as np
+
 from fedrig.protocols.control import Role
 from fedrig.protocols.settings import Leg, Links
 
@@ -32,6 +34,9 @@ class Path:
     @property
     def is_shaped(self) -> bool:
         return bool(self.delay or self.jitter) or min(self.send_rate, self.receive_rate) < inf
+
+    def drawn_delay(self, random: np.random.Generator) -> float:
+        return max(0.0, self.delay + random.uniform(-self.jitter, self.jitter))
 
 
 def leg_numbers(links: Links, name: str) -> tuple[float, float, float, float]:

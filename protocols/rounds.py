@@ -145,6 +145,15 @@ class Topology:
         return [CLOUD, *fog_names, *(f"edge-{index}" for index in range(edges))]
 
 
+def rows_leave_edges(settings: Experiment, topology: Topology) -> str | None:
+    """What in the experiment would send rows away from their edge, if anything."""
+    if topology.trainer != "edge":
+        return "this topology uploads them. Choose star, mesh, fog or local"
+    if settings.augment == "gan" and settings.synthetic.pooled:
+        return "a pooled GAN would need them. Unset synthetic.pooled"
+    return None
+
+
 def edges_to_cloud(settings: Experiment, names: Sequence[str]) -> list[Link]:
     return [(edge, CLOUD) for edge in with_role("edge", names) if CLOUD in names]
 

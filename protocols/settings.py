@@ -4,12 +4,14 @@ The experiment file, the command's options, the Python API and the reference pag
 here. This module imports nothing heavy, because `fedrig run --help` loads it.
 """
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 MAX_EDGES = 1000  # each is a process of about 100 MB
 MAX_FOGS = 100
+OWN_DATA = "own"  # the value of `data` when every edge brings its own table
 MAX_SYNTHETIC_ROWS = 10_000_000
 MODELS = ("logistic", "mlp", "gru", "lstm", "cnn")
 TOPOLOGIES = ("star", "mesh", "fog", "cloud", "local")
@@ -138,6 +140,33 @@ class Synthetic(Section):
     )
 
 
+class Fault(Section):
+    """Written as a table, or as text: "kill edge-1 in round 3", "slow fog-0 in round 2 for 5 s"."""
+
+    do: Literal["kill", "freeze", "slow", "cut"] = setting(..., "Cut parts it from its peers.")
+    node: str = setting(..., "Whom it strikes.")
+    round: int = setting(..., "In which round.", ge=1)
+    phase: Literal["start", "training", "exchange", "aggregation"] = setting(
+        "start", "And when in it."
+    )
+    seconds: float | None = setting(
+        None, "How long. Default: slow 5; the others for good.", gt=0, le=1e6
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        when = r"in (?:(?P<phase>\w+) of )?round (?P<round>\d+)"
+        form = rf"(?P<do>\w+) (?P<node>\S+) {when}(?: for (?P<seconds>[\d.]+) ?s)?"
+        if not (match := re.fullmatch(form, " ".join(value.split()))):
+            raise ValueError(
+                'Write it like "kill edge-1 in round 3" or "slow edge-0 in round 2 for 5 s"'
+            )
+        return {key: text for key, text in match.groupdict().items() if text}
+
+
 class Experiment(Section):
     """One run. A setting whose default is None is worked out from the others."""
 
@@ -246,8 +275,18 @@ class Experiment(Section):
         3600.0, "Seconds that an aggregator waits for a slow edge.", gt=0, le=1e6
     )
     quorum: float = setting(0.5, "Share of a round's edges that must answer.", gt=0, le=1)
+    faults: Annotated[list[Fault], BeforeValidator(_listed)] = setting(
+        [], 'Faults to stage, such as "kill edge-1 in round 3".'
+    )
     threads: int = setting(1, "Threads that each node computes on.", ge=1, le=256)
     seed: int = setting(0, "Decides the split, the first weights and every draw.", ge=0, lt=2**63)
+
+    @property
+    def test_stretch(self) -> tuple[float, float]:
+        """The test rows' part of the line from 0 to 1 that all rows are spread over."""
+        if self.folds:
+            return self.fold / self.folds, (self.fold + 1) / self.folds
+        return 0.0, self.test_fraction
 
     @field_validator("links", "devices", mode="before")
     @classmethod

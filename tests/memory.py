@@ -6,7 +6,6 @@ import selectors
 from collections import defaultdict
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from pathlib import Path
 from unittest import mock
 
 import toy
@@ -14,8 +13,10 @@ import toy
 from fedrig import Run, RunFailed
 from fedrig.coordinator.coordinating import Coordinator
 from fedrig.coordinator.folder import RunFolder
+from fedrig.coordinator.roll import Roll
 from fedrig.launch import planning
-from fedrig.node.daemon import Daemon, Options
+from fedrig.node.daemon import Daemon
+from fedrig.node.post import Options, Post
 from fedrig.protocols import experiment
 from fedrig.protocols.wire.connection import Address, Connection, Listener
 
@@ -118,8 +119,7 @@ class Quiet:
     def stage(self, text):
         pass
 
-    def round(self, row):
-        pass
+    tell = round = stage
 
 
 @dataclass
@@ -153,9 +153,10 @@ def play(meddle=None, real=False, **settings):
 
 
 async def _play(plan, folder, meddle):
-    world, coordinator = World(), Coordinator(plan, folder, Quiet())
-    listener = await MemoryNetwork(world, "coordinator").listen(None, coordinator.roll)
-    options = Options(code={k: Path(f) for k, f in experiment.own_code(plan.settings).items()})
+    world, code = World(), experiment.own_code(plan.settings)
+    roll = Roll(plan.names, code)
+    listener = await MemoryNetwork(world, "coordinator").listen(None, roll)
+    coordinator = Coordinator(plan, folder, roll, Quiet())
 
     def start(name):
         async def worker(work):
@@ -163,19 +164,22 @@ async def _play(plan, folder, meddle):
                 await meddle(world, name, work.func.__name__, coordinator.ledger.round)
             return work()
 
-        daemon = Daemon(name, MemoryNetwork(world, name), options, worker)
-        world.tasks[name] = asyncio.create_task(daemon.run(Address("", listener.port)))
+        network, address = MemoryNetwork(world, roll.assign(name)), Address("", listener.port)
+        daemon = Daemon(Post(name, network, Options(code=code), worker, address))
+        world.tasks[name] = asyncio.create_task(daemon.run())
 
     world.start = start
     for name in plan.names:
         start(name)
-    error = None
+    error, watching = None, asyncio.create_task(roll.keep_watch())
     try:
+        await roll.assemble(Quiet())
         await coordinator.run()
     except RunFailed as failure:
         error = str(failure)
     finally:
-        for task in world.tasks.values():
+        await roll.dismiss()
+        for task in (watching, *world.tasks.values()):
             task.cancel()
         await asyncio.gather(*world.tasks.values(), return_exceptions=True)
     bench = coordinator.bench

@@ -9,6 +9,8 @@ from fedrig.launch.options import (
     json_option,
     key_and_value,
     overrides,
+    place_options,
+    places_in,
     print_json,
     setting_options,
     typed,
@@ -41,6 +43,7 @@ _VALUE = re.compile(r"""(?:\[[^\]]*\]|\{[^}]*\}|"[^"]*"|[^,])+""")
     help="What to print. The study's folder gets them all.",
 )
 @setting_options()
+@place_options
 @click.option("--out", metavar="FOLDER", help="The study's folder.  [default: under runs/]")
 @json_option
 def command(
@@ -66,7 +69,7 @@ def command(
     study = compare(
         experiment,
         vary=varied,
-        **{k: v for k, v in own.items() if v is not None} | overrides(given),
+        **{k: v for k, v in own.items() if v is not None} | overrides(given) | places_in(given),
     )
 
     from fedrig.coordinator.sheets import as_csv

@@ -1,16 +1,30 @@
 """fedrig run"""
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from fedrig.launch.options import json_option, overrides, print_json, setting_options
+from fedrig.launch.options import (
+    json_option,
+    listen_options,
+    overrides,
+    place_options,
+    places_in,
+    print_json,
+    setting_options,
+)
 from fedrig.protocols.errors import RunFailed
+
+if TYPE_CHECKING:
+    from fedrig.launch.runs import Run
 
 
 @click.command()
 @click.argument("experiment", required=False, metavar="[EXPERIMENT.toml]")
 @setting_options()
+@place_options
+@listen_options
 @click.option("--out", metavar="FOLDER", help="A new folder for the run.  [default: under runs/]")
 @json_option
 def command(experiment: str | None, out: str | None, as_json: bool, **given: Any) -> None:
@@ -18,10 +32,16 @@ def command(experiment: str | None, out: str | None, as_json: bool, **given: Any
 
     With no arguments, four real hospitals train a heart-disease model by FedAvg, in a star.
     """
+    from fedrig.launch.places import Places
     from fedrig.launch.runs import launch
 
+    places = Places.chosen(**places_in(given))
+    reporting(lambda: launch(experiment, overrides(given), out, places, progress=True), as_json)
+
+
+def reporting(work: Callable[[], "Run"], as_json: bool) -> None:
     try:
-        run = launch(experiment, overrides(given), out, progress=True)
+        run = work()
     except RunFailed as error:
         if as_json and error.result:
             print_json(error.result)

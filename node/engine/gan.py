@@ -190,7 +190,7 @@ class Gan:
             def makers_loss() -> Tensor:
                 points = made(seeds[1], chances[1])
                 scaled = (tf.concat([points, wanted], 1) - target[0]) * target[1]
-                # The product of two halves' errors is the squared error without a batch's own noise.
+                # The product of two halves' errors is the squared error, less a batch's own noise.
                 one, other = (
                     tf.matmul(half, half, transpose_a=True) * (2 / BATCH) - target[2:]
                     for half in tf.split(scaled, 2)

@@ -1,5 +1,6 @@
 """The built-in models, all of stock Keras layers, and the loading of a user's own."""
 
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -59,11 +60,22 @@ def _convolved(inputs: Any, filters: int, groups: int, pooling: str | None) -> A
     return layers.Dot(axes=1)([weights(tag), maps])
 
 
+def load(path: Path, settings: Experiment, features: int, classes: int) -> KerasModel:
+    """A saved model. A user's is built from their code, since it may have layers of their own."""
+    if not (own := plugins.split(settings.model)):
+        return keras.saving.load_model(path)
+    model = _users(*own, features, classes)
+    if not model.built:
+        model(keras.ops.zeros((1, features)))
+    model.load_weights(path)
+    return model
+
+
 def _head(classes: int) -> Any:
     return layers.Dense(1, "sigmoid") if classes == 2 else layers.Dense(classes, "softmax")
 
 
-def _users(path: Any, name: str, features: int, classes: int) -> KerasModel:
+def _users(path: Path, name: str, features: int, classes: int) -> KerasModel:
     function: Any = plugins.load(path, name)
     shape = f"def {name}(n_features: int, n_classes: int) -> keras.Model"
     if isinstance(function, keras.Model):

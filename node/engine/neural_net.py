@@ -1,6 +1,7 @@
 """A Keras model seen as a pure function of one vector of weights."""
 
 import re
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
@@ -124,6 +125,14 @@ class NeuralNet:
         ending = 'Dense(1, "sigmoid")' if self.classes == 2 else 'Dense(n_classes, "softmax")'
         return f"The model {self._spec} {fault} for {self.classes} classes. End it in {ending}."
 
+    def load(self, path: Path) -> None:
+        try:
+            self.model.load_weights(path)
+        except (OSError, ValueError, zipfile.BadZipFile) as error:
+            raise BadInput(
+                f"{path} is damaged, or is not this run's model: {error!s:.200}"
+            ) from None
+
     def save(self, vector: Floats, path: Path) -> None:
         at = 0
         for variable in self.trainable + self.statistics:
@@ -139,7 +148,3 @@ def _pieces(vector: Tensor, like: Sequence[Any]) -> list[Tensor]:
 
 def packed(parts: Sequence[Tensor]) -> Tensor:
     return tf.concat([tf.reshape(tf.cast(part, tf.float32), [-1]) for part in parts], 0)
-
-
-def load_model(path: Path) -> models.KerasModel:
-    return keras.saving.load_model(path)

@@ -4,6 +4,7 @@ Importing this module loads nothing, and nothing here runs a TensorFlow operatio
 has run one can no longer fork.
 """
 
+import ctypes
 import gc
 import hashlib
 import os
@@ -20,6 +21,7 @@ import platformdirs
 MAX_CACHE_FILES = 400  # of about 0.75 MB each
 # Keras imports these if they are there, for features that no node uses.
 _UNUSED = ("pandas", "scipy", "sklearn", "matplotlib", "jax", "torch", "IPython", "pyarrow")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _CACHE_FLAG = "--tf_xla_persistent_cache_directory="
 
 
@@ -45,7 +47,7 @@ def import_tensorflow(*also: str) -> None:
     The collector is paused, and unused libraries are hidden.
     """
     os.environ.update(KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="-1")
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     hidden = [name for name in _UNUSED if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
@@ -64,8 +66,21 @@ def import_tensorflow(*also: str) -> None:
 
 def use_threads(count: int) -> None:
     threading = import_module("tensorflow").config.threading
-    threading.set_intra_op_parallelism_threads(count)
-    threading.set_inter_op_parallelism_threads(1)
+    with suppress(RuntimeError):  # a node that stays for a second run keeps its first number
+        threading.set_intra_op_parallelism_threads(count)
+        threading.set_inter_op_parallelism_threads(1)
+
+
+def settle_memory() -> None:
+    """Hands back what compiling left, and has glibc keep large blocks from then on.
+
+    It would otherwise map and unmap every model, and the page faults cost more than the copying.
+    """
+    if "CS_GNU_LIBC_VERSION" in getattr(os, "confstr_names", ()):
+        libc = ctypes.CDLL(None)
+        libc.malloc_trim(0)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 1024**2)
+        libc.mallopt(_M_TRIM_THRESHOLD, 128 * 1024**2)
 
 
 def libraries() -> dict[str, str]:

@@ -84,7 +84,7 @@ class Trainer:
         trained, loss, gradient, counts = self._loop(
             *self._arguments(weights, batches, random, mu, correction)
         )
-        self.counts = [np.array(count) for count in counts]
+        self.counts[:] = [np.array(count) for count in counts]
         return Fit(array(trained), len(batches.real), float(loss), array(gradient))
 
     def _arguments(

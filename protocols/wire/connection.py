@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, cast
 
-from fedrig.protocols.errors import PeerError
+from fedrig.protocols.errors import BadInput, PeerError
 from fedrig.protocols.wire.frames import Decoder, Frame, encode
 from fedrig.protocols.wire.message import Message
 
@@ -15,6 +15,13 @@ WRITE_BYTES = 256 * 1024  # TLS copies what it is given, so a large frame is giv
 class Address(NamedTuple):
     host: str
     port: int
+
+    @classmethod
+    def read(cls, text: str) -> "Address":
+        host, _, port = text.strip().rpartition(":")
+        if not port.isdecimal() or int(port) > 65535:
+            raise BadInput(f'"{text}" is not an address. Write HOST:PORT, such as 127.0.0.1:7400.')
+        return cls(host.strip("[]") or "127.0.0.1", int(port))
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -60,8 +67,9 @@ class Connection(asyncio.BufferedProtocol):
             self._pump()
 
     @property
-    def is_sending(self) -> bool:
-        return bool(self._queue)
+    def backlog(self) -> int:
+        """Pieces that wait because the peer does not read."""
+        return len(self._queue)
 
     def close(self) -> None:
         self._closing = True

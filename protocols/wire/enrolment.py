@@ -30,6 +30,12 @@ HANDSHAKE_SECONDS = 60  # a hundred nodes may be starting on two cores
 class Refused(Exception):
     """The coordinator and a node did not accept each other."""
 
+    NO_PLACE = "This run has no free place for"
+
+    @property
+    def may_pass(self) -> bool:
+        return str(self).startswith(self.NO_PLACE)
+
 
 def _fingerprint(certificate: bytes) -> bytes:
     return hashlib.sha256(certificate).digest()[:CODE_PART_BYTES]

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import cast
 
@@ -12,6 +13,24 @@ from fedrig.protocols.wire.connection import Address, Connection, Handler, Liste
 from fedrig.protocols.wire.enrolment import HANDSHAKE_SECONDS, Desk
 
 BACKLOG = 1024  # every node of a run may dial at once
+DEAD_PATH_SECONDS = 30
+DIAL_SECONDS = 20.0
+
+
+def listening_socket(address: Address) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    bound = socket.create_server(address, family=family, backlog=BACKLOG)
+    # asyncio turns Nagle's delay off only on sockets that say they are TCP.
+    return socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, bound.detach())
+
+
+def _notice_a_dead_path(raw: socket.socket) -> None:
+    """Two nodes may be cut off from each other while the coordinator still hears both."""
+    raw.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    options = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 5, "TCP_USER_TIMEOUT": 1000 * DEAD_PATH_SECONDS}
+    for name, value in options.items():
+        if hasattr(socket, name):
+            raw.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 class _Doorway(asyncio.Protocol):
@@ -27,6 +46,8 @@ class _Doorway(asyncio.Protocol):
         if self.chosen is None:
             cast(asyncio.Transport, transport).abort()
         else:
+            with suppress(OSError):  # it has closed already
+                _notice_a_dead_path(transport.get_extra_info("socket"))
             transport.set_protocol(self.chosen)
             self.chosen.connection_made(transport)
 
@@ -44,7 +65,7 @@ class TlsNetwork:
     def _client_context(self) -> ssl.SSLContext:
         return self._credentials.context(server=False)
 
-    async def listen(self, address: Address, handler: Handler) -> Listener:
+    async def listen(self, address: Address | socket.socket, handler: Handler) -> Listener:
         context = self._credentials.context(server=True)
         if self._answer_enrolment:
             context.verify_mode = ssl.CERT_OPTIONAL
@@ -54,10 +75,7 @@ class TlsNetwork:
                 return Connection(peer, handler)
             return Desk(self._answer_enrolment) if self._answer_enrolment else None
 
-        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        # asyncio turns Nagle's delay off only on sockets that say they are TCP.
-        bound = socket.create_server(address, family=family)
-        listening = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, bound.detach())
+        listening = address if isinstance(address, socket.socket) else listening_socket(address)
         server = await asyncio.get_running_loop().create_server(
             lambda: _Doorway(choose),
             sock=listening,
@@ -69,7 +87,7 @@ class TlsNetwork:
 
     async def dial(self, peer: str, address: Address, handler: Handler) -> Connection:
         doorway = _Doorway(lambda name: Connection(peer, handler) if name == peer else None)
-        async with asyncio.timeout(HANDSHAKE_SECONDS):
+        async with asyncio.timeout(DIAL_SECONDS):
             await asyncio.get_running_loop().create_connection(
                 lambda: doorway, *address, ssl=self._client_context
             )

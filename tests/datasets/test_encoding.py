@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedrig.datasets.encoding import Encoding, Summary
+from fedrig.datasets.encoding import Encoder, Encoding, Summary
 from fedrig.datasets.table import Column, Schema
 
 COLUMNS = [
@@ -36,4 +36,4 @@ def test_columns_and_categories_are_matched_by_name_and_the_unknown_become_zeros
     theirs = [Column(name="ward", kind="category", categories=["new", "north"]), *COLUMNS[:2]]
     rows = np.array([[1, time.mean + 2 * time.scale, 0.1], [0, np.nan, 0.1], [np.nan, 1e30, 0.1]])
     expected = [[2, 0, 0, 1], [0, 0, 0, 0], [100, 0, 0, 0]]
-    np.testing.assert_allclose(encoding().encode(theirs, rows), expected, atol=1e-5)
+    np.testing.assert_allclose(Encoder(encoding(), theirs)(rows), expected, atol=1e-5)

@@ -129,7 +129,7 @@ def test_client_pso_learns_and_keeps_each_groups_vector_on_the_simplex(strategy,
 
 @pytest.mark.parametrize(("layout", "width"), [("slots", 9 + 2), ("union", 17 + 2)])
 def test_an_edge_is_dealt_only_its_own_groups_columns(layout, width):
-    from fedrig.datasets.encoding import Encoding, Summary
+    from fedrig.datasets.encoding import Encoder, Encoding, Summary
 
     plan = paper_plan(edges=10, layout=layout, strategy="pso-dual")
     schema, dealt = plan.table.schema, [plan.dealt_to(edge)["train"] for edge in plan.edges]
@@ -138,7 +138,7 @@ def test_an_edge_is_dealt_only_its_own_groups_columns(layout, width):
     encoding = Encoding.merged(
         schema, [Summary.of(schema, r.values) for r in dealt], layout == "union"
     )
-    used = encoding.encode(schema.columns, dealt[9].values, dealt[9].views).any(0).tolist()
+    used = Encoder(encoding, schema.columns)(dealt[9].values, dealt[9].views).any(0).tolist()
     own = [True] * 8 + [False] if layout == "slots" else [False] * 9 + [True] * 8
     assert encoding.width == width and used == [*own, False, True]
     public = plan.dealt_to("cloud")["aggregator_validation"]

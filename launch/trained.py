@@ -1,0 +1,205 @@
+"""Using a finished run's model: on a table of new rows, or through a running `fedrig serve`."""
+
+import asyncio
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedrig.launch.frames import as_file
+from fedrig.launch.hosting import local_host
+from fedrig.launch.runs import Run, StrPath
+from fedrig.protocols.errors import BadInput, RunFailed
+from fedrig.protocols.settings import Experiment
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from fedrig.datasets.encoding import Encoding
+    from fedrig.protocols.wire.message import DoubleRows, FloatRows
+
+JOIN_CODE = "FEDRIG_JOIN_CODE"
+ANSWER_SECONDS = 600.0
+
+
+@dataclass(frozen=True)
+class Trained:
+    settings: Experiment
+    encoding: "Encoding"
+    file: Path
+    view: int | None  # the group of columns that a personalised model was trained on
+
+    @classmethod
+    def of(cls, run: Run | StrPath, edge: str | None = None) -> "Trained":
+        run = run if isinstance(run, Run) else Run(run)
+        view = None
+        if edge is not None:
+            edge = f"edge-{edge}" if str(edge).isdigit() else edge
+            known = run.result["edges"]
+            edge = next((name for name in known if known[name]["site"] == edge), edge)
+            if edge not in known or not known[edge]["personalised"]:
+                own = [name for name in known if known[name]["personalised"]]
+                raise BadInput(
+                    f'"{edge}" has no personalised model. These do: {", ".join(own[:20])}.'
+                )
+            view = known[edge]["column_group"]
+        return cls(run.settings, run.encoding, run.file(f"{edge or 'model'}.keras"), view)
+
+
+def new_rows(
+    table: object, encoding: "Encoding", view: int | None, reading: dict[str, Any]
+) -> tuple["DoubleRows", int, "pd.DataFrame"]:
+    """A table's raw rows, the column group that they fill, and an empty frame for the answers."""
+    import pandas as pd
+
+    from fedrig.datasets.new_rows import raw_rows, view_for
+    from fedrig.datasets.reading import Request, grid_for
+    from fedrig.launch.planning import as_bad_input
+    from fedrig.protocols import experiment
+
+    with as_file(table) as source, as_bad_input():
+        given = experiment.load(None, reading, {"data": source})
+        wanted = [] if encoding.column_groups else [c.name for c in encoding.columns[:1]]
+        grid = grid_for(Request(given.data, sheet=given.sheet, decimal=given.decimal), wanted)
+        view, notes = view_for(grid, encoding) if view is None else view, list[str]()
+        values, numbers = raw_rows(grid, encoding, view, given.dates, notes)
+    frame = pd.DataFrame(index=pd.Index(numbers, name="row"))
+    if isinstance(table, pd.DataFrame):
+        frame = pd.DataFrame(index=table.index[frame.index - 1])
+    frame.attrs["notes"] = notes
+    return values, view, frame
+
+
+def _filled(frame: "pd.DataFrame", encoding: "Encoding", found: "FloatRows") -> "pd.DataFrame":
+    from fedrig.datasets.cells import as_series
+    from fedrig.datasets.table import Column
+
+    classes = Column(name="", kind="category", categories=encoding.classes)
+    chances = {f"probability_{name}": found[:, at] for at, name in enumerate(encoding.classes)}
+    return frame.assign(
+        prediction=as_series(classes, found.argmax(axis=1).astype(float)).array, **chances
+    )
+
+
+def predict(
+    run: Run | StrPath, table: object, *, edge: str | None = None, **reading: Any
+) -> "pd.DataFrame":
+    """The predicted label, and each class's probability, for every row of a file or DataFrame.
+
+    `edge` names an edge or a site whose personalised model is to answer. `reading` may hold
+    `sheet`, `decimal` and `dates`. Columns are matched by name, and others are ignored.
+
+    Example:
+        patients["risk"] = fedrig.predict(run, patients)["probability_1"]
+    """
+    local_host()
+    import numpy as np
+
+    from fedrig.datasets.encoding import Encoder
+    from fedrig.launch.offloading import offload
+
+    model = Trained.of(run, edge)
+    habits = model.settings.model_dump(include={"decimal", "dates"}, exclude_none=True)
+    values, view, frame = new_rows(table, model.encoding, model.view, habits | reading)
+    inputs = Encoder(model.encoding, model.encoding.columns)(
+        values, np.full(len(values), view, np.int32)
+    )
+    found = offload("node.serving:predict", model.settings, model.encoding, model.file, inputs)
+    return _filled(frame, model.encoding, found)
+
+
+class Client:
+    """A connection to `fedrig serve`, under TLS. The code may also be in FEDRIG_JOIN_CODE.
+
+    Example:
+        with fedrig.Client("127.0.0.1:7400", code) as client:
+            client.predict(patients)
+    """
+
+    def __init__(self, address: str, code: str | None = None) -> None:
+        import threading
+
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self._lock = threading.Lock()
+        self._connection: Any = None
+        try:
+            self._wait(self._connect(address, code or os.environ.get(JOIN_CODE, "")))
+        except BaseException:
+            self.close()
+            raise
+
+    def _wait(self, work: Any) -> Any:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result(ANSWER_SECONDS)
+
+    async def _connect(self, text: str, code: str) -> None:
+        from fedrig.datasets.encoding import Encoding
+        from fedrig.protocols.wire.certificates import COORDINATOR
+        from fedrig.protocols.wire.connection import Address
+        from fedrig.protocols.wire.enrolment import JoinCode, Refused, enrol
+        from fedrig.protocols.wire.tls import TlsNetwork
+
+        address, self._inbox = Address.read(text), asyncio.Queue[Any]()
+        try:
+            network = TlsNetwork(await enrol(address, JoinCode.read(code), ""))
+            self._connection = await network.dial(COORDINATOR, address, self)
+        except Refused as error:
+            raise BadInput(str(error)) from None
+        except OSError as error:
+            raise RunFailed(f"Nothing answers at {address}: {error}.") from None
+        welcome = await self._next()
+        self.encoding, self._view = Encoding.model_validate_json(welcome.encoding), welcome.view
+
+    async def _next(self) -> Any:
+        if isinstance(message := await self._inbox.get(), str):
+            self._inbox.put_nowait(message)
+            raise RunFailed(f"The server is gone: {message}.")
+        return message
+
+    def probabilities(self, rows: Any) -> "FloatRows":
+        """Rows × classes, for an array of raw rows in the order of `encoding.columns`."""
+        import numpy as np
+
+        from fedrig.protocols.questions import Question
+
+        question = Question(id=0, tier="edge", rows=np.atleast_2d(np.array(rows, np.float64)))
+        with self._lock:
+            self._loop.call_soon_threadsafe(self._connection.send, question)
+            answer = self._wait(self._next())
+        if answer.refusal:
+            raise RunFailed(f"The server refused: {answer.refusal}.")
+        return np.asarray(answer.probabilities)
+
+    def predict(self, table: object, **reading: Any) -> "pd.DataFrame":
+        """As `fedrig.predict`."""
+        values, _, frame = new_rows(table, self.encoding, self._view, reading)
+        return _filled(frame, self.encoding, self.probabilities(values))
+
+    def close(self) -> None:
+        async def hang_up() -> None:
+            if self._connection:
+                self._connection.abort("closed")
+            await asyncio.sleep(0.01)
+            await self._loop.shutdown_default_executor()
+
+        if not self._loop.is_closed():
+            self._wait(hang_up())
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def opened(self, connection: object) -> None:
+        pass
+
+    def received(self, connection: object, message: object, size: int) -> None:
+        self._inbox.put_nowait(message)
+
+    def closed(self, connection: object, reason: str) -> None:
+        self._inbox.put_nowait(reason)

@@ -1,0 +1,230 @@
+"""A node's side of a run: setting up, playing its role's program each round, and the barrier."""
+
+import time
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fedrig.datasets.encoding import COMMON, Summary
+from fedrig.datasets.table import Rows, Schema
+from fedrig.node import saving
+from fedrig.node.engine import process
+from fedrig.node.learner import Learner, Moment
+from fedrig.node.meters import Machine, Meter
+from fedrig.node.own_data import OwnData
+from fedrig.node.participant import Graph, Kit, Participant
+from fedrig.node.peers import Peers
+from fedrig.node.post import Post
+from fedrig.node.rapl import Rapl
+from fedrig.protocols import control
+from fedrig.protocols.devices import AUGMENTATION, EXCHANGE, WAITING, device_of
+from fedrig.protocols.errors import BadInput, PeerError
+from fedrig.protocols.messages import Finished, Model, Parcel
+from fedrig.protocols.rounds import CLOUD, Missing, State, role_of
+from fedrig.protocols.topologies import topology_of
+from fedrig.protocols.wire.message import Floats, Message
+
+SAMPLE_ROWS = 5000  # of those that an edge made, for the report's histograms
+FLUSH_SECONDS = 5.0  # so that a round's sending is metered in that round, but holds up no barrier
+
+
+class Federate:
+    def __init__(self, post: Post) -> None:
+        self.name, self._post, self._worker = post.name, post, post.worker
+        self._own = None if post.options.data is None else OwnData(post.options)
+        self._events: list[control.Event] = []
+        self._peers: Peers | None = None
+        self._rapl: Rapl | None = None
+        self._last: Participant | None = None  # of a round that is over, until peers were told
+        self._final: Floats | None = None
+        self._state = State()
+
+    async def answer(self, order: Message) -> Message:
+        match order:
+            case control.Describe() if self._own:
+                settings = self._post.settings_from(order.settings)
+                return await self._worker(partial(self._own.describe, settings))
+            case control.Setup():
+                return await self._set_up(order)
+            case control.Prepare():
+                return await self._prepare(order)
+            case control.Roster() if self._peers:
+                self._graph = Graph(order, self._settings, self._post)
+                self._peers.lost.difference_update(m.name for m in order.members if m.is_alive)
+                return control.Linked(unreachable=await self._peers.dial(self._graph.to_dial))
+            case control.Augment():
+                return await self._augment(order)
+            case control.Go():
+                return await self._play(order)
+            case control.Score():
+                return await self._worker(partial(self._score, order))
+            case control.Save():
+                keeps_model = self._is_holder or self.name == CLOUD
+                state = self._state if keeps_model else replace(self._state, held=None)
+                return control.Saved(arrays=saving.packed(state, self._kit.learner))
+            case control.Saved():
+                self._state = saving.restored(order.arrays, self._state, self._kit.learner)
+                return control.Saved(arrays={})
+        raise PeerError(f"the coordinator sent a {type(order).__name__} out of turn")
+
+    def lose(self, peer: str) -> None:
+        if self._peers:
+            self._peers.lose(peer)
+            self._release_peers()
+
+    def read_counters(self) -> float | None:
+        return self._rapl.read() if self._rapl else None
+
+    def close(self) -> None:
+        if self._peers:
+            self._peers.close()
+
+    def save_models(self) -> bool:
+        """For the node's owner, once the run is over."""
+        if self._final is None or not (out := self._post.options.out):
+            return False
+        saving.export(self._kit.learner, self._final, out)
+        return True
+
+    async def _set_up(self, setup: control.Setup) -> control.Summarised:
+        self._settings = settings = self._post.settings_from(setup.settings)
+        self._topology = topology_of(settings)
+        self._is_holder = role_of(self.name) == self._topology.holder
+        self._reads_counters = setup.reads_counters
+        self._schema = Schema.model_validate_json(setup.table)
+        if self._own:
+            work = partial(self._own.rows, settings, self._topology, self._schema, self.name)
+            self._schema, self._rows = await self._worker(work)
+        else:
+            self._rows = {use: Rows(p.values, p.labels, p.views) for use, p in setup.rows.items()}
+        self._peers = Peers(self.name, settings, self._post.network, self._on_late)
+        summary, train = "", self._rows.get("train")
+        if train is not None:
+            least = COMMON if self._own else 1
+            made = await self._worker(partial(Summary.of, self._schema, train.values, least))
+            summary = made.model_dump_json()
+        return control.Summarised(
+            host=self._post.options.advertise,
+            port=await self._post.listen(self._peers) if setup.listen else 0,
+            rows=len(train or ()),
+            summary=summary,
+        )
+
+    async def _prepare(self, prepare: control.Prepare) -> control.Prepared:
+        assert self._peers
+        wall, cpu = time.monotonic(), time.process_time()
+        process.use_threads(self._settings.threads)
+        parts = self.name, self._settings, self._topology, self._schema, self._rows, prepare
+        learner = await self._worker(partial(Learner, *parts))
+        del self._rows
+        process.settle_memory()
+        self._kit = Kit(self._settings, self._peers, learner, self._post, Machine(), self._events)
+        starts_with_model = self.name == CLOUD or self._topology.is_local
+        self._state = State(Model(weights=learner.net.weights()) if starts_with_model else None)
+        return control.Prepared(
+            weights=learner.net.size,
+            compiled=learner.is_compiled,
+            libraries=process.libraries(),
+            wall_seconds=time.monotonic() - wall,
+            cpu_seconds=time.process_time() - cpu,
+            memory_bytes=self._kit.machine.memory_bytes(),
+        )
+
+    async def _augment(self, order: control.Augment) -> control.Augmented:
+        if self._own and order.counts is not None:
+            raise PeerError("the coordinator asked for rows")
+        meter = Meter(device_of(self._settings, self.name))
+        meter.enter(AUGMENTATION)
+        moment = Moment(0, 0, self._kit.log)
+        made = await self._worker(partial(self._kit.learner.augment, order, moment))
+        done = control.Done(
+            round=0,
+            meters=meter.readings(),
+            clock=meter.clock,
+            memory_bytes=self._kit.machine.memory_bytes(),
+            events=self._taken_events(),
+        )
+        if self._own or order.given:
+            return control.Augmented(done=done, made=None)
+        if order.counts is None:
+            made = made.take(np.arange(0, len(made), 1 + len(made) // SAMPLE_ROWS))
+        return control.Augmented(done=done, made=control.RawRows(**vars(made)))
+
+    async def _play(self, go: control.Go) -> control.Done:
+        peers, graph = self._kit.peers, self._graph
+        self._last = None
+        peers.begin(go.round, graph.dialed_by)
+        if self._reads_counters and not self._rapl:
+            self._rapl = Rapl()
+        if self.name in go.newcomers and self.name != CLOUD and not self._is_holder:
+            self._state = State(None, self._state.memory)
+        node, losses, is_current = Participant(self._kit, graph, go), len(peers.lost), True
+        await peers.dial({p: a for p, a in graph.to_dial.items() if p not in go.absent})
+        try:
+            await node.suffer("start")
+            state = await getattr(self._topology, role_of(self.name))(node, self._state)
+        except Missing:
+            node.saw_fault, is_current = True, False
+        else:
+            if not isinstance(state, State):
+                raise BadInput(f"The topology's program for {self.name} must return its state.")
+            self._state = state
+        self._last = node
+        if node.saw_fault or len(peers.lost) > losses:
+            self._release_peers()
+        await self._flush(node)
+        held = self._state.held if self._is_holder else None
+        self._post.options.say(f"Round {go.round} of {self._settings.rounds}")
+        return control.Done(
+            round=go.round,
+            meters=node.meter.readings(),
+            clock=node.meter.clock,
+            memory_bytes=self._kit.machine.memory_bytes(),
+            host_joules=self.read_counters(),
+            is_current=held is not None if self._is_holder else is_current,
+            weights=held.weights if held else None,
+            participants=node.participants,
+            missed=node.missed,
+            trainings=node.trainings,
+            row_bits=node.row_bits,
+            train_loss=node.train_loss,
+            events=self._taken_events(),
+        )
+
+    def _taken_events(self) -> list[control.Event]:
+        events, self._events[:] = list(self._events), []
+        return events
+
+    async def _flush(self, node: Participant) -> None:
+        peers = self._kit.peers
+        prompt = [name for name in self._graph.linked[self.name] if name not in node.missed]
+        node.meter.enter(WAITING)
+        patience = min(FLUSH_SECONDS, self._settings.deadline)
+        await peers.watch.until(lambda: not peers.is_sending(prompt), patience)
+        node.meter.enter(EXCHANGE)
+        node.meter.advance(peers.modelled.sending_until, EXCHANGE)
+        node.meter.count(peers.sent_bytes, peers.received_bytes)
+
+    def _release_peers(self) -> None:
+        """After a fault a program may have sent less than its peers expect. They need not wait."""
+        if self._last:
+            linked = self._graph.linked[self.name]
+            self._kit.peers.send(linked, "finished", Finished(), self._last.meter.clock)
+            self._last = None
+
+    def _score(self, score: control.Score) -> control.Scored:
+        learner = self._kit.learner
+        personal = learner.personal if score.personal else None
+        if score.final:
+            self._final = score.weights
+        return control.Scored(
+            shared=learner.tally(score.weights),
+            personal=learner.tally(personal),
+            personal_weights=personal if score.final else None,
+        )
+
+    def _on_late(self, sender: str, parcel: Parcel) -> None:
+        details: dict[str, control.Detail] = {"sender": sender, "reason": "late"}
+        details |= {"topic": parcel.topic, "sent_in_round": parcel.round}
+        self._events.append(control.Event(event="discarded", details=details))

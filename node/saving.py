@@ -1,0 +1,41 @@
+"""All that a node carries between rounds, as named arrays, and its models as files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from fedrig.node.learner import Learner
+from fedrig.protocols.messages import Model
+from fedrig.protocols.rounds import State
+from fedrig.protocols.wire.message import Array, Floats
+
+
+def packed(state: State, learner: Learner) -> dict[str, Array]:
+    parts: dict[str, Mapping[str, Array]] = {
+        "program": state.memory,
+        "strategy": learner.memory,
+        "counts": {str(index): count for index, count in enumerate(learner.counts)},
+        "personal": {} if learner.personal is None else {"weights": learner.personal},
+    }
+    if model := state.held:
+        parts |= {"model": {"weights": model.weights}, "hints": model.hints, "state": model.state}
+    return {f"{part}/{key}": array for part in parts for key, array in parts[part].items()}
+
+
+def restored(arrays: Mapping[str, Array], fresh: State, learner: Learner) -> State:
+    def part(name: str) -> dict[str, Array]:
+        return {k.partition("/")[2]: v for k, v in arrays.items() if k.startswith(f"{name}/")}
+
+    learner.memory, learner.personal = part("strategy"), part("personal").get("weights")
+    learner.counts[:] = part("counts").values() or learner.counts
+    held = fresh.held
+    if model := part("model"):
+        held = Model(weights=model["weights"], hints=part("hints"), state=part("state"))
+    return State(held, part("program"))
+
+
+def export(learner: Learner, weights: Floats, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "encoding.json").write_text(learner.encoding.model_dump_json(indent=2), "utf-8")
+    learner.net.save(weights, folder / "model.keras")
+    if learner.personal is not None:
+        learner.net.save(learner.personal, folder / f"{learner.name}.keras")

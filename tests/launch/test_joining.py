@@ -1,0 +1,212 @@
+"""Edges that are started by hand, with and without tables of their own."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from memory import on_fake_clock
+from shell import ROOT, fedrig, started
+
+import fedrig as api
+from fedrig.coordinator.own_tables import mismatch
+from fedrig.protocols import control
+from fedrig.protocols.wire.frames import Decoder
+
+HEART = pd.read_csv(ROOT / "datasets/builtin/heart.csv")
+
+
+@pytest.fixture
+def address(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def until(process, text):
+    while text not in (line := process.stderr.readline()):
+        assert line, f"it ended before saying {text!r}"
+    return line
+
+
+@contextmanager
+def listening(address, edges, *more):
+    with started("run", "--listen", address, "--wait", edges, "--json", *more) as launcher:
+        yield launcher, until(launcher, "Join code").split()[-1]
+
+
+def test_a_node_stays_for_the_next_run_and_dealt_rows_give_the_local_bits(address):
+    with ExitStack() as stack:
+        launcher, code = stack.enter_context(listening(address, 1, "--rounds", 2))
+        node = stack.enter_context(
+            started("node", "--join", address, "--stay", stdin=subprocess.PIPE)
+        )
+        node.stdin.write(code.lower() + "\n"), node.stdin.flush()
+        first = json.loads(launcher.communicate(timeout=60)[0])
+        until(node, "Waiting for the coordinator")
+        launcher, next_code = stack.enter_context(listening(address, 1, "--rounds", 3))
+        second = json.loads(launcher.communicate(timeout=60)[0])
+    assert next_code != code and second["rounds"] == 3
+    assert first["weights_sha256"] == api.run(edges=1, rounds=2).result["weights_sha256"]
+    assert not any(code[:9].encode() in file.read_bytes() for file in Path("runs").rglob("*.*"))
+
+
+def test_hospitals_train_on_their_own_files_and_a_mismatch_is_explained_on_both_sides(address):
+    for name, rows in HEART.groupby("hospital"):
+        rows.drop(columns="hospital").to_csv(f"{name}.csv", index=False)
+    HEART.drop(columns=["hospital", "age"]).to_csv("other.csv", index=False)
+    with ExitStack() as stack:
+        launcher, code = stack.enter_context(
+            listening(address, 2, "--target", "target", "--topology", "mesh")
+        )
+        joining, environment = ("node", "--join", address), os.environ | {"FEDRIG_JOIN_CODE": code}
+        swiss = stack.enter_context(
+            started(*joining, "--data", "Switzerland.csv", "--out", "kept", env=environment)
+        )
+        assert "with its own data (1 of 2)" in until(launcher, "joined")
+        refused = fedrig(*joining, "--data", "other.csv", env=environment)
+        assert (
+            refused.returncode == 2
+            and "lacks age" in refused.stderr
+            and "lacks age" in until(launcher, "left")
+        )
+        assert fedrig(*joining, "--data", "Cleveland.csv", env=environment).returncode == 0
+        result = json.loads(launcher.communicate(timeout=60)[0])
+        assert swiss.wait(20) == 0
+    assert result["data"] == {"rows": 426, "features": 13, "classes": {"0": 172, "1": 254}}
+    assert result["test"]["auc"] > 0.8 and sorted(os.listdir("kept")) == [
+        "edge-0.keras",
+        "encoding.json",
+        "model.keras",
+    ]
+    assert api.predict(result["folder"], HEART[:5]).shape == (5, 3)
+
+
+def test_other_differences_between_tables_are_named():
+    def table(target="y", classes=("no", "yes"), **columns):
+        return control.Described(
+            target=target, classes=dict.fromkeys(classes, 9), columns=columns, left_out=[]
+        )
+
+    assert mismatch(table(Age="empty"), table(age="number")) is None
+    assert 'column "age" holds a category' in mismatch(table(age="category"), table(age="number"))
+    assert "its classes are 0, 1" in mismatch(table(classes="01"), table())
+    assert 'its target is "z"' in mismatch(table("z"), table())
+
+
+def with_own_rows(**settings):
+    """Plays a run in memory, and returns all that the own-data edge sent to anybody."""
+    import asyncio
+
+    from memory import MemoryNetwork, Quiet, World
+
+    from fedrig.coordinator.coordinating import Coordinator
+    from fedrig.coordinator.folder import RunFolder
+    from fedrig.coordinator.own_tables import OwnTables
+    from fedrig.coordinator.roll import Roll
+    from fedrig.launch import planning
+    from fedrig.node.daemon import Daemon
+    from fedrig.node.post import Options, Post
+    from fedrig.protocols import experiment
+    from fedrig.protocols.wire.connection import Address
+
+    given, world = experiment.load(None, {"edges": 1, "target": "y"} | settings), World()
+
+    async def inline(work):
+        await asyncio.sleep(1)  # so that checkpoints fall due
+        return work()
+
+    async def main():
+        roll = Roll(["cloud", "edge-0"], {}, by_hand=["edge-0"])
+        roll.vet = (tables := OwnTables(roll, given, True)).vet
+        port = (await MemoryNetwork(world, "coordinator").listen(None, roll)).port
+        tasks = []
+        for name, data in {"cloud": None, "edge-0": {"data": "own.csv"}}.items():
+            network = MemoryNetwork(world, roll.assign(name))
+            tasks.append(
+                asyncio.create_task(
+                    Daemon(Post(name, network, Options(data=data), inline, Address("", port))).run()
+                )
+            )
+        try:
+            await roll.assemble(Quiet())
+            plan = planning.plan_for(given, tables.table())
+            await Coordinator(plan, folder := RunFolder.create(None, given), roll, Quiet()).run()
+            folder.close()
+        finally:
+            await roll.dismiss()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    on_fake_clock(main())
+    return [bytes(data) for (sender, _), data in world.written.items() if sender == "edge-0"]
+
+
+@pytest.fixture
+def own_rows():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"level": random.normal(500, 90, 200), "y": random.choice(["ill", "well"], 200)}
+    )
+    frame["ward"] = ["secret-ward"] * 4 + ["east", "west"] * 98
+    frame["rarely"] = [77123.25] + [None] * 199
+    frame["name"] = [f"secret-name-{number}" for number in range(200)]
+    frame.loc[10:12, "y"] = "secret-disease"
+    frame.to_csv("own.csv", index=False)
+    return frame
+
+
+def test_an_own_data_node_sends_only_weights_names_counts_sums_and_binned_scores(own_rows):
+    streams, messages = with_own_rows(rounds=3, augment="oversample"), []
+    for stream in streams:
+        decoder = Decoder()
+        for at in range(0, len(stream), 999):
+            piece = stream[at : at + 999]
+            decoder.buffer()[: len(piece)] = piece
+            messages += [getattr(m, "body", m) for m, _ in decoder.advance(len(piece))]
+    assert {type(message).__name__ for message in messages} == {
+        *("Hello", "Beat", "Described", "Summarised", "Prepared", "Linked", "Augmented"),
+        *("Update", "Done", "Scored", "Saved"),
+    }
+
+    def arrays(value, path=""):
+        if isinstance(value, dict):
+            return {found for key in value for found in arrays(value[key], key)}
+        return (
+            {(path, value.size if "weights" in path else 0)}
+            if isinstance(value, np.ndarray)
+            else set()
+        )
+
+    weights = 4 * 32 + 32 + 33
+    assert set().union(*(arrays(message.model_dump()) for message in messages)) == {
+        *[(name, weights) for name in ("weights", "personal_weights", "personal/weights")],
+        *[(name, 0) for name in ("summary", "meters", "cells", "counts")],
+    }
+    [summary] = [
+        json.loads(m.summary)["columns"] for m in messages if isinstance(m, control.Summarised)
+    ]
+    assert set(summary["level"]) == {"count", "mean", "squares", "categories"}
+    assert (
+        set(summary["ward"]["categories"]) == {"east", "west"} and summary["rarely"]["count"] == 0
+    )
+    sent = b"".join(streams)
+    assert b"secret" not in sent and b"77123" not in sent
+    assert not any(
+        np.array(value, kind).tobytes() in sent
+        for value in own_rows.level
+        for kind in ("<f8", ">f8")
+    )
+
+
+def test_rows_are_refused_by_the_node_itself_whatever_the_coordinator_allows(own_rows, monkeypatch):
+    with pytest.raises(api.BadInput, match=re.escape("keep their rows to themselves")):
+        with_own_rows(topology="cloud")
+    monkeypatch.setattr("fedrig.launch.planning.rows_leave_edges", lambda *_: None)
+    with pytest.raises(api.RunFailed, match="edge-0 was lost before the start"):
+        with_own_rows(topology="cloud")

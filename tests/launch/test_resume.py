@@ -1,0 +1,92 @@
+import errno
+import json
+import os
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+from shell import NOISY_MODEL, is_gone, rows_of, started, wait_for, write
+from shell import fedrig as command
+
+import fedrig
+from fedrig.coordinator import bench, checkpoint
+from fedrig.coordinator.checkpoint import Checkpoint
+
+
+def test_after_kill_9_resume_gives_the_unbroken_runs_bits_and_books():
+    write("noisy.py", NOISY_MODEL)
+    write(
+        "e.toml",
+        'model = "noisy.py:build"\nstrategy = "scaffold"\nedges = 3\nfraction = 0.6\nrounds = 50',
+    )
+    with started("run", "e.toml", "--out", "out", "--set", "links.cloud.delay_ms=35") as launcher:
+        wait_for(Path("out/checkpoint.npz").exists)
+        with pytest.raises(fedrig.BadInput, match="still going"):
+            fedrig.resume("out")
+        saved = Checkpoint.read(Path("out")).totals["rounds"]
+        wait_for(lambda: len(rows_of("out/rounds.csv")) > saved)
+        family = psutil.Process(launcher.pid).children(recursive=True)
+        launcher.send_signal(signal.SIGKILL)
+    wait_for(lambda: all(map(is_gone, family)), 5)
+    write("out/.checkpoint.npz.partial", "as if killed in the middle of one")
+    Path("out").rename("moved")
+    resumed, whole = json.loads(command("resume", "moved", "--json").stdout), fedrig.run("e.toml")
+    for key in ("weights_sha256", "personalised", "bytes", "reproducible"):
+        assert resumed[key] == whole.result[key]
+    assert fedrig.Run("moved").rounds.loss.tolist() == whole.rounds.loss.tolist()
+    assert not list(Path("moved").glob("*checkpoint*"))
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {
+            "strategy": "fedadam",
+            "topology": "fog",
+            "fog": {"resource_aware": True, "battery_joules": 9},
+        },
+        {"strategy": "fedyogi", "topology": "mesh", "augment": "gan", "synthetic": {"steps": 250}},
+        {"strategy": "pso-dual", "model": "cnn", "pso": {"particles": 5, "iterations": 2}},
+    ],
+    ids=lambda given: given["strategy"],
+)
+def test_a_full_disk_ends_the_run_clearly_and_the_last_checkpoint_resumes_it(monkeypatch, given):
+    given |= {"edges": 2, "fogs": 1, "rounds": 5}
+    savez, calls = checkpoint.np.savez, []
+
+    def filling_up(*arguments, **named):
+        savez(*arguments, **named)
+        if len(calls := filling_up.calls) == 2:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        calls.append(1)
+
+    filling_up.calls = calls
+    with monkeypatch.context() as patch:
+        patch.setattr(bench, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(bench, "CHECKPOINT_SHARE", 1e9)
+        patch.setattr(checkpoint.np, "savez", filling_up)
+        with pytest.raises(fedrig.RunFailed, match="No space left on device"):
+            fedrig.run(out="out", **given)
+    assert Checkpoint.read(Path("out")).totals["rounds"] == 2
+    resumed = fedrig.resume("out")
+    assert resumed.result["weights_sha256"] == fedrig.run(**given).result["weights_sha256"]
+    assert resumed.rounds["round"].tolist() == [1, 2, 3, 4, 5]
+
+
+def test_a_star_whose_cloud_is_killed_ends_named_and_resumable():
+    with pytest.raises(fedrig.RunFailed, match="The cloud was lost in round 3"):
+        fedrig.run(edges=1, faults=["kill cloud in aggregation of round 3"], out="out")
+    assert (
+        fedrig.resume("out").result["weights_sha256"]
+        == fedrig.run(edges=1).result["weights_sha256"]
+    )
+
+
+def test_a_killed_node_is_restarted_and_a_frozen_one_comes_back_by_itself(monkeypatch):
+    monkeypatch.setattr("fedrig.protocols.control.SILENT_BEATS", 2)
+    faults = ["kill edge-0 in round 2 for 0.1 s", "freeze edge-1 in round 2 for 4 s"]
+    run = fedrig.run(edges=3, rounds=40, quorum=0.3, faults=faults, **{"links.cloud.delay_ms": 50})
+    story = [(e["event"], e["node"]) for e in run.events if e["event"] in ("lost", "rejoined")]
+    assert sorted(story) == [(event, f"edge-{n}") for event in ("lost", "rejoined") for n in (0, 1)]
+    assert run.rounds.participants.iloc[[1, -1]].tolist() == [1, 3]

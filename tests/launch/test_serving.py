@@ -1,0 +1,190 @@
+import asyncio
+import io
+import json
+import pickle
+import re
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from memory import on_fake_clock
+from mlsocket import MLSocket
+from shell import ROOT, started
+from shell import fedrig as command
+
+import fedrig
+from fedrig.coordinator.response_times import compared
+from fedrig.node.serving import Server
+from fedrig.protocols.questions import Question
+from fedrig.protocols.wire import mlsocket
+
+HEART = pd.read_csv(ROOT / "datasets/builtin/heart.csv")
+RAW = HEART.drop(columns=["hospital", "target"]).to_numpy()
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return fedrig.run(edges=2, rounds=5, out=tmp_path_factory.mktemp("trained") / "run")
+
+
+def by_plain_keras(run, model):
+    columns = json.loads((run.folder / "encoding.json").read_text())["columns"]
+    scaled = (RAW - [c["mean"] for c in columns]) / [c["scale"] for c in columns]
+    return model(np.nan_to_num(scaled)).numpy()[:, 0]
+
+
+def test_predictions_agree_with_plain_keras_whatever_the_columns_order_or_case(run):
+    HEART.iloc[:, ::-1].rename(columns=str.upper).to_csv(
+        "new.csv", sep=";", decimal=",", index=False
+    )
+    printed = pd.read_csv(io.StringIO(command("predict", run.folder, "new.csv").stdout))
+    expected = by_plain_keras(run, run.model)
+    assert list(printed) == ["row", "prediction", "probability_0", "probability_1"]
+    np.testing.assert_allclose(printed.probability_1, expected, atol=1e-6)
+    assert printed.prediction.tolist() == (expected > 0.5).tolist() and printed.row[0] == 2
+    personal = fedrig.predict(run, HEART.set_axis(HEART.index + 7), edge="edge-1")
+    np.testing.assert_allclose(
+        personal.probability_1, by_plain_keras(run, run.personalised("edge-1")), atol=1e-6
+    )
+    assert personal.index[0] == 7
+    with pytest.raises(fedrig.BadInput, match='no column "chol"'):
+        fedrig.predict(run, HEART.drop(columns="chol"))
+
+
+def test_the_users_own_labels_come_back_and_an_unseen_category_is_a_missing_one():
+    frame = pd.DataFrame({"x": np.arange(300) % 97 / 7, "ward": ["a", "B", "c"] * 100})
+    frame["y"] = np.where((frame.ward == "a") & (frame.x > 1), "ill", "well")
+    trained = fedrig.run(data=frame, target="y", edges=1, learning_rate=0.3)
+    new = pd.DataFrame({"ward": [" A", "b", "new", None], "x": [9, 9, 9, 9]})
+    found = fedrig.predict(trained, new)
+    assert found.prediction[:2].tolist() == ["ill", "well"] and '"new"' in found.attrs["notes"][0]
+    assert found.probability_ill[2] == found.probability_ill[3]
+    again = fedrig.run(trained.folder / "experiment.toml")  # the folder keeps the DataFrame
+    assert again.result["weights_sha256"] == trained.result["weights_sha256"]
+
+
+def npy(array):
+    np.save(file := io.BytesIO(), array, allow_pickle=True)
+    return file.getvalue()
+
+
+def test_an_unchanged_mlsocket_client_is_answered_and_bad_requests_end_only_themselves(run):
+    with started("serve", run.folder, "--mlsocket", "--listen", "127.0.0.1:0") as server:
+        address = "127.0.0.1", int(re.search(r":(\d+)", server.stdout.readline())[1])
+        huge = npy(np.zeros((1, 13))).replace(b"(1, 13), }       ", b"(99999999, 13), }")
+        for bad in (npy(np.array([[{}]])), pickle.dumps("sklearn"), huge, npy(RAW)[:999]):
+            with socket.create_connection(address, 10) as raw:
+                raw.sendall(bad + b"End")
+                raw.shutdown(socket.SHUT_WR)
+                reply = raw.makefile("rb").read()
+                assert b"error: " in reply or (reply == b"" and len(bad) == 999)
+        with MLSocket() as client:
+            client.settimeout(20)
+            client.connect(address)
+
+            def ask(rows):
+                client.sendall(rows)
+                return client.recv(1024)
+
+            assert ask(RAW[:2, :5]) == b"error: a row has 13 values" and b"2-D" in ask(RAW[0])
+            for rows in (RAW, np.asfortranarray(RAW.astype(">f8"))):
+                np.testing.assert_allclose(
+                    ask(rows)[:, 1], by_plain_keras(run, run.model), atol=1e-6
+                )
+            with_marker = np.frombuffer(b"End" + bytes(10), np.uint8)[None]
+            assert ask(with_marker).shape == (1, 2)
+        sensor = [sys.executable, ROOT / "examples/mlsocket_sensor.py", *map(str, address)]
+        low, high = map(
+            float, re.findall(r"disease (\S+),", subprocess.check_output(sensor, text=True))
+        )
+        assert low < 0.5 < high
+        server.send_signal(signal.SIGINT)
+        assert server.wait(10) == 130 and "Traceback" not in server.stderr.read()
+
+
+@pytest.mark.parametrize("offset", range(4))
+def test_a_reply_never_holds_the_end_marker_early(offset):
+    raw = bytearray(np.full(2, 0.3, "<f4").tobytes())
+    raw[offset : offset + 3] = b"End"
+    numbers = np.frombuffer(raw, "<f4")[None]
+    framed = mlsocket.framed(numbers)
+    assert framed.index(b"End") == len(framed) - 3
+    np.testing.assert_allclose(np.load(io.BytesIO(framed)), numbers, 4e-5)
+
+
+def test_by_default_serving_is_under_tls_and_needs_the_code(run):
+    with started("serve", run.folder, "--listen", "127.0.0.1:0") as server:
+        address, code = re.search(r"on (\S+) .* code (\S+)", server.stdout.readline()).groups()
+        with fedrig.Client(address, code) as client:
+            found = client.predict(HEART)
+        np.testing.assert_allclose(found.probability_1, by_plain_keras(run, run.model), atol=1e-6)
+        with pytest.raises(fedrig.BadInput, match="join code is wrong"):
+            fedrig.Client(address, "AAAA-AAAA" + code[9:])
+
+
+def test_waiting_questions_share_a_batch_and_a_full_queue_refuses_at_once():
+    def answerer(rows):
+        return rows.astype(np.float32) * 2
+
+    async def slowly(work):
+        await asyncio.sleep(1)
+        return work()
+
+    async def crowd():
+        answerer.columns, replies, now = 1, [], asyncio.get_running_loop().time
+        server = Server(answerer, slowly, queue_rows=3)
+        for id in range(6):
+            question = Question(id=id, tier="edge", rows=np.full((1, 1), float(id)))
+            server.ask(question, lambda answer: replies.append((round(now()), answer)))
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(5)
+        return [(at, a.id, a.refusal or (a.batch, a.probabilities[0, 0])) for at, a in replies]
+
+    assert on_fake_clock(crowd()) == [
+        *[(0, id, "busy") for id in (4, 5)],
+        (1, 0, (1, 0)),
+        *[(2, id, (3, 2 * id)) for id in (1, 2, 3)],
+    ]
+
+
+def test_the_reduction_and_the_break_even_delay():
+    def tiers(edge, fog, cloud):
+        parts = {"edge": edge, "fog": fog, "cloud": cloud}
+        return {tier: {"mean_ms": sum(ms), "network_ms": ms[0]} for tier, ms in parts.items()}
+
+    assert compared(tiers((0, 670), (9, 9), (2000, 500)))["reduction"]["edge"] == pytest.approx(
+        0.732
+    )
+    assert compared(tiers((1, 30), (6, 9), (66, 1)))["break_even_wan_delay_ms"] == (31 - 7) / 2
+    assert compared(tiers((1, 3), (6, 9), (66, 1)))["break_even_wan_delay_ms"] is None
+
+
+def test_latency_goes_through_every_tier_and_is_kept_in_the_folder(run):
+    arguments = "--rate 2000 --links none --devices none --sweep wan=100 --json"
+    found = json.loads(command("latency", run.folder, *arguments.split()).stdout)
+    assert (
+        found == json.loads(Path(found["file"]).read_text())
+        and Path(found["file"]).parent == run.folder
+    )
+    [far] = found["sweep"]["trials"]
+    assert far["cloud"]["percentiles_ms"][0] >= 200 > far["fog"]["percentiles_ms"][0]
+    assert [
+        found[tier]["bytes"] / found["edge"]["bytes"] for tier in ("fog", "cloud")
+    ] == pytest.approx([2, 3], 0.03)
+    for part in (found[tier] for tier in ("edge", "fog", "cloud")):
+        assert part["requests"] == 4000 and 0 < part["p50_ms"] <= part["p95_ms"] <= part["p99_ms"]
+        assert part["network_ms"] + part["queue_ms"] + part["compute_ms"] == pytest.approx(
+            part["mean_ms"]
+        )
+
+
+def test_an_overloaded_edge_counts_its_refusals(run):
+    slow = {"edge": {"idle_watts": 1, "busy_watts": 2, "slowdown": 300}}
+    found = fedrig.latency(run, rate=2000, requests=1000, queue=4, devices=slow)
+    assert found["edge"]["refused"] > 500 and found["edge"]["joules"] > found["cloud"]["joules"]
+    assert found["emulated"]["links"] == "wifi" and found["cloud"]["percentiles_ms"][0] > 55
