@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from fedrig.launch.latency import latency as latency
+    from fedrig.launch.reporting import report as report
     from fedrig.launch.runs import Run as Run
     from fedrig.launch.runs import resume as resume
     from fedrig.launch.runs import run as run
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that importing fedrig costs nothing.
 _NAMES = {
     "launch.runs": ("run", "resume", "Run"),
+    "launch.reporting": ("report",),
     "launch.latency": ("latency",),
     "launch.trained": ("predict", "Client"),
     "launch.studies": ("compare", "Study"),

@@ -20,6 +20,8 @@ COMMANDS = {
     "serve": "Keep answering predictions.",
     "data": "Show how a table is read, without training.",
     "synth": "Make rows like a table's, with a GAN.",
+    "report": "Write one HTML page about runs or studies.",
+    "reproduce": "Repeat a paper's experiments, beside its figures.",
     "node": "Start an edge by hand, with its own data if it has any.",
     "hosts": "Prepare and check other machines.",
 }

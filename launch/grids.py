@@ -11,6 +11,7 @@ from pathlib import Path
 from fedrig.coordinator import comparison, study_sheets
 from fedrig.coordinator.comparison import Cell
 from fedrig.coordinator.folder import RUNS, RunFolder, fresh_folder, write_json, write_whole
+from fedrig.coordinator.report import page, pages
 from fedrig.coordinator.sheets import as_csv
 from fedrig.datasets.table import Table
 from fedrig.launch import planning
@@ -97,6 +98,8 @@ class Grid:
         write_whole(root / "tables.md", "\n".join(sheet.markdown() for sheet in sheets))
         write_whole(root / "tables.tex", "\n".join(sheet.latex() for sheet in sheets))
         write_json(root / "study.json", summary)
+        with page.drawing():
+            page.write(pages.study_page(root), root / "report.html")
 
     def _path(self, root: Path, label: str, repeat: str, places: Places) -> Path:
         """The folder of a finished run in which all that decides it was the same, or a new one."""

@@ -122,7 +122,7 @@ class Participant:
         """Stages the faults that the settings schedule for this node, round and phase."""
         for fault in [fault for fault in self._faults if fault.phase == phase]:
             self._faults.remove(fault)
-            self.log("fault", do=fault.do, phase=phase, seconds=fault.seconds)
+            self.log("fault", do=fault.do, phase=phase, for_seconds=fault.seconds)
             if fault.do == "kill":
                 os._exit(KILLED)
             elif fault.do == "freeze":
@@ -179,7 +179,7 @@ class Participant:
         if not in_time:
             late = [name for name in expected if name not in arrivals and peers.may_yet_send(name)]
             self.missed += late
-            self.log("deadline", missing=late, topic=topic, seconds=seconds)
+            self.log("deadline", missing=late, topic=topic, waited_seconds=seconds)
             meter.advance(began + seconds, WAITING)
         sound = {
             sender: cast(M, arrival.parcel.body)

@@ -58,13 +58,13 @@ def ssh_setup(folder, port=22, environment=""):
         sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key)
     Path("/run/sshd").mkdir(exist_ok=True)
     (folder / "sshd_config").write_text(
-        f"Port {port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\nStrictModes no\n"
-        f"PidFile none\nUsePAM no\nPasswordAuthentication no\n{environment}\n"
+        f"Port {port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
+        f"StrictModes no\nPidFile none\nUsePAM no\nPasswordAuthentication no\n{environment}\n"
     )
     (folder / "known").write_text(f"tested {(folder / 'host.pub').read_text()}")
     (folder / "ssh_config").write_text(
-        f"Host *\nPort {port}\nIdentityFile {folder}/user\nIdentitiesOnly yes\nHostKeyAlias tested\n"
-        f"UserKnownHostsFile {folder}/known\n"
+        f"Host *\nPort {port}\nIdentityFile {folder}/user\nIdentitiesOnly yes\n"
+        f"HostKeyAlias tested\nUserKnownHostsFile {folder}/known\n"
     )
     return shutil.which("sshd", path=PATH), "-D", "-f", folder / "sshd_config"
 

@@ -61,8 +61,12 @@ def search_mix(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
     shares /= shares.sum()
     if len(updates) > 1:
         shares = _search(aggregator, "server", stack.shape[1], mixed, shares)
-    sources = ["+".join(update.edges) for update in updates]
-    aggregator.log("pso", {"layer": "server", "sources": sources, "weights": _shown(shares)})
+    sources, score = ["+".join(u.edges) for u in updates], aggregator.score(mixed(shares[None]))
+    accuracy = float(score.correct[0] / max(1, score.rows))
+    aggregator.log(
+        "pso",
+        {"layer": "server", "sources": sources, "weights": _shown(shares), "accuracy": accuracy},
+    )
     return weighted_sum(list(stack), shares.tolist())
 
 

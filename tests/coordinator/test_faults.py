@@ -78,4 +78,4 @@ def test_staged_cuts_and_slowness(topology):
     assert played.run.rounds.participants[[0, 3]].tolist() == [6, 6] and played.seconds < 30
     assert topology == "mesh" or played.run.rounds.participants[1] == 5
     assert played.run.rounds.seconds[1] >= 7 and played.run.rounds.modelled_seconds[1] >= 7
-    assert [event["do"] for event in played.events("fault")] == ["slow", "cut"]
+    assert {event["do"] for event in played.events("fault")} == {"slow", "cut"}

@@ -1,0 +1,169 @@
+"""A paper's claims beside our figures, with verdicts that follow from rules fixed in advance."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from fedrig.coordinator.folder import fresh_folder, write_json, write_whole
+from fedrig.coordinator.report import page, pages
+from fedrig.coordinator.sheets import Sheet
+from fedrig.coordinator.statistics import mean_interval
+from fedrig.coordinator.wording import number
+from fedrig.launch.runs import Run
+from fedrig.launch.studies import Study, compare
+from fedrig.protocols.errors import RunFailed
+
+HOLDS, IN_DIRECTION, FAILS, UNCHECKED = (
+    "holds",
+    "holds in direction",
+    "does not hold",
+    "cannot be checked",
+)
+RULES = (
+    "A figure holds if our 95% interval reaches it. A gain holds if our interval is above zero and "
+    "reaches the paper's gain, and holds in direction if it is above zero but smaller."
+)
+
+
+@dataclass(frozen=True)
+class Claim:
+    item: str
+    paper: str
+    ours: str
+    verdict: str
+    why: str = ""
+
+
+def shown(found: Mapping[str, Any], digits: int = 3) -> str:
+    ends = (
+        found["interval"] and f" ({' to '.join(number(end, digits) for end in found['interval'])})"
+    )
+    return number(found["mean"], digits) + (ends or "")
+
+
+def level_verdict(claimed: float, found: Mapping[str, Any]) -> str:
+    return (
+        UNCHECKED if not found["interval"] else HOLDS if found["interval"][1] >= claimed else FAILS
+    )
+
+
+def gain_verdict(claimed: float, found: Mapping[str, Any]) -> str:
+    if not found["interval"]:
+        return UNCHECKED
+    low, high = found["interval"]
+    return FAILS if low <= 0 else HOLDS if high >= claimed else IN_DIRECTION
+
+
+def runs_of(study: Study, variant: str) -> list[Run]:
+    return [
+        Run(study.folder / c["folder"]) for c in study.result["cells"] if c["variant"] == variant
+    ]
+
+
+def values_of(study: Study, variant: str, key: str = "accuracy") -> list[float]:
+    return [cell[key] for cell in study.result["cells"] if cell["variant"] == variant]
+
+
+class Reproduction:
+    def __init__(self, paper: str, folder: Path, quick: bool) -> None:
+        self.file, self.folder, self.quick = (
+            Path(__file__).with_name(f"{paper}.toml"),
+            folder,
+            quick,
+        )
+        self.title, self.about = paper, ""
+        self.claims: list[Claim] = []
+        self._sections: list[Callable[[], Sequence[page.Section]]] = []
+        self._began = time.monotonic()
+        if not (marker := folder / f".{paper}{'-quick' * quick}").exists():
+            fresh_folder(folder, paper)
+            marker.touch()
+
+    def study(
+        self, name: str, title: str | None, variants: Mapping[str, Mapping[str, Any]], **given: Any
+    ) -> Study:
+        """Runs variants of the paper's experiment file. With a title, the page shows the study."""
+        study = compare(self.file, variants=variants, out=self.folder / name, **given)
+        for cell in (cell for cell in study.result["cells"] if cell["error"]):
+            raise RunFailed(f"{cell['variant']}, {cell['repeat']}: {cell['error']}")
+        if title:
+            self.show(
+                lambda: [
+                    page.Section(f"{title}: {s.title.lower()}", s.blocks)
+                    for s in pages.study_page(study.folder).sections
+                ]
+            )
+        return study
+
+    def show(self, sections: Callable[[], Sequence[page.Section]]) -> None:
+        """The sections are made when the page is drawn."""
+        self._sections.append(sections)
+
+    def table(self, title: str, sheet: Sheet) -> None:
+        self.show(lambda: [page.Section(title, [sheet])])
+
+    def run_parts(self, title: str, run: Run, *wanted: str) -> None:
+        self.show(
+            lambda: [
+                page.Section(f"{title}: {s.title.lower()}", s.blocks)
+                for s in pages.run_page(run.folder).sections
+                if s.title in wanted
+            ]
+        )
+
+    def level(self, item: str, claimed: float, found: Mapping[str, Any], why: str = "") -> None:
+        self.claims.append(
+            Claim(item, f"{claimed:g}", shown(found), level_verdict(claimed, found), why)
+        )
+
+    def gain(
+        self, item: str, claimed: float, gains: Sequence[float], why: str = "", digits: int = 3
+    ) -> None:
+        found = mean_interval(gains)
+        self.claims.append(
+            Claim(item, f"{claimed:.4g}", shown(found, digits), gain_verdict(claimed, found), why)
+        )
+
+    def accuracy_gain(
+        self, item: str, claimed: float, study: Study, ours: str, theirs: str, why: str = ""
+    ) -> None:
+        pairs = zip(values_of(study, ours), values_of(study, theirs), strict=True)
+        self.gain(item, claimed, [one - other for one, other in pairs], why)
+
+    def write(self) -> dict[str, Any]:
+        rows = [[c.item, c.paper, c.ours, c.verdict, c.why] for c in self.claims]
+        sheet = Sheet(
+            RULES, ["Claim", "Paper", "Ours (95% interval)", "Verdict", "Remark"], rows, 5
+        )
+        counts = Counter(claim.verdict for claim in self.claims)
+        rough = [
+            "This is the quick form, with fewer and shorter runs, so its verdicts are rough."
+        ] * self.quick
+        with page.drawing():
+            sections = [
+                page.Section("Claims", [sheet]),
+                *(s for make in self._sections for s in make()),
+            ]
+            figures = [
+                (str(counts[verdict]), verdict)
+                for verdict in (HOLDS, IN_DIRECTION, FAILS, UNCHECKED)
+            ]
+            page.write(
+                page.Page(self.title, [self.about, *rough], figures, sections),
+                self.folder / "report.html",
+            )
+        found = {
+            "format": 1,
+            "paper": self.title,
+            "quick": self.quick,
+            "claims": list(map(asdict, self.claims)),
+        }
+        write_whole(self.folder / "claims.md", sheet.markdown())
+        write_json(
+            self.folder / "claims.json",
+            found := found | {"seconds": time.monotonic() - self._began},
+        )
+        return found
