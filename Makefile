@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAYERS := launch coordinator node protocols datasets
 
-.PHONY: demo test lint links
+.PHONY: demo test lint links bench
 
 demo: .venv/installed
 	$(BIN)/fedrig run
@@ -15,6 +15,14 @@ lint: .venv/installed-dev links
 	$(BIN)/ruff format --check .
 	cd build/links && ../../$(BIN)/mypy --config-file ../../pyproject.toml -p fedrig
 	cd build/links && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
+
+bench: .venv/installed build/peers/installed
+	$(BIN)/python benchmarks/side_by_side.py build/peers/bin/python
+
+build/peers/installed: benchmarks/peers.txt
+	$(PYTHON) -m venv build/peers
+	build/peers/bin/python -m pip install -q -r benchmarks/peers.txt
+	touch $@
 
 # Static tools cannot follow the folder map in setup.py, so they get the package as links.
 links:

@@ -157,6 +157,7 @@ def slurm(folder):
         hosts.write_text(f"127.0.0.1 localhost\n10.99.1.1 {os.uname().nodename} {host}\n")
         (folder / "key").write_bytes(os.urandom(64))
         (folder / "key").chmod(0o600)
+        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # which asks for no mount
         (folder / "slurm.conf").write_text(
             f"ClusterName=tested\nSlurmctldHost={host}\nSlurmUser=root\nAuthInfo=socket={folder}/munge\n"
             f"StateSaveLocation={folder}\nSlurmdSpoolDir={folder}\nSlurmctldPidFile={folder}/c.pid\n"

@@ -141,7 +141,8 @@ def test_setup_installs_this_fedrig_into_an_empty_home(tmp_path):
     # The host gets this machine's way to the package index, and lands in the empty folder.
     keep = {k: v for k, v in os.environ.items() if k.startswith(("PIP_", "OPENBLAS_"))}
     keep |= {"HOME": str(home), "PATH": f"{Path(sys.base_prefix, 'bin')}:/usr/bin:/bin"}
-    enter = f'cd {home}; exec env {shlex.join(f"{k}={v}" for k, v in keep.items())} sh -c "$SSH_ORIGINAL_COMMAND"'
+    variables = shlex.join(f"{name}={value}" for name, value in keep.items())
+    enter = f'cd {home}; exec env {variables} sh -c "$SSH_ORIGINAL_COMMAND"'
     forced = f"ListenAddress 127.0.0.1\nForceCommand sh {tmp_path / write('enter.sh', enter)}"
     write("hosts.toml", 'ssh_config = "ssh_config"\n[[host]]\nssh = "127.0.0.1"')
     with machines.daemon(*machines.ssh_setup(tmp_path, port, forced)) as sshd:

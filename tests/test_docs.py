@@ -1,0 +1,66 @@
+import contextlib
+import io
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from shell import ROOT
+
+from fedrig import RunFailed
+from fedrig.launch import cli
+from fedrig.protocols import experiment
+
+LABS = sorted((ROOT / "docs/labs").glob("[1-9]*.md"))
+PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def test_the_generated_pages_are_current():
+    for path, text in runpy.run_path(ROOT / "docs/generate.py")["pages"]().items():
+        assert path.read_text() == text, "run python docs/generate.py"
+
+
+def test_links_and_named_files_exist():
+    for page in PAGES:
+        text = page.read_text()
+        linked = [page.parent / path for path in re.findall(r"\]\(([^)#:]+)[)#]", text)]
+        named = [
+            ROOT / path
+            for path in re.findall(r"`(\w+/[\w/]+\.(?:py|sh))`", text)
+            if "runs/" not in path
+        ]
+        assert [path for path in linked + named if not path.exists()] == []
+
+
+def test_the_experiment_files_and_snippets_load():
+    texts = [block for page in PAGES for block in blocks(page, "toml") if "[[host]]" not in block]
+    texts += [file.read_text() for file in (ROOT / "launch").rglob("*.toml")]
+    for text in texts:
+        Path("e.toml").write_text(text)
+        assert experiment.load(Path("e.toml")) != experiment.load()
+    assert len(texts) >= 10
+
+
+@pytest.mark.parametrize("page", [*LABS, ROOT / "docs/extending.md"], ids=lambda page: page.stem)
+def test_the_commands_run(page):
+    """In this process, so that TensorFlow is imported once, and with one seed in a study."""
+    shutil.copytree(ROOT / "examples", "examples")
+    Path("runs").mkdir()
+    for line in "".join(blocks(page, "sh")).splitlines():
+        words = shlex.split(line.removesuffix("|| true").replace("--seeds 3", "--seeds 1"))
+        if words[0] != "fedrig":
+            subprocess.run(words, check=True)
+            continue
+        expected = (
+            pytest.raises(RunFailed) if line.endswith("|| true") else contextlib.nullcontext()
+        )
+        with expected, contextlib.redirect_stdout(printed := io.StringIO()):
+            cli.fedrig(words[1:], standalone_mode=False)
+            assert re.search("Folder|Wrote|Saved|Classes", printed.getvalue())
