@@ -1,6 +1,6 @@
 """One workload in Flower, on loopback, as long-lived gRPC clients: python flower_side.py NAME FORM
 
-"plain" is its quickstart's way, with an interpreter for each client. "tuned" forks the clients after
+"plain" is the usual way, with an interpreter for each client. "tuned" forks the clients after
 importing TensorFlow, and uses jit_compile, steps_per_execution and a prebuilt dataset.
 """
 

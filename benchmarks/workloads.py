@@ -1,4 +1,4 @@
-"""Three workloads, each a star with FedAvg, 13 features, batches of 32 and Adam, on made-up rows."""
+"""Three stars with FedAvg, 13 features, batches of 32 and Adam, on made-up rows."""
 
 from dataclasses import dataclass
 

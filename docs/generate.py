@@ -46,7 +46,9 @@ def fields(pairs):
 
 def settings():
     own = [
-        pair for pair in experiment.keys() if pair[0].count(".") < 2 and "faults." not in pair[0]
+        pair
+        for pair in experiment.dotted_keys()
+        if pair[0].count(".") < 2 and "faults." not in pair[0]
     ]
     parts = {"Keys": own, "A leg of `links`": Leg, "A device of your own": Device, "A fault": Fault}
     return "".join(

@@ -114,7 +114,7 @@ def validated(model: type[S], values: Mapping[str, object]) -> S:
     problem = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
     key = ".".join(str(part) for part in problem["loc"] if part != Device.__name__)
     if problem["type"] == "extra_forbidden":
-        known = [name for name, _ in keys(model)]
+        known = [name for name, _ in dotted_keys(model)]
         if any(isinstance(part, int) for part in problem["loc"]):  # in a list of tables
             key = re.sub(r"\.\d+", "", key)
         if Device.__name__ in problem["loc"]:
@@ -131,16 +131,18 @@ def validated(model: type[S], values: Mapping[str, object]) -> S:
     raise BadInput(f"{key} cannot be {json.dumps(problem['input'], default=str):.80}. {rule}.")
 
 
-def keys(model: type[BaseModel] = Experiment, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+def dotted_keys(
+    model: type[BaseModel] = Experiment, prefix: str = ""
+) -> Iterator[tuple[str, FieldInfo]]:
     """Every dotted key, sections and their contents alike."""
     for name, field in model.model_fields.items():
         yield prefix + name, field
         for kind in (field.annotation, *get_args(field.annotation)):
             if isinstance(kind, type) and issubclass(kind, BaseModel) and kind is not Device:
-                yield from keys(kind, f"{prefix}{name}.")
+                yield from dotted_keys(kind, f"{prefix}{name}.")
 
 
-_KEYS = {name.rpartition(".")[2] for name, _ in keys()} | set(Device.model_fields)
+_KEYS = {name.rpartition(".")[2] for name, _ in dotted_keys()} | set(Device.model_fields)
 
 
 def own_code(settings: Experiment) -> dict[str, Path]:

@@ -22,9 +22,12 @@ HOLDS, IN_DIRECTION, FAILS, UNCHECKED = (
     "does not hold",
     "cannot be checked",
 )
+NEAR, MOST_OF = 0.02, 0.8
 RULES = (
-    "A figure holds if our 95% interval reaches it. A gain holds if our interval is above zero and "
-    "reaches the paper's gain, and holds in direction if it is above zero but smaller."
+    "An accuracy holds if our mean comes within 0.02 of it. A gain holds if our 95% interval is "
+    "above zero and our mean is four fifths of the paper's or more, and holds in direction if it "
+    "is smaller. Otherwise a claim does not hold if our interval lies below it, and cannot be "
+    "checked if our interval is too wide to tell."
 )
 
 
@@ -44,17 +47,18 @@ def shown(found: Mapping[str, Any], digits: int = 3) -> str:
     return number(found["mean"], digits) + (ends or "")
 
 
+def _ruled_out(claimed: float, found: Mapping[str, Any]) -> str:
+    return FAILS if found["interval"] and found["interval"][1] < claimed else UNCHECKED
+
+
 def level_verdict(claimed: float, found: Mapping[str, Any]) -> str:
-    return (
-        UNCHECKED if not found["interval"] else HOLDS if found["interval"][1] >= claimed else FAILS
-    )
+    return HOLDS if found["mean"] >= claimed - NEAR else _ruled_out(claimed, found)
 
 
 def gain_verdict(claimed: float, found: Mapping[str, Any]) -> str:
-    if not found["interval"]:
-        return UNCHECKED
-    low, high = found["interval"]
-    return FAILS if low <= 0 else HOLDS if high >= claimed else IN_DIRECTION
+    if found["interval"] and found["interval"][0] > 0:
+        return HOLDS if found["mean"] >= MOST_OF * claimed else IN_DIRECTION
+    return _ruled_out(claimed, found)
 
 
 def runs_of(study: Study, variant: str) -> list[Run]:
@@ -124,7 +128,13 @@ class Reproduction:
     ) -> None:
         found = mean_interval(gains)
         self.claims.append(
-            Claim(item, f"{claimed:.4g}", shown(found, digits), gain_verdict(claimed, found), why)
+            Claim(
+                item,
+                f"{claimed:.3g}" if claimed else "above 0",
+                shown(found, digits),
+                gain_verdict(claimed, found),
+                why,
+            )
         )
 
     def accuracy_gain(

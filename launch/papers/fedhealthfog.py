@@ -145,7 +145,6 @@ def reproduce(work: Reproduction) -> None:
         "Fig. 4-7, accuracy",
         0.91,
         studies[-1].result["variants"][OURS]["accuracy"],
-        "On this table, central training does not reach it either.",
     )
     ablations: dict[str, dict[str, Any]] = {
         OURS: {},

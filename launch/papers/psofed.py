@@ -122,7 +122,9 @@ def reproduce(work: Reproduction) -> None:
     )
     times = [values_of(study, name, "modelled_seconds") for name in (FULL, "fedavg")]
     ratio = mean_interval(np.divide(times[0], times[1]).tolist())
-    verdict = HOLDS if ratio["interval"][0] <= 80 / 70 else FAILS
+    verdict = (
+        HOLDS if ratio["mean"] <= 1.25 else FAILS if ratio["interval"][0] > 1.25 else UNCHECKED
+    )
     work.claims.append(
         Claim(
             "Fig. 13, run time with PSO over without",

@@ -71,14 +71,14 @@ def test_what_is_no_run_or_no_report_is_refused():
 @pytest.mark.parametrize(
     ("interval", "level", "gain"),
     [
-        ([0.1, 0.6], "holds", "holds"),
+        ([0.4, 0.6], "holds", "holds"),
         ([0.1, 0.4], "does not hold", "holds in direction"),
-        ([-0.1, 0.6], "holds", "does not hold"),
-        (None, "cannot be checked", "cannot be checked"),
+        ([-0.1, 0.4], "does not hold", "does not hold"),
+        ([-0.4, 0.6], "cannot be checked", "cannot be checked"),
     ],
 )
 def test_verdicts_follow_their_rules(interval, level, gain):
-    found = {"interval": interval}
+    found = {"mean": sum(interval) / 2, "interval": interval}
     assert (claims.level_verdict(0.5, found), claims.gain_verdict(0.5, found)) == (level, gain)
 
 
