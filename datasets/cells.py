@@ -52,9 +52,11 @@ def tidy(cell: object) -> str:
 
 def _parts(cell: str) -> tuple[dict[str, float], str] | None:
     """The number under each decimal mark that it can be read with, and its unit."""
-    text = cell.lower().replace("−", "-").lstrip("'")
+    text = folded(cell).replace("−", "-").lstrip("'")
     if text.startswith("(") and text.endswith(")"):  # an accountant's minus
         text = f"-{text[1:-1]}"
+    elif text.endswith("-"):
+        text = f"-{text[:-1]}"
     if not (match := _NUMBER.fullmatch(text)):
         return None
     sign, readings = match["inner"] or match["sign"], {}
@@ -136,6 +138,7 @@ class Cells:
             values = self._series.to_numpy(np.float64, na_value=np.nan)
             finite = np.where(np.abs(values) < 1e150, values, np.nan)  # beyond, squares overflow
             return Read(Column(name=self._name, kind="number"), finite)
+        is_free = kind is None
         if kind is None and (kind := self._likely_kind()) == "category":
             return self.categories()
         is_text = self._series.notna().to_numpy(copy=True)
@@ -150,7 +153,7 @@ class Cells:
         is_stray = np.zeros(len(values), bool)
         is_stray[is_text] = np.isnan(values[is_text]) & ~is_blank[codes]
         column = Column(name=self._name, kind="number" if kind == "number" else "date")
-        return self._with_strays(Read(column, values), is_stray)
+        return self._with_strays(Read(column, values), is_stray, is_free)
 
     def is_mostly_numbers(self) -> bool:
         return self._is_numeric or self._likely_kind() == "number"
@@ -211,7 +214,7 @@ class Cells:
                     rest &= np.isnan(found)
         return found
 
-    def _with_strays(self, read: Read, is_stray: NDArray[np.bool_]) -> Read:
+    def _with_strays(self, read: Read, is_stray: NDArray[np.bool_], may_change_kind: bool) -> Read:
         if not (count := int(is_stray.sum())):
             return read
         strays, kind = self._series[is_stray], read.column.kind
@@ -220,7 +223,7 @@ class Cells:
             cells = f"{count:,} cells that are not {kind}s, such as {example}, are"
             cells = cells if count > 1 else f"{example} is not a {kind}, and is"
             return Read(read.column, read.values, f'In "{self._name}", {cells} read as missing.')
-        if self._series.nunique() <= FEW_VALUES:
+        if may_change_kind and self._series.nunique() <= FEW_VALUES:
             named = self.categories()
             note = (
                 f'"{self._name}" is read as categories, since it has {example} among its {kind}s.'

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,8 +16,8 @@ IDENTIFIER = "an identifier"
 
 
 def folded(name: str) -> str:
-    """Names and categories that differ only in case or spacing are the same."""
-    return " ".join(name.split()).casefold()
+    """Names and categories that differ only in case, spacing or letter width are the same."""
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def in_label_order(names: Iterable[str]) -> list[str]:

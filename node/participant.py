@@ -131,7 +131,8 @@ class Participant:
                 self._peers.cut(fault.seconds or FOR_GOOD)
             else:
                 await asyncio.sleep(seconds := fault.seconds or SLOW_SECONDS)
-                self.meter.advance(self.meter.clock + seconds, WAITING)
+                at_work = TRAINING if self.name in self.edges else AGGREGATION
+                self.meter.advance(self.meter.clock + seconds, at_work)
 
     def _linked(self, names: Iterable[str]) -> list[str]:
         """Those of the names that are present. Having no link to one is the program's mistake."""

@@ -112,14 +112,15 @@ def intervals(variants: Facts, labels: Mapping[str, str], caption: str) -> Chart
 
 
 def pso(events: Sequence[Facts]) -> Chart | None:
-    server = {(e["round"], e["node"]): e for e in events if e.get("layer") == "server"}
+    # A node's first search in a round, which at a fog is the one over its edges.
+    server = {(e["round"], e["node"]): e for e in reversed(events) if e.get("layer") == "server"}
     client = {e["node"]: e["weights"] for e in events if e.get("layer") == "client"}
     if not server and not client:
         return None
     figure, axes = panels(bool(server) + bool(client), height=3.2)
     if server:
         busiest = max(server.values(), key=lambda event: len(event["sources"]))["node"]
-        own = {round: e for (round, node), e in server.items() if node == busiest}
+        own = {round: e for (round, node), e in sorted(server.items()) if node == busiest}
         sources = list(
             dict.fromkeys(source for event in own.values() for source in event["sources"])
         )

@@ -191,7 +191,7 @@ def _answer(result: dict[str, Any]) -> list[str]:
 
 def _troubles(events: Sequence[dict[str, Any]]) -> Sheet | None:
     rows = []
-    for event in events:
+    for event in sorted(events, key=lambda event: event["round"]):
         if event["event"] in (*system.TROUBLE, "rejoined", "resumed"):
             who = in_order(
                 event.get("missing") or [event.get("sender") or event.get("node", "all")]

@@ -78,6 +78,7 @@ def network(links: Sequence[Sequence[str]], meters: pd.DataFrame) -> Chart | Non
                 f"{name}\n{quantity(sent, 'B')}",
                 at[name],
                 textcoords="offset points",
+                bbox={"color": "white", "alpha": 0.8, "pad": 1},
                 fontsize=8,
                 **place,
             )

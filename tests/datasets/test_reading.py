@@ -70,6 +70,7 @@ SAVINGS = {
     "spreadsheet errors": lambda: csv(na_rep="#DIV/0!"),
     "dashes": lambda: csv(na_rep="-"),
     "thousands": lambda: formatted("dose", "{:,.2f}".format),
+    "full-width digits": lambda: formatted("age", lambda n: str(n).replace("5", "\uff15")),
     "units": lambda: formatted("dose", "{} mg".format),
     "day first": lambda: csv(date_format="%d/%m/%Y"),
     "month first": lambda: csv(date_format="%m/%d/%Y"),
