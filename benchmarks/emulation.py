@@ -40,5 +40,6 @@ for rows, epochs in ((512, 1), (4096, 20)):
 for given in ({"topology": "mesh", "edges": 32}, {"topology": "fog", "edges": 40, "fogs": 4}):
     seconds = run(**given).result["seconds"]
     print(
-        f"{given}: ready in {seconds['startup']:.1f} s, then {seconds['round_median']:.3f} s a round"
+        f"{given}: ready in {seconds['startup']:.1f} s, then "
+        f"{seconds['round_median']:.3f} s a round"
     )

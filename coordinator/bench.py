@@ -5,7 +5,7 @@ carries weights only to have them scored and saved.
 """
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from math import ceil
 from statistics import median
 
@@ -61,12 +61,12 @@ class Bench:
             arrays["model/weights"] = self.weights
         return arrays
 
-    async def _checkpoint(self) -> None:
+    async def _checkpoint(self, played: Iterable[str]) -> None:
         began, roll, idle = self._now(), self._roll, self._idle()
         roll.tell(idle, control.Save())
         saved = await roll.answers(idle, control.Saved, STEP_SECONDS)
-        if self._plan.topology.holder == "cloud" and CLOUD not in saved:
-            return
+        if not set(played) <= set(saved):
+            return  # some of this round's work went with a node, so the last checkpoint stands
         self._saved |= {name: answer.arrays for name, answer in saved.items()}
         checkpoint = Checkpoint(
             data_sha256=self._plan.table.sha256,
@@ -94,7 +94,7 @@ class Bench:
             played = Played(round, seconds, done, participants, self.evaluation, spread)
             self._on_round(self._ledger.enter_round(played, 32 * self._size))
             if self._now() >= self._save_at and round < self._settings.rounds:
-                await self._checkpoint()
+                await self._checkpoint(done)
             self._round_seconds.append(self._now() - began)
 
     def _idle(self) -> list[str]:
@@ -156,11 +156,21 @@ class Bench:
         holder = self._plan.topology.holder
         self._current = {name for name in self._current if role_of(name) == holder} - set(done)
         self._current |= {name for name, answer in done.items() if answer.is_current}
+        if (
+            self._plan.topology.trainer == "cloud" and CLOUD in done
+        ):  # rows that did not arrive are sent again
+            self._current &= {CLOUD, *(done[CLOUD].participants or ())}
         return {name: done[name] for name in in_order(done)}
 
     def _check_quorum(self, done: Mapping[str, Done]) -> set[str]:
         plan, settings = self._plan, self._settings
         participants = {edge for answer in done.values() for edge in answer.participants or ()}
+        if (
+            CLOUD in done
+            and (own := done[CLOUD].participants) is not None
+            and plan.topology.holder == "cloud"
+        ):
+            participants = set(own)  # whatever a fog may have made, the cloud's model is the result
         if plan.topology.holder == "cloud" and CLOUD in self._roll.lost:
             raise RunFailed(
                 f"The cloud was lost in round {self._ledger.round}: {self._roll.lost[CLOUD]}."
@@ -235,5 +245,8 @@ class Bench:
             if answer.personal_weights is not None:
                 self._is_sound(name, answer.personal_weights)
         self.scored = {name: scored[name] for name in roll.alive(scored)}
+        if final and len(self.scored) < self._settings.quorum * len(edges):
+            gone = "; ".join(f"{edge} ({roll.lost[edge]})" for edge in edges if edge in roll.lost)
+            raise RunFailed(f"Too few edges are left to score the final model. Missing: {gone}.")
         judged = [s.personal or s.shared if is_local else s.shared for s in self.scored.values()]
         self.evaluation = Evaluation.merged(judged, self._classes)

@@ -120,7 +120,8 @@ class Ledger:
             peak = self.totals.peak_memory
             peak[name] = max(peak.get(name, 0), answer.memory_bytes)
             if answer.host_joules is not None:
-                self.totals.host_joules[name] = answer.host_joules
+                counted = self.totals.host_joules
+                counted[name] = counted.get(name, 0.0) + answer.host_joules
             for phase, values in zip(PHASES, table.round(9).tolist(), strict=True):
                 if any(values):
                     values[SENT : SENT + 2] = map(int, values[SENT : SENT + 2])

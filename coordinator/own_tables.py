@@ -51,22 +51,29 @@ class OwnTables:
         roll = self._roll
         if name not in roll.by_hand:
             return None
-        present = [other for other in roll.by_hand if other in roll.hellos]
-        expected = roll.hellos[present[0]].has_data if present else self._has_data
-        if expected is not None and hello.has_data != expected:
-            return "this run " + (
-                "needs each edge's own table; add --data"
-                if expected
-                else "deals its own rows; leave --data out"
-            )
-        if hello.has_data:
+        described = None
+        if hello.has_data and not self._other_kind(hello):
             order = Describe(settings=self._settings.model_dump_json())
             described = await roll.ask_guest(name, order, Described, STEP_SECONDS)
+        if reason := self._other_kind(hello):  # another may have joined meanwhile
+            return reason
+        if described:
             others = [self.described[other] for other in roll.hellos if other in self.described]
             if reason := next(filter(None, (mismatch(described, other) for other in others)), None):
                 return reason
             self.described[name] = described
         return None
+
+    def _other_kind(self, hello: Hello) -> str | None:
+        present = (
+            self._roll.hellos[name] for name in self._roll.by_hand if name in self._roll.hellos
+        )
+        expected = next((other.has_data for other in present), self._has_data)
+        if expected in (None, hello.has_data):
+            return None
+        if expected:
+            return "this run needs each edge's own table; add --data"
+        return "this run deals its own rows; leave --data out"
 
     def table(self) -> Table | None:
         """The agreed columns and classes, with no rows. None if the rows are to be dealt."""
@@ -90,4 +97,15 @@ class OwnTables:
             )
         schema = Schema(columns=list(columns.values()), target=tables[0].target, classes=classes)
         no_rows = Rows(np.zeros((0, len(columns))), np.zeros(0, np.int32))
-        return Table(OWN_DATA, schema, no_rows, reported=[counts[name] for name in classes])
+        notes = tuple(
+            f"Left out everywhere, since {edge} leaves them out: {', '.join(table.left_out):.300}."
+            for edge, table in zip(self._roll.by_hand, tables, strict=True)
+            if any(
+                folded(name) in map(folded, other.columns)
+                for name in table.left_out
+                for other in tables
+            )
+        )
+        return Table(
+            OWN_DATA, schema, no_rows, notes=notes, reported=[counts[name] for name in classes]
+        )

@@ -1,6 +1,7 @@
 """What a column's cells mean: numbers, dates or categories, however they were typed."""
 
 import re
+import time as clock
 import unicodedata
 import warnings
 from collections.abc import Iterable
@@ -20,7 +21,7 @@ MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "<na>", "nat", *_SPREA
 _NO_NUMBER = frozenset({"-", "--", "–", "—", ".", "none", "nil", "missing", "unknown", "n.a."})
 STRAY_SHARE = 0.05  # of a column of numbers that may be text, and is then read as missing
 FEW_VALUES = 30  # a column of so few mixed values, such as 0, 1, 2 and 3+, is categories
-SECONDS_A_DAY = 86_400
+SECONDS_A_DAY, DAYS_A_CENTURY = 86_400, 36_525
 
 _NUMBER = re.compile(
     r"(?P<sign>[-+]?)[$€£¥]? ?(?P<inner>-?)(?P<digits>\d(?:[\d.,' ]*\d)?\.?|[.,]\d+)"
@@ -142,8 +143,11 @@ class Cells:
         if kind is None and (kind := self._likely_kind()) == "category":
             return self.categories()
         is_text = self._series.notna().to_numpy(copy=True)
-        if kind == "number" and self._habits.decimal != ",":  # most cells need no closer look
-            values = np.array(pd.to_numeric(self._series.astype(object), errors="coerce"), float)
+        if kind == "number":  # most cells need no closer look
+            cells = self._series.astype(object)
+            if self._habits.decimal == ",":  # those that are numbers already were read with it
+                cells = cells.where([not isinstance(cell, str) for cell in cells])
+            values = np.array(pd.to_numeric(cells, errors="coerce"), float)
             is_text &= np.isnan(values)
         codes, texts = self._distinct(self._series[is_text])
         found = self._numbers(texts) if kind == "number" else self._dates(texts)
@@ -154,6 +158,15 @@ class Cells:
         is_stray[is_text] = np.isnan(values[is_text]) & ~is_blank[codes]
         column = Column(name=self._name, kind="number" if kind == "number" else "date")
         return self._with_strays(Read(column, values), is_stray, is_free)
+
+    def without_blanks(self) -> "Cells":
+        """For a column of numbers, with the dashes and dots that stand for none made missing."""
+        if self._is_numeric:
+            return self
+        blanks = [
+            cell for cell in self._series.dropna().unique() if tidy(cell).lower() in _NO_NUMBER
+        ]
+        return Cells(self._series.mask(self._series.isin(blanks)), self._habits)
 
     def is_mostly_numbers(self) -> bool:
         return self._is_numeric or self._likely_kind() == "number"
@@ -176,7 +189,12 @@ class Cells:
         mark = own_mark or self._habits.decimal
         units = pd.Series([part[1] for part in parts if part and part[1]], dtype=object)
         # One cell with a unit is a stray. A unit that most cells have is the column's.
-        usual = units.mode()[0] if 2 * len(units) > len(texts) > 2 else None
+        usual = (
+            units.mode()[0]
+            if 2 * len(units) > len(texts)
+            and (len(texts) > 2 or len(texts) == self._series.nunique())
+            else None
+        )
         found = np.full(len(texts), np.nan)
         for at, part in enumerate(parts):
             if part and (part[1] in "%$€£¥" or part[1] == usual):
@@ -212,6 +230,9 @@ class Cells:
                     )
                     found[rest] = _days(parsed)
                     rest &= np.isnan(found)
+        # A year of two digits is the latest such year that is not in the future.
+        is_short = np.array([not re.search(r"\d{4}", text) for text in texts], bool)
+        found[is_short & (found > clock.time() / SECONDS_A_DAY + 366)] -= DAYS_A_CENTURY
         return found
 
     def _with_strays(self, read: Read, is_stray: NDArray[np.bool_], may_change_kind: bool) -> Read:

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fedrig.datasets.latent import FEW_VALUES
-from fedrig.datasets.splitting import copy_codes
+from fedrig.datasets.splitting import row_hashes
 from fedrig.datasets.table import Column
 
 MOST_ROWS = 20_000  # of each side, for the correlations
@@ -43,13 +43,15 @@ def pair_error(real: Cells, made: Cells) -> float:
     return float(changes.mean()) if len(changes) else 0.0
 
 
-def fidelity(columns: Sequence[Column], real: Cells, made: Cells) -> dict[str, float]:
-    codes = copy_codes(np.concatenate([real, made]))
+def fidelity(columns: Sequence[Column], real: Cells, made: Cells) -> dict[str, Any]:
     errors = [column_error(*parts) for parts in zip(columns, real.T, made.T, strict=True)]
     return {
         "column_error": float(np.mean(errors)),
+        "column_errors": {
+            column.name: error for column, error in zip(columns, errors, strict=True)
+        },
         "pair_error": pair_error(real, made),
-        "copied_share": float(np.isin(codes[len(real) :], codes[: len(real)]).mean()),
+        "copied_share": float(np.isin(row_hashes(made), row_hashes(real)).mean()),
     }
 
 

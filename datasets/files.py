@@ -146,6 +146,14 @@ def _delimited(name: str, content: bytes, wanted: Sequence[str], decimal: str | 
     width = max(map(len, [header, *head])) + SURPLUS
     _check_size(name, max(text.count("\n"), text.count("\r")), width - SURPLUS)
     decimal = decimal or decimal_mark(cell for row in body for cell in row)
+    doubtful = (
+        cell for row in body for cell in row if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", cell)
+    )
+    if delimiter == ";" and not decimal and (cell := next(doubtful, None)):
+        raise DataError(
+            f'In {name}, "{cell}" could have a decimal point or a thousands point. Say which is '
+            "the decimal mark, with --set decimal=. or --set decimal=,"
+        )
     content = text.encode()
     del text
     try:

@@ -43,6 +43,10 @@ def raw_rows(
             values[:, index] = read.values
             if column.kind == "category":
                 position = {name: at for at, name in enumerate(column.categories)}
+                # A file that has only 01 and 02, of 01, 02 and 2a, reads them as numbers.
+                position = {
+                    name.lstrip("0") or "0": at for name, at in position.items() if name.isdigit()
+                } | position
                 places = [position.get(folded(name), np.nan) for name in read.column.categories]
                 values[:, index] = np.append(places, np.nan)[
                     np.nan_to_num(read.values, nan=-1).astype(int)

@@ -29,6 +29,7 @@ MAX_CLASSES = 1000
 MAX_CATEGORIES = 10_000
 FEW_NUMBERS = 20  # a numeric target with more values is a measurement, unless it counts classes
 DESCRIBING_ROWS = 3  # how many rows of units or types there may be under a header
+FEWEST_GROUPS = 10  # an identifier with fewer values is more likely a site's than a patient's
 NO_SITE = "(no site)"
 
 
@@ -102,7 +103,7 @@ def read_table(request: Request, least_classes: int = 2) -> Table:
 
     left_out = dict.fromkeys(dropped, "as asked")
     inputs: list[Column] = []
-    giveaways = []
+    giveaways, repeating = [], dict[str, int]()
     values = np.empty(frame.shape, order="F")
     for name in (name for name in frame.columns if name not in (target, site, group, *dropped)):
         read = Cells(frame[name], habits).read()
@@ -110,10 +111,9 @@ def read_table(request: Request, least_classes: int = 2) -> Table:
             left_out[name] = "empty"
         elif name not in kept and screening.is_identifier(read):
             left_out[name] = IDENTIFIER
-            repeats = screening.FEW_LEVELS <= frame[name].nunique() < frame[name].count()
-            if repeats and not group and screening.is_named_as_identifier(read):
-                group = name
-                notes.append(f'Rows with the same "{name}" stay on one side of the split.')
+            distinct = frame[name].nunique()
+            if distinct < frame[name].count() and screening.is_named_as_identifier(read):
+                repeating[name] = distinct
         elif len(read.column.categories) > MAX_CATEGORIES:
             raise DataError(
                 f'"{name}" in {grid.name} has {len(read.column.categories):,} categories, and the '
@@ -131,6 +131,14 @@ def read_table(request: Request, least_classes: int = 2) -> Table:
                     f'"{name}" alone tells the classes apart, so it may give "{target}" away. '
                     "If it is not known at the time of a prediction, leave it out with --drop."
                 )
+    if not group and (fine := [name for name in repeating if repeating[name] >= FEWEST_GROUPS]):
+        group = min(fine, key=repeating.__getitem__)  # a patient's number before a visit's
+        notes.append(f'Rows with the same "{group}" stay on one side of the split.')
+    elif not group and repeating:
+        notes.append(
+            f'If rows with the same "{min(repeating)}" belong together, give it to '
+            "--group or --site."
+        )
     if decided := [f'"{name}" ({why})' for name, why in left_out.items() if name not in dropped]:
         listed = ", ".join(decided[:20]) + (" and more" if len(decided) > 20 else "")
         notes.append(f"Left out: {listed}. To use a column anyway, add --set keep=NAME.")
@@ -211,7 +219,8 @@ def _classes(
         codes = np.where(np.isnan(numbers), -1, np.searchsorted(cuts, numbers, side="right"))
         return [f"under {ends[0]}", *between, f"{ends[-1]} or more"], codes
     if cells.is_mostly_numbers():
-        numbers = cells.read("number").values
+        cells = cells.without_blanks()
+        numbers = cells.read().values
         levels, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
         is_counting = len(levels) and levels[0] in (0, 1) and (np.diff(levels) == 1).all()
         if len(levels) > FEW_NUMBERS and not (is_counting and counts.min() >= 5):

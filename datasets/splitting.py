@@ -11,12 +11,23 @@ Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
 
+def row_hashes(values: NDArray[np.float64]) -> NDArray[np.uint64]:
+    """Equal for identical rows, in which missing equals missing."""
+    hashes = np.zeros(len(values), np.uint64)
+    for cells in values.T:
+        bits = np.where(np.isnan(cells), np.nan, cells + 0.0).view(np.uint64)
+        for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # as in SplitMix64
+            hashes = (hashes ^ bits) * np.uint64(multiplier)
+            bits = hashes >> np.uint64(31)
+        hashes ^= bits
+    return hashes
+
+
 def copy_codes(values: NDArray[np.float64]) -> Indices:
     """One number per row, equal for rows whose inputs are identical."""
     import pandas as pd
 
-    hashes = pd.util.hash_pandas_object(pd.DataFrame(values, copy=False), index=False)
-    return pd.factorize(hashes)[0]
+    return pd.factorize(row_hashes(values))[0]
 
 
 def units_of(table: Table, keep_copies_together: bool) -> Indices:

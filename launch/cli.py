@@ -54,7 +54,9 @@ def _leave(status: int, message: str) -> NoReturn:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, signal.default_int_handler)
     try:
         fedrig(prog_name="fedrig", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

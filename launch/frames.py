@@ -25,9 +25,14 @@ def as_file(data: object) -> Iterator[object]:
     if not isinstance(data, pd.DataFrame):
         raise BadInput(f"A table is a name, a file or a DataFrame, not a {type(data).__name__}.")
     with as_bad_input():
-        frame = from_frame("The DataFrame", data).frame
-    for name in frame.columns[frame.dtypes == "object"]:  # Parquet has no column of mixed types
-        frame[name] = frame[name].map(tidy, na_action="ignore").astype("str")
+        frame = from_frame("The DataFrame", data).frame.reindex(pd.RangeIndex(1, len(data) + 1))
+    for name, column in frame.items():  # with its empty rows, so that row numbers still hold
+        if isinstance(column.dtype, pd.SparseDtype):
+            frame[name] = column.to_numpy()
+        elif (
+            column.dtype.kind == "O" and column.dtype != "str"
+        ):  # Parquet has no column of mixed types, or of intervals
+            frame[name] = column.astype(object).map(tidy, na_action="ignore").astype("str")
     with tempfile.TemporaryDirectory() as folder:
         frame.to_parquet(path := Path(folder, FRAME_FILE), index=False)
         yield path

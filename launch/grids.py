@@ -18,6 +18,7 @@ from fedrig.launch import planning
 from fedrig.launch.display import Bar
 from fedrig.launch.fleet import Fleet
 from fedrig.launch.places import Places
+from fedrig.launch.relevance import varied_in_vain
 from fedrig.launch.running import Conduct
 from fedrig.launch.runs import StrPath
 from fedrig.protocols import experiment, plugins
@@ -47,6 +48,8 @@ class Grid:
             resolved.append(
                 planning.plan_for(experiment.changed(settings, self._first), tables[key]).settings
             )
+        for key, need in varied_in_vain(resolved).items():
+            raise BadInput(f"Varying {key} changes nothing without {need}. Add that.")
         most = {key: max(getattr(s, key) for s in resolved) for key in planning.VALIDATION_KEYS}
         self._variants = {
             label: experiment.changed(s, {k: v for k, v in most.items() if getattr(s, k) is None})

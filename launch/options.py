@@ -93,6 +93,10 @@ def overrides(given: Mapping[str, Any]) -> dict[str, Any]:
             found[key] = ",".join(value) if key == "drop" else value
     for pair in given.get("pairs", ()):
         key, value = key_and_value(pair, "--set")
+        if key.partition(".")[0].replace("-", "_") not in Experiment.model_fields:
+            from fedrig.protocols.experiment import load
+
+            load(None, {key: value})  # says that there is no such key, and which is nearest
         found[key] = typed(key, value)
     return found
 

@@ -12,6 +12,7 @@ from fedrig.datasets.dealing import deal
 from fedrig.datasets.reading import Request, read_table
 from fedrig.datasets.splitting import Indices, set_aside, split
 from fedrig.datasets.table import DataError, Rows, Table, folded
+from fedrig.launch.relevance import idle_keys
 from fedrig.node.strategies import strategy_of
 from fedrig.node.strategies.pairing import check_pairing
 from fedrig.protocols import experiment, graphs, plugins
@@ -52,7 +53,9 @@ def ahead(given: Experiment, by_hand: int) -> tuple[Experiment, Plan | None]:
         all_by_hand = by_hand == (given.edges or by_hand)
         is_open = all_by_hand and ("data" not in given.model_fields_set or given.data == OWN_DATA)
         given = given.model_copy(update={"edges": given.edges or by_hand})
-        if is_open:
+        if is_open:  # what is wrong whatever the table is said now, and not when all have joined
+            stand_in = given.model_copy(update=Experiment().model_dump(include=TABLE_KEYS))
+            plan_for(stand_in, table_for(stand_in))
             return given, None
     if given.data == OWN_DATA:
         raise BadInput(
@@ -96,6 +99,24 @@ def plan_for(given: Experiment, whole_table: Table) -> Plan:
     if is_pooled:
         rows[CLOUD]["pooled"] = np.concatenate([rows[edge]["train"] for edge in edges])
     notes = list(table.notes)
+    notes += [f"{key} does nothing without {need}." for key, need in idle_keys(settings).items()]
+    tested, (low, high) = (
+        sum(len(uses.get("test", ())) for uses in rows.values()),
+        settings.test_stretch,
+    )
+    if len(table.rows) >= 100 and abs(tested / len(table.rows) / (high - low) - 1) > 0.15:
+        why = (
+            "groups stay whole"
+            if table.groups
+            else (
+                "identical rows stay together. If they are different cases, add --set "
+                "copies=separate"
+            )
+        )
+        notes.append(
+            f"{tested / len(table.rows):.0%} of the rows are for testing, not "
+            f"{high - low:.0%}, because {why}."
+        )
     if settings.topology == "mesh" and graphs.never_settles(settings):
         notes.append(
             "This graph has two sides that link only to each other, so with mesh.mixing = "

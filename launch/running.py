@@ -136,6 +136,8 @@ class Conduct:
                 self.plan = planning.plan_for(
                     settings, tables.table() or planning.table_for(settings)
                 )
+                for note in self.plan.notes:
+                    self.onlooker.tell(f"Note: {note}")
                 if not self.is_resumed:
                     self.folder.describe(self.plan.settings)
             self._coordinator = Coordinator(self.plan, self.folder, roll, self.onlooker, self.start)

@@ -14,6 +14,8 @@ from fedrig.protocols.errors import BadInput, RunFailed
 
 # It lives as long as its input is open, so the allocation ends with the launcher, even on kill -9.
 _HOLDER = 'echo "$SLURM_JOB_ID $SLURM_JOB_NODELIST"; exec cat'
+# And this withdraws a request that is still in the queue when that input closes.
+_SALLOC = 'exec 3<&0; (cat <&3; kill -HUP $$) >/dev/null 2>&1 & exec salloc "$@"'
 
 
 @contextmanager
@@ -28,7 +30,7 @@ def allocation(arguments: str) -> Iterator[list[tuple[str, list[str]]]]:
     if job := os.environ.get("SLURM_JOB_ID"):
         yield _commands(job, os.environ["SLURM_JOB_NODELIST"], extra)
         return
-    command = ["salloc", "--job-name=fedrig", *extra, "sh", "-c", _HOLDER]
+    command = ["sh", "-c", _SALLOC, "salloc", "--job-name=fedrig", *extra, "sh", "-c", _HOLDER]
     with tempfile.TemporaryFile("w+") as errors:
         holder = subprocess.Popen(
             command,
@@ -39,15 +41,12 @@ def allocation(arguments: str) -> Iterator[list[tuple[str, list[str]]]]:
             start_new_session=True,
         )
         assert holder.stdout
-        granted: list[str] = []
         try:
             if len(granted := holder.stdout.readline().split()) != 2:  # as long as the queue takes
                 errors.seek(0)
                 raise RunFailed(f"Slurm gave no allocation: {errors.read().strip():.500}")
             yield _commands(granted[0], granted[1], [])
         finally:
-            if not granted:
-                holder.terminate()  # which withdraws the request
             holder.communicate(timeout=6 * CLOSE_SECONDS)
 
 

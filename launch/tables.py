@@ -1,6 +1,10 @@
 """Looking at a table, and making more rows like it, from Python."""
 
+import threading
 from collections.abc import Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fedrig.launch.frames import as_file
@@ -14,6 +18,8 @@ if TYPE_CHECKING:
 
     from fedrig.datasets.augmenting import Counts
     from fedrig.datasets.table import Column, Rows, Table
+
+CHECKED_ROWS = 4000
 
 
 def _read(table: object, settings: Mapping[str, Any]) -> tuple[Experiment, "Table"]:
@@ -69,16 +75,55 @@ def synth(
     real, counts = Rows(np.hstack(values), read.rows.labels), _counts(read, rows, classes, balance)
     with as_bad_input():
         Latent(columns, real.values, real.labels)
-    steps = given.synthetic.steps
-    made, steps = offload("node.synthesis:synthesise", columns, real, counts, steps, given.seed)
+    make = partial(offload, "node.synthesis:synthesise", list(columns))
+    checks: Future[dict[str, float | None]] = Future()
+    # A second GAN, beside the first, sees no held-out row, so that those can judge it.
+    threading.Thread(target=_check, args=(checks, read, given, real, make), daemon=True).start()
+    made, steps = make(real, counts, given.synthetic.steps, given.seed)
     made = made.take(keyed(given.seed, "shuffle").permutation(len(made)))
     frame = _frame(read, columns, made)
+    frame.attrs.update(**checks.result())
     if read.schema.target:
         columns.append(Column(name=read.schema.target, kind="category"))
     sides = (np.column_stack([r.values, r.labels])[:, : len(columns)] for r in (real, made))
     frame.attrs.update(rows=len(made), steps=steps, **fidelity(columns, *sides))
     frame.attrs |= {"simulated_data": read.simulated, "notes": list(read.notes)}
     return frame
+
+
+def _check(
+    outcome: Future[dict[str, float | None]],
+    table: "Table",
+    given: Experiment,
+    real: "Rows",
+    make: Any,
+) -> None:
+    try:
+        import numpy as np
+
+        from fedrig.datasets.augmenting import class_counts
+        from fedrig.datasets.splitting import split
+        from fedrig.datasets.table import DataError, Rows
+        from fedrig.protocols.randomness import keyed
+
+        found: dict[str, float | None] = {}
+        with suppress(DataError):  # too few rows to hold any out
+            parted = split(
+                table, given.test_stretch, given.copies == "together", keyed(given.seed, "split")
+            )
+            sizes = np.bincount(real.labels[parted.train], minlength=len(table.schema.classes))
+            counts = class_counts(sizes, CHECKED_ROWS, balance=False, alone=True)
+            made = make(real.take(parted.train), counts, given.synthetic.steps, given.seed)[0]
+            inputs = Rows(made.values[:, : len(table.schema.columns)], made.labels)
+
+            from fedrig.datasets.usefulness import usefulness
+
+            found = usefulness(
+                table.schema, table.rows.take(parted.train), table.rows.take(parted.test), inputs
+            )
+        outcome.set_result(found)
+    except BaseException as error:
+        outcome.set_exception(error)
 
 
 def _counts(

@@ -36,6 +36,7 @@ class Federate:
         self._events: list[control.Event] = []
         self._peers: Peers | None = None
         self._rapl: Rapl | None = None
+        self._reported_joules = 0.0
         self._last: Participant | None = None  # of a round that is over, until peers were told
         self._final: Floats | None = None
         self._state = State()
@@ -76,6 +77,12 @@ class Federate:
     def read_counters(self) -> float | None:
         return self._rapl.read() if self._rapl else None
 
+    def _new_joules(self) -> float | None:
+        if (joules := self.read_counters()) is None:
+            return None
+        new, self._reported_joules = joules - self._reported_joules, joules
+        return new
+
     def close(self) -> None:
         if self._peers:
             self._peers.close()
@@ -99,6 +106,7 @@ class Federate:
         else:
             self._rows = {use: Rows(p.values, p.labels, p.views) for use, p in setup.rows.items()}
         self._peers = Peers(self.name, settings, self._post.network, self._on_late)
+        self._peers.on_troubled = self._release_peers
         summary, train = "", self._rows.get("train")
         if train is not None:
             least = COMMON if self._own else 1
@@ -171,7 +179,7 @@ class Federate:
                 raise BadInput(f"The topology's program for {self.name} must return its state.")
             self._state = state
         self._last = node
-        if node.saw_fault or len(peers.lost) > losses:
+        if node.saw_fault or len(peers.lost) > losses or peers.troubled_round >= go.round:
             self._release_peers()
         await self._flush(node)
         held = self._state.held if self._is_holder else None
@@ -181,7 +189,7 @@ class Federate:
             meters=node.meter.readings(),
             clock=node.meter.clock,
             memory_bytes=self._kit.machine.memory_bytes(),
-            host_joules=self.read_counters(),
+            host_joules=self._new_joules(),
             is_current=held is not None if self._is_holder else is_current,
             weights=held.weights if held else None,
             participants=node.participants,

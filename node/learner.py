@@ -101,7 +101,7 @@ class Learner:
         made = self._augmenter.made(order)
         details: dict[str, Detail] = {"rows": len(made)}
         if synthesiser := self._augmenter.synthesiser:
-            details["steps"] = synthesiser.steps
+            details |= {"steps": synthesiser.steps, "kept_copies": synthesiser.kept_copies}
         moment.log("augmented", details)
         if "train" in self.examples:
             real = [] if self._settings.synthetic.alone else [self.examples["train"]]

@@ -25,7 +25,7 @@ from fedrig.protocols.devices import (
     device_of,
 )
 from fedrig.protocols.errors import BadInput
-from fedrig.protocols.messages import Examples, Model, Ping, Update
+from fedrig.protocols.messages import Examples, Model, Ping, Troubled, Update
 from fedrig.protocols.randomness import keyed
 from fedrig.protocols.rounds import CLOUD, M, Missing, in_order, sample_size, with_role
 from fedrig.protocols.settings import Experiment
@@ -162,6 +162,8 @@ class Participant:
                 awaited.pop()
             return not awaited
 
+        if self.saw_fault:
+            peers.send(expected, "troubled", Troubled(), meter.clock)
         self._is_handing_out = False
         await self.suffer("exchange")
         meter.enter(WAITING)

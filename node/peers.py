@@ -11,7 +11,7 @@ from fedrig.protocols import links
 from fedrig.protocols.control import Role
 from fedrig.protocols.errors import PeerError
 from fedrig.protocols.links import Interfaces, Path
-from fedrig.protocols.messages import Finished, Parcel, Ping
+from fedrig.protocols.messages import Finished, Parcel, Ping, Troubled
 from fedrig.protocols.randomness import keyed
 from fedrig.protocols.rounds import role_of
 from fedrig.protocols.settings import Experiment
@@ -50,6 +50,8 @@ class Peers:
         self._done_with: dict[str, int] = {}  # the last round in which a peer will send no more
         self._shaper = Shaper()
         self._cut_until = -1.0
+        self.troubled_round = 0  # the latest in which a peer saw a fault, and said so
+        self.on_troubled: Callable[[], None] = lambda: None
         self.begin(0, ())
 
     def begin(self, round: int, dialed_by: Iterable[str]) -> None:
@@ -151,6 +153,9 @@ class Peers:
         parcel = arrival.parcel
         if isinstance(parcel.body, Finished):
             self._done_with[sender] = parcel.round
+        elif isinstance(parcel.body, Troubled):
+            self.troubled_round = max(self.troubled_round, parcel.round)
+            self.on_troubled()
         elif isinstance(parcel.body, Ping) and parcel.topic == "ping":
             echo = parcel.model_copy(update={"topic": "pong"})
             back, write = (

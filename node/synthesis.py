@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 
 from fedrig.datasets.augmenting import Counts
 from fedrig.datasets.latent import Latent
+from fedrig.datasets.splitting import row_hashes
 from fedrig.datasets.table import Column, Rows
 from fedrig.node.engine import process
 from fedrig.node.engine.gan import STEPS, Gan
 from fedrig.protocols.randomness import keyed
+from fedrig.protocols.wire.message import Floats
 
 PATIENCE = 4  # judgings without gain before training stops
 JUDGED_CLASSES = 8  # the largest ones
@@ -24,6 +26,7 @@ class Synthesiser:
         self._real, self._latent = real, Latent(columns, real.values, real.labels)
         self._gan = Gan(self._latent.blocks, classes, len(real))
         self.is_compiled = self._gan.is_compiled
+        self.kept_copies = False
         self.steps = 0  # behind the generator that was kept
 
     def make(self, counts: Counts, most_steps: int, random: np.random.Generator) -> Rows:
@@ -49,11 +52,23 @@ class Synthesiser:
                 break
         parts = [self._real.values[:0]]
         for label in np.flatnonzero(counts).tolist():
-            made = self._gan.sample(best, label, counts[label], random)
-            parts.append(self._latent.decoded(made, label, random)[: counts[label]])
+            parts.append(self._new_rows(best, label, counts[label], random))
         return Rows(
             np.concatenate(parts), np.repeat(np.arange(len(counts), dtype=np.int32), counts)
         )
+
+    def _new_rows(
+        self, generator: Floats, label: int, count: int, random: np.random.Generator
+    ) -> NDArray[np.float64]:
+        """Exact copies of real rows are redrawn, unless most draws are copies."""
+        found, real = self._real.values[:0], row_hashes(self._real.values)
+        while len(found) < count:
+            points = self._gan.sample(generator, label, count - len(found), random)
+            drawn = self._latent.decoded(points, label, random)
+            is_new = ~np.isin(row_hashes(drawn), real)
+            self.kept_copies |= (unavoidable := bool(is_new.mean() < 0.5))
+            found = np.concatenate([found, drawn if unavoidable else drawn[is_new]])
+        return found[:count]
 
     def _moments_of(self, made: NDArray[np.float32]) -> NDArray[np.float32]:
         blocks = self._latent.blocks

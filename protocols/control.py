@@ -124,9 +124,7 @@ class Done(Message):
     clock: Amount
     meters: DoubleRows  # phases × readings
     memory_bytes: int
-    host_joules: Amount | None = (
-        None  # by the host's hardware counters, since this node's first round
-    )
+    host_joules: Amount | None = None  # by the host's hardware counters, since this node last said
     is_current: bool = False  # otherwise it is a newcomer in the next round
     weights: Floats | None = None  # from those who hold the global model, or a part of it
     participants: list[str] | None = None  # from those who aggregated

@@ -43,6 +43,10 @@ class Finished(Message):
     """After a fault: the sender's round is over, so nothing more will come from it."""
 
 
+class Troubled(Message):
+    """After a fault: the sender may be waiting for what will not come, and asks for `Finished`."""
+
+
 class Ping(Message):
     """Answered at once by the daemon, whatever its program is doing."""
 

@@ -89,7 +89,7 @@ class World:
         self.listeners, self.ports = {}, itertools.count(1)
         self.frozen = set()
         self.written = defaultdict(bytearray)
-        self.tasks = {}
+        self.tasks, self.pipes = {}, {}
 
 
 @dataclass
@@ -110,6 +110,7 @@ class MemoryNetwork:
         ours = Pipe(self.world, self.name, Connection(peer, handler))
         theirs = Pipe(self.world, peer, Connection(self.name, their_handler))
         ours.other, theirs.other = theirs, ours
+        self.world.pipes[frozenset((self.name, peer))] = ours
         theirs.protocol.connection_made(theirs)
         ours.protocol.connection_made(ours)
         return ours.protocol

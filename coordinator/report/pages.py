@@ -247,8 +247,14 @@ def study_page(folder: Path) -> Page:
         answer.append(
             f"After Holm's correction, these differences stand: {'; '.join(clear[:8])}."
             if clear
-            else "After Holm's correction, no difference in accuracy stands."
+            else "After Holm's correction, no tested difference in accuracy stands."
         )
+    for test in study["tests"]["accuracy"]:
+        if test["n"] > 1 and test["p"] is None:
+            answer.append(
+                f'"{test["variant"]}" differs from "{test["against"]}" by '
+                f"{test['difference']:+.3f} in every run, which a t-test cannot judge."
+            )
     drawn = dict(list(variants.items())[:MOST_DRAWN])
     firsts = {
         c["variant"]: c["folder"]

@@ -66,11 +66,10 @@ def command(
             raise BadInput(f"--vary {key} has no values. Write {key}=A,B.")
         varied.setdefault(key, []).extend(values)
     own = {key: given[key] for key in ("seeds", "folds", "target_accuracy", "all_pairs", "out")}
-    study = compare(
-        experiment,
-        vary=varied,
-        **{k: v for k, v in own.items() if v is not None} | overrides(given) | places_in(given),
-    )
+    settings = overrides(given)
+    if "folds" in settings:
+        raise BadInput("In a study, folds are given with --folds.")
+    study = compare(experiment, vary=varied, **own, **places_in(given), **settings)
 
     from fedrig.coordinator.sheets import as_csv
     from fedrig.coordinator.study_sheets import sheets, summary_records

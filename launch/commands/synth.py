@@ -54,9 +54,35 @@ def command(
     if as_json:
         print_json(facts | {"file": str(path.absolute())})
     else:
-        click.echo(
-            f"Wrote {len(frame):,} synthetic rows to {out}. Against the "
-            f"{'simulated' if facts['simulated_data'] else 'real'} rows: column error "
-            f"{facts['column_error']:.3f}, pair error {facts['pair_error']:.3f}, and "
-            f"{facts['copied_share']:.1%} are exact copies. Synthetic rows are not anonymous."
+        _show(facts, out)
+
+
+def _show(facts: dict[str, Any], out: str) -> None:
+    from fedrig.coordinator.wording import listing
+    from fedrig.launch.display import console
+
+    errors = [f"{name} {error:.3f}" for name, error in facts["column_errors"].items()]
+    copies = f"{facts['copied_share']:.1%} are exact copies of real rows"
+    lines = {
+        "Columns": f"mean distance {facts['column_error']:.3f} (0 is alike): {listing(errors, 40)}",
+        "Pairs": f"correlations drift by {facts['pair_error']:.3f} on average",
+        "Copies": copies
+        + ": the table has too few possible rows to avoid that" * bool(facts["copied_share"]),
+    }
+    if facts.get("accuracy_from_real") is not None:
+        lines["Accuracy"] = (
+            f"{facts['accuracy_from_synthetic']:.3f} on held-out real rows, for a random forest "
+            f"trained on synthetic ones; {facts['accuracy_from_real']:.3f} if trained on real ones"
         )
+    if "distance_of_synthetic" in facts:
+        lines["Nearest"] = (
+            f"a real training row is {facts['distance_of_synthetic']:.2f} from a "
+            "synthetic row, and "
+            f"{facts['distance_of_held_out']:.2f} from a held-out one, at the median"
+        )
+    source = " The table itself is simulated." * facts["simulated_data"]
+    console().print(
+        f"Wrote {facts['rows']:,} synthetic rows to {out}. They are not anonymous.{source}\n"
+    )
+    for label, text in lines.items():
+        console().print(f"{label:<9}{text}")

@@ -79,3 +79,30 @@ def test_staged_cuts_and_slowness(topology):
     assert topology == "mesh" or played.run.rounds.participants[1] == 5
     assert played.run.rounds.seconds[1] >= 7 and played.run.rounds.modelled_seconds[1] >= 7
     assert {event["do"] for event in played.events("fault")} == {"slow", "cut"}
+
+
+@pytest.mark.parametrize("other_end", ["cloud", "another fog"])
+def test_one_broken_link_of_the_elected_fog_hangs_nothing_and_passes_off_no_stale_model(other_end):
+    elected = play(topology="fog", **SITE).run.rounds.aggregator[1]
+    other = "cloud" if other_end == "cloud" else min({"fog-0", "fog-1"} - {elected})
+
+    async def meddle(world, *moment):
+        if moment == (elected, "aggregate", 2):
+            world.pipes[frozenset((elected, other))].close()
+            await asyncio.sleep(0.1)
+
+    played = play(meddle, topology="fog", **SITE)
+    assert played.seconds < 15
+    assert "Round 2 had 0" in played.error if other == "cloud" else played.result["rounds"] == 4
+
+
+def test_rows_that_did_not_reach_the_cloud_are_sent_again():
+    played = play(
+        topology="cloud", faults="cut edge-1 in round 1 for 0.1 s, slow edge-0 in round 1", **SITE
+    )
+    assert played.run.rounds.participants.tolist() == [5, 6, 6, 6]
+
+
+def test_a_run_whose_edges_are_lost_in_the_last_scoring_has_not_finished():
+    played = play(when("edge-0", "_score", 2, "kill"), edges=1, rounds=2)
+    assert "Too few edges are left to score" in played.error

@@ -171,6 +171,7 @@ def two_sheets():
         (lambda: csv(clean().assign(seen="01/02/2024")), "dates=day-first"),
         (lambda: csv(clean().assign(dose=["1,234", "999"] * 30)), "decimal comma or a thousands"),
         (lambda: csv(clean()[["outcome"]]), "no column to learn from"),
+        (lambda: "pay;outcome\n700;a\n1.033;b\n", "decimal point or a thousands point"),
         (two_sheets, "2 sheets: Oslo, Bergen.*sheet=NAME"),
     ],
 )
@@ -227,3 +228,39 @@ def test_public_files(public_data, file, target, classes):
     found = fedrig.data(public_data / file, target=target)
     assert found["classes"] == classes
     assert not {"id", "heart_disease_severity"} & {column["name"] for column in found["columns"]}
+
+
+def test_a_late_dash_in_a_long_file_with_decimal_commas_changes_no_other_cell():
+    lines = [f"{1 + row % 8},142;" + "0,5;" * 28 + "ab"[row % 3 % 2] for row in range(40_000)]
+    lines[39_000] = lines[39_000].replace("1,142", "-", 1)
+    header = "".join(f"c{number};" for number in range(29)) + "outcome\n"
+    assert np.nanmax(read(header + "\n".join(lines)).rows.values[:, 0]) == 8.142
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["0", "1", "1", "."], {"0": 15, "1": 30}),
+        (["0", "1", "2", "3+"], {"0": 15, "1": 15, "2": 15, "3+": 15}),
+    ],
+)
+def test_a_target_of_numbers_and_marks(labels, classes):
+    assert read(csv(clean().assign(outcome=labels * 15))).counts()["classes"] == classes
+
+
+def test_years_of_two_digits_are_past_and_a_patients_number_groups_before_a_visits():
+    visits = clean().assign(
+        seen=["13/03/40", "13/03/94"] * 30,
+        visit_id=[1, *range(1, 60)],
+        patient_id=np.arange(60) % 15,
+    )
+    table = read(csv(visits))
+    assert pd.to_datetime(table.rows.values[:2, 3], unit="D").year.tolist() == [1940, 1994]
+    assert table.groups.column == "patient_id"
+
+
+def test_a_dataframes_intervals_and_sparse_columns_are_read():
+    frame = clean().assign(
+        outcome=pd.cut(clean().age, [0, 50, 99]), age=clean().age.astype("Sparse")
+    )
+    assert list(fedrig.data(frame, target="outcome")["classes"]) == ["(0, 50]", "(50, 99]"]

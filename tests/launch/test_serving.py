@@ -64,6 +64,8 @@ def test_the_users_own_labels_come_back_and_an_unseen_category_is_a_missing_one(
     found = fedrig.predict(trained, new)
     assert found.prediction[:2].tolist() == ["ill", "well"] and '"new"' in found.attrs["notes"][0]
     assert found.probability_ill[2] == found.probability_ill[3]
+    gap = pd.DataFrame({"ward": ["a", None, "b"], "x": ["9 kg", None, "9 kg"]}, list("ABC"))
+    assert fedrig.predict(trained, gap).prediction.to_dict() == {"A": "ill", "C": "well"}
     again = fedrig.run(trained.folder / "experiment.toml")  # the folder keeps the DataFrame
     assert again.result["weights_sha256"] == trained.result["weights_sha256"]
 

@@ -61,6 +61,7 @@ def test_changed_code_is_run_again():
         ({"vary": {"strategy": ["fedavg", "fedavgg"]}}, 'Did you mean "fedavg"'),
         ({"vary": {"strategy": ["fedavg", "pso-dual"]}}, "--model cnn"),
         ({"vary": {"seed": [1, 2]}}, "Use --seeds"),
+        ({"vary": {"dirichlet_alpha": [0.1, 9]}}, "nothing without --partition dirichlet"),
         ({"seeds": 0}, "from 1 to"),
         ({"seeds": 2, "folds": 2}, "not both"),
         ({"out": "used"}, "is in use"),

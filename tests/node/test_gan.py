@@ -12,9 +12,10 @@ from shell import fedrig as command
 import fedrig
 from fedrig.datasets.augmenting import class_counts
 from fedrig.datasets.fidelity import fidelity
-from fedrig.datasets.table import Column
+from fedrig.datasets.table import Column, Rows
 from fedrig.launch.output import write_csv
 from fedrig.node.engine import gan
+from fedrig.node.synthesis import Synthesiser
 
 
 def table(rows=400):
@@ -63,6 +64,9 @@ def test_made_rows_keep_the_columns_types_ranges_and_dependence_and_compile_once
     done = command(*arguments.split(), env=os.environ | {"FEDRIG_CACHE": str(tmp_path / "cache")})
     made = pd.read_csv("made.csv", parse_dates=["seen"])
     assert "3,000 synthetic rows" in done.stdout and len(list(Path("cache").glob("*/*"))) == 2
+    assert all(
+        f"\n{label} " in done.stdout for label in ("Columns", "Pairs", "Accuracy", "Nearest")
+    )
     assert list(made) == list(real) and made.height.dtype == int and made.id.is_unique
     assert made.outcome.value_counts().to_dict() == {"well": 2250, "ill": 750}
     assert set(made.ward) == {"'=SUM(A1)", "east, old"}
@@ -95,6 +99,7 @@ def test_fidelity_agrees_with_scipy_and_pandas():
     )
     made[:20] = real[:20]
     found = fidelity([Column(name=name, kind="number") for name in "ab"], real, made)
+    assert list(found.pop("column_errors")) == ["a", "b"]
     variation = (
         np.abs(np.bincount(real[:, 1].astype(int)) - np.bincount(made[:, 1].astype(int))).sum()
         / 400
@@ -134,3 +139,31 @@ def test_csv_output_keeps_text_as_text():
     frame = pd.DataFrame({"@a": ["-x", 'say "hi"', None], "b": [-1.5, np.nan, 2]})
     write_csv(frame, file := io.BytesIO())
     assert file.getvalue() == b'\'@a,b\n"\'-x",-1.5\n"say ""hi""",\n,2\n'
+
+
+def synthesised(values, labels, count):
+    columns = [Column(name=str(index), kind="number") for index in range(values.shape[1])]
+    maker = Synthesiser(columns, 2, Rows(values, np.array(labels, np.int32)))
+    return maker.make(np.array([0, count]), 250, np.random.default_rng(0)).values, maker.kept_copies
+
+
+def test_copies_are_redrawn_unless_nothing_else_is_possible():
+    real = (
+        np.random.default_rng(0).integers(4, size=(150, 5)).astype(float)
+    )  # of 1,024 possible rows
+    made, kept_copies = synthesised(real, [1] * 150, 5000)
+    assert (
+        len(made) == 5000 and not kept_copies and not set(map(tuple, made)) & set(map(tuple, real))
+    )
+    assert synthesised(real[:, :1], [1] * 150, 10)[1]
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_tiny_shard_of_one_class_with_constant_and_missing_columns_gives_valid_rows(rows):
+    real = np.array([[7, np.nan, index, index % 2 or np.nan, index**2] for index in range(rows)])
+    made, kept_copies = synthesised(real, [1] * rows, 20)
+    assert made.shape == (20, 5) and (kept_copies or rows > 1)
+    assert all(
+        set(map(str, ours)) <= set(map(str, theirs))
+        for ours, theirs in zip(made.T, real.T, strict=True)
+    )
