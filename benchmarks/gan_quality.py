@@ -56,6 +56,7 @@ def main(file: str, target: str, rows: str, peers: str | None = None) -> None:
     print(f"real rows  {figures(real, real, held_out, target)}")
     began = time.monotonic()
     made = fedrig.synth(real, MADE_ROWS, target=target).astype(float)
+    print(f"{len(made.merge(real)) / len(made):.1%} of fedrig's rows are copies of real ones")
     seconds = time.monotonic() - began
     print(f"fedrig     {figures(real, made, held_out, target)}  {seconds:.1f} s", flush=True)
     with tempfile.TemporaryDirectory() as folder:

@@ -146,7 +146,7 @@ class Cells:
         if kind == "number":  # most cells need no closer look
             cells = self._series.astype(object)
             if self._habits.decimal == ",":  # those that are numbers already were read with it
-                cells = cells.where([not isinstance(cell, str) for cell in cells])
+                cells = cells.mask(np.array([isinstance(cell, str) for cell in cells], bool))
             values = np.array(pd.to_numeric(cells, errors="coerce"), float)
             is_text &= np.isnan(values)
         codes, texts = self._distinct(self._series[is_text])

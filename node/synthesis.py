@@ -16,6 +16,9 @@ from fedrig.protocols.randomness import keyed
 from fedrig.protocols.wire.message import Floats
 
 PATIENCE = 4  # judgings without gain before training stops
+# Where more draws than this are copies, so would new real rows be, and to leave them out would
+# remove the table's commonest cases.
+MOST_COPIES = 0.2
 JUDGED_CLASSES = 8  # the largest ones
 
 
@@ -60,13 +63,13 @@ class Synthesiser:
     def _new_rows(
         self, generator: Floats, label: int, count: int, random: np.random.Generator
     ) -> NDArray[np.float64]:
-        """Exact copies of real rows are redrawn, unless most draws are copies."""
+        """Exact copies of real rows are redrawn, unless the table has few possible rows."""
         found, real = self._real.values[:0], row_hashes(self._real.values)
         while len(found) < count:
             points = self._gan.sample(generator, label, count - len(found), random)
             drawn = self._latent.decoded(points, label, random)
             is_new = ~np.isin(row_hashes(drawn), real)
-            self.kept_copies |= (unavoidable := bool(is_new.mean() < 0.5))
+            self.kept_copies |= (unavoidable := bool(1 - is_new.mean() > MOST_COPIES))
             found = np.concatenate([found, drawn if unavoidable else drawn[is_new]])
         return found[:count]
 

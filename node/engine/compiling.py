@@ -16,6 +16,8 @@ Tensor = Any
 
 def tensor(value: Any) -> Tensor:
     """Shares a large array's memory where TensorFlow allows it, and otherwise copies."""
+    if isinstance(value, tf.Tensor):
+        return value
     if (
         isinstance(value, np.ndarray)
         and value.nbytes >= SMALL_BYTES

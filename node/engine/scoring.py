@@ -21,7 +21,9 @@ class Scorer:
         self._net, self._rows = net, len(examples.labels)
         self._at_once = max(1, min(candidates, SCORED_AT_ONCE // net.size))
         # Padding costs as much as real rows here, so sizes are closer together than in training.
-        room = min(MOST_ROWS, capacity(self._rows, 32), 64 * max(1, ceil(self._rows / 64)))
+        room = min(
+            MOST_ROWS, capacity(self._rows, 32) if self._rows <= 128 else 16 * ceil(self._rows / 16)
+        )
         self._pieces = []
         for at in range(0, max(1, self._rows), room):
             labels = examples.labels[at : at + room]

@@ -149,13 +149,13 @@ def synthesised(values, labels, count):
 
 def test_copies_are_redrawn_unless_nothing_else_is_possible():
     real = (
-        np.random.default_rng(0).integers(4, size=(150, 5)).astype(float)
+        np.random.default_rng(0).integers(4, size=(60, 5)).astype(float)
     )  # of 1,024 possible rows
-    made, kept_copies = synthesised(real, [1] * 150, 5000)
+    made, kept_copies = synthesised(real, [1] * 60, 5000)
     assert (
         len(made) == 5000 and not kept_copies and not set(map(tuple, made)) & set(map(tuple, real))
     )
-    assert synthesised(real[:, :1], [1] * 150, 10)[1]
+    assert synthesised(real[:, :1], [1] * 60, 10)[1]
 
 
 @pytest.mark.parametrize("rows", [1, 5])
