@@ -15,10 +15,11 @@ from fedrig.node.engine.gan import STEPS, Gan
 from fedrig.protocols.randomness import keyed
 from fedrig.protocols.wire.message import Floats
 
+USUAL_STEPS = 3000
 PATIENCE = 4  # judgings without gain before training stops
-# Where more draws than this are copies, so would new real rows be, and to leave them out would
-# remove the table's commonest cases.
-MOST_COPIES = 0.2
+MANY_ROWS = 2000  # from here on there is more to learn, so both are doubled
+MOST_COPIES = 0.5  # of the draws; beyond it, the table has too few possible rows to avoid them
+SPARE_ROWS = 16_384
 JUDGED_CLASSES = 8  # the largest ones
 
 
@@ -32,7 +33,7 @@ class Synthesiser:
         self.kept_copies = False
         self.steps = 0  # behind the generator that was kept
 
-    def make(self, counts: Counts, most_steps: int, random: np.random.Generator) -> Rows:
+    def make(self, counts: Counts, most_steps: int | None, random: np.random.Generator) -> Rows:
         points, labels = self._latent.encoded(random), self._real.labels
         sizes = np.bincount(labels)
         judged = [
@@ -40,6 +41,8 @@ class Synthesiser:
         ]
         wanted = {label: _moments(points[labels == label]) for label in judged}
         best, least, stalled = np.zeros(0, np.float32), np.inf, 0
+        times = 2 if len(labels) >= MANY_ROWS else 1
+        most_steps = most_steps or times * USUAL_STEPS
         generators = self._gan.generators(points, labels, random)
         for index, generator in enumerate(islice(generators, max(1, most_steps // STEPS)), 1):
             same_draws = np.random.default_rng(0)
@@ -51,7 +54,7 @@ class Synthesiser:
             )
             if error < least or not len(best):
                 best, least, stalled, self.steps = generator, error, 0, index * STEPS
-            elif (stalled := stalled + 1) == PATIENCE:
+            elif (stalled := stalled + 1) == times * PATIENCE:
                 break
         parts = [self._real.values[:0]]
         for label in np.flatnonzero(counts).tolist():
@@ -63,15 +66,32 @@ class Synthesiser:
     def _new_rows(
         self, generator: Floats, label: int, count: int, random: np.random.Generator
     ) -> NDArray[np.float64]:
-        """Exact copies of real rows are redrawn, unless the table has few possible rows."""
-        found, real = self._real.values[:0], row_hashes(self._real.values)
-        while len(found) < count:
-            points = self._gan.sample(generator, label, count - len(found), random)
-            drawn = self._latent.decoded(points, label, random)
-            is_new = ~np.isin(row_hashes(drawn), real)
-            self.kept_copies |= (unavoidable := bool(1 - is_new.mean() > MOST_COPIES))
-            found = np.concatenate([found, drawn if unavoidable else drawn[is_new]])
-        return found[:count]
+        """An exact copy of a real row gives way to the most alike of some further draws.
+
+        Any new draw at all would take rows away from the table's commonest cases.
+        """
+        real = row_hashes(self._real.values)
+
+        def drawn(count: int) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+            points = self._gan.sample(generator, label, count, random)
+            rows = self._latent.decoded(points, label, random)
+            return rows, np.isin(row_hashes(rows), real)
+
+        rows, is_copy = drawn(count)
+        if is_copy.mean() > MOST_COPIES:
+            self.kept_copies = True
+        elif len(copies := np.flatnonzero(is_copy[:count])):
+            spare, is_spare_copy = drawn(SPARE_ROWS)
+            spare = spare[~is_spare_copy]
+            known = np.nan_to_num(spare, nan=0.0)
+            centre, scale = known.mean(axis=0), known.std(axis=0) + 1e-12
+            theirs = (known - centre) / scale
+            for some in np.array_split(copies, 1 + len(copies) // 512):
+                ours = (np.nan_to_num(rows[some], nan=0.0) - centre) / scale
+                rows[some] = spare[
+                    (np.square(theirs).sum(axis=1) - 2 * ours @ theirs.T).argmin(axis=1)
+                ]
+        return rows[:count]
 
     def _moments_of(self, made: NDArray[np.float32]) -> NDArray[np.float32]:
         blocks = self._latent.blocks
@@ -88,7 +108,7 @@ def _moments(points: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def synthesise(
-    columns: Sequence[Column], real: Rows, counts: Counts, most_steps: int, seed: int
+    columns: Sequence[Column], real: Rows, counts: Counts, most_steps: int | None, seed: int
 ) -> tuple[Rows, int]:
     """For `fedrig synth`: the rows, and the steps behind them."""
     process.use_threads(1)

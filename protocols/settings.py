@@ -135,8 +135,11 @@ class Synthetic(Section):
     pooled: bool = setting(
         False, "One GAN, at the cloud, sees every edge's rows, as in the GFL paper's experiment."
     )
-    steps: int = setting(
-        3000, "Most training steps of a GAN. It stops sooner once it gains nothing.", ge=1, le=10**6
+    steps: int | None = setting(
+        None,
+        "Most training steps of a GAN. Default: 3,000, or twice that from 2,000 rows on.",
+        ge=1,
+        le=10**6,
     )
 
 
