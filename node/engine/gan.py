@@ -88,9 +88,8 @@ class Gan:
         mean = np.average(table, 0, weights)
         centred = (table - mean).astype(np.float32)
         products = (centred.T * (weights / weights.sum()).astype(np.float32)) @ centred
-        scale = 1 / np.maximum(
-            np.sqrt(products.diagonal()), 0.2
-        )  # rare choices would drown the rest
+        # A choice that few rows made would drown the rest in its noise.
+        scale = 1 / np.maximum(np.sqrt(products.diagonal()), min(0.2, (40 / len(table)) ** 0.5))
         target = np.vstack([mean, scale, products * scale * scale[:, None]], dtype=np.float32)
         return [padded(table, self._room), tensor(target)]
 
