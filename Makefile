@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/fedrig run
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 lint: .venv/installed-dev links
 	$(BIN)/ruff check .

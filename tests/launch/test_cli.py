@@ -10,9 +10,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
-from shell import fedrig, is_gone, pids_in, started, wait_for, write
+from shell import fedrig, is_gone, pids_in, rows_of, started, wait_for, write
 
 import fedrig as api
 from fedrig.protocols.wire.enrolment import Registrar
@@ -121,3 +122,20 @@ def test_fresh_interpreters_in_place_of_forks_from_a_script_with_no_main_guard()
     environment = os.environ | {"FEDRIG_START": "spawn"}
     printed = subprocess.check_output([sys.executable, "s.py"], text=True, env=environment)
     assert printed.strip() == api.run(edges=1, rounds=2).result["weights_sha256"]
+
+
+def test_memory_threads_and_descriptors_stay_flat_over_a_thousand_rounds():
+    def held(processes):
+        return np.array(
+            [(p.memory_info().rss / 1e6, p.num_threads(), p.num_fds()) for p in processes]
+        )
+
+    with started("run", "--rounds", 10**6, "--edges", 1, "--out", "out") as launcher:
+        processes = [psutil.Process(pid) for pid in (launcher.pid, *pids_in("out").values())]
+        wait_for(
+            lambda: Path("out/checkpoint.npz").exists() and len(rows_of("out/rounds.csv")) > 50
+        )
+        first, before = len(rows_of("out/rounds.csv")), held(processes)
+        wait_for(lambda: Path("out/rounds.csv").read_text().count("\n") > first + 1000)
+        growth = held(processes) - before
+    assert (growth.max(axis=0) <= [5, 0, 2]).all()  # a checkpoint may have its file open
