@@ -100,15 +100,9 @@ def test_inner_rounds_under_one_fog_are_rounds_of_a_star():
 
 @pytest.mark.parametrize(("weighting", "expected"), [("equal", 3.75), ("rows", 4.0)])
 def test_fogs_count_equally_or_by_rows(weighting, expected):
-    sizes = {"a": 12.5, "b": 37.5, "c": 75}  # four fifths of these train: 10, 30 and 60
-    rows = [
-        f"{s},{s}{i}".replace(f"{s}{i}", str(ord(s) * 100 + i))
-        for s in sizes
-        for i in range(int(sizes[s] * 2))
-    ]
-    write(
-        "t.csv", "site,x,y\n" + "\n".join(f"{row},{int(i % 25 < 10)}" for i, row in enumerate(rows))
-    )
+    sites = "a" * 25 + "b" * 75 + "c" * 150  # so the edges' shares are 0.1, 0.3 and 0.6
+    rows = [f"{site},{index * 0.7},{int(index % 25 < 10)}" for index, site in enumerate(sites)]
+    write("t.csv", "\n".join(["site,x,y", *rows]))
     write(
         "own.py",
         """
