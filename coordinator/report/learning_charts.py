@@ -27,7 +27,9 @@ def by_round(axes: Any) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
-def curves(lines: Mapping[str, Mapping[str, Sequence[float]]], caption: str) -> Chart:
+def curves(
+    lines: Mapping[str, Mapping[str, Sequence[float]]], caption: str, along: str = "Round"
+) -> Chart:
     """`lines` holds, under each panel's label, the series by name."""
     figure, axes = panels(len(lines), height=3.1)
     for panel, (label, series) in zip(axes, lines.items(), strict=True):
@@ -39,6 +41,7 @@ def curves(lines: Mapping[str, Mapping[str, Sequence[float]]], caption: str) -> 
         ]
         panel.set_ylabel(label)
         by_round(panel)
+        panel.set_xlabel(along)
         if len(series) > 4:
             figure.legend(drawn, map(short, series), loc="outside right upper")
         elif len(series) > 1:

@@ -61,6 +61,12 @@ def gain_verdict(claimed: float, found: Mapping[str, Any]) -> str:
     return _ruled_out(claimed, found)
 
 
+def _explained(verdict: str, why: str) -> tuple[str, str]:
+    return verdict, (
+        ("Our interval is too wide to tell. " if verdict == UNCHECKED else "") + why
+    ).strip()
+
+
 def runs_of(study: Study, variant: str) -> list[Run]:
     return [
         Run(study.folder / c["folder"]) for c in study.result["cells"] if c["variant"] == variant
@@ -120,7 +126,9 @@ class Reproduction:
 
     def level(self, item: str, claimed: float, found: Mapping[str, Any], why: str = "") -> None:
         self.claims.append(
-            Claim(item, f"{claimed:g}", shown(found), level_verdict(claimed, found), why)
+            Claim(
+                item, f"{claimed:g}", shown(found), *_explained(level_verdict(claimed, found), why)
+            )
         )
 
     def gain(
@@ -132,8 +140,7 @@ class Reproduction:
                 item,
                 f"{claimed:.3g}" if claimed else "above 0",
                 shown(found, digits),
-                gain_verdict(claimed, found),
-                why,
+                *_explained(gain_verdict(claimed, found), why),
             )
         )
 

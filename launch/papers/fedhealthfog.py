@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fedrig.coordinator.report import learning_charts
+from fedrig.coordinator.report.page import Section
 from fedrig.coordinator.sheets import Sheet
 from fedrig.launch.papers.claims import FAILS, HOLDS, UNCHECKED, Claim, Reproduction, runs_of, shown
 from fedrig.launch.runs import Run
@@ -145,6 +147,20 @@ def reproduce(work: Reproduction) -> None:
         "Fig. 4-7, accuracy",
         0.91,
         studies[-1].result["variants"][OURS]["accuracy"],
+    )
+    uploaded = np.arange(1, uploads + 1)
+    curves = {
+        name: np.array([np.nan, *variant["curve"]])[
+            uploaded * len(variant["curve"]) // uploads
+        ].tolist()
+        for name, variant in studies[-1].result["variants"].items()
+    }
+    caption = "On a common axis. The fogs make a global model once in ten uploads."
+    lines = {"Test accuracy": curves}
+    work.show(
+        lambda: [
+            Section("Fig. 4-7", [learning_charts.curves(lines, caption, "Uploads by each edge")])
+        ]
     )
     ablations: dict[str, dict[str, Any]] = {
         OURS: {},

@@ -112,7 +112,8 @@ def reproduce(work: Reproduction) -> None:
         )
         for name in (FULL, "fedavg")
     }
-    why = "Measured CPU seconds of the edges. PSO is work on top of the same training."
+    times_as_much = float(np.mean(cpu[FULL] / cpu["fedavg"]))
+    why = f"With PSO the edges take {times_as_much:.1f} times the CPU seconds, as measured."
     work.gain(
         "Fig. 12, share of the edges' CPU use that PSO saves",
         1 - 22.5 / 42.5,
