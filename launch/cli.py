@@ -54,9 +54,10 @@ def _leave(status: int, message: str) -> NoReturn:
 
 
 def main() -> None:
-    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
-        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
-            signal.signal(ending, signal.default_int_handler)
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, signal.default_int_handler)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup's
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         fedrig(prog_name="fedrig", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

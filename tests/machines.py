@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from shell import wait_for
 
-PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
+PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}:/usr/sbin:/sbin"
 
 
 def need(*programs):
