@@ -138,7 +138,7 @@ class Bench:
         awaited = set(present)
 
         def is_over() -> bool:
-            for name in [name for name in roll.alive(awaited) if roll.has_answered(name)]:
+            for name in roll.answered(awaited):
                 awaited.discard(name)
                 if answer := self._done_by(name):
                     done[name] = answer
@@ -232,9 +232,7 @@ class Bench:
         roll, is_local = self._roll, self._plan.topology.is_local
         if final:  # the result is on everybody's test rows, so stragglers are waited for
             stragglers = with_role("edge", self._behind)
-            await roll.until(
-                lambda: all(map(roll.has_answered, roll.alive(stragglers))), STEP_SECONDS
-            )
+            await roll.until(lambda: roll.have_all_answered(stragglers), STEP_SECONDS)
         edges = with_role("edge", self._idle())
         shared = None if is_local and not final else self.weights
         roll.tell(edges, control.Score(weights=shared, personal=final or is_local, final=final))

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrig.protocols.tally import BINS, Tally, added, curves
+from fedrig.protocols.tally import Tally, added
 
 ROC_POINTS = 200  # plenty for a drawing
 
@@ -41,10 +41,8 @@ class Evaluation:
     def merged(cls, tallies: Iterable[Tally | None], classes: int) -> Self | None:
         if not (parts := [tally for tally in tallies if tally]):
             return None
-        confusion = added([part.confusion for part in parts], classes**2)
-        scores = added([part.scores for part in parts], curves(classes) * 2 * BINS)
-        loss_sum = sum(part.loss_sum for part in parts)
-        return cls(confusion.reshape(classes, classes), scores.reshape(-1, 2, BINS), loss_sum)
+        confusion, scores = added(parts, classes)
+        return cls(confusion, scores, sum(part.loss_sum for part in parts))
 
     @property
     def rows(self) -> int:

@@ -38,7 +38,7 @@ class Stopwatch:
     async def _ask(self, name: str, order: Message, kind: type[M], seconds: float = 0.0) -> M:
         roll = self.roll
         roll.tell([name], order)
-        await roll.until(lambda: roll.lost or roll.has_answered(name), STEP_SECONDS + seconds)
+        await roll.until(lambda: roll.lost or roll.answered([name]), STEP_SECONDS + seconds)
         answers = {} if roll.lost else await roll.answers([name], kind, 0)
         for lost, reason in roll.lost.items():
             raise RunFailed(f"{lost} was lost during the measurement: {reason}.")

@@ -1,7 +1,7 @@
 """The roll of nodes: who is admitted, who is alive, and what each has answered."""
 
 import asyncio
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
@@ -49,7 +49,7 @@ class Roll:
         self.is_over = self.has_finished = self._is_assembled = False
         self._claimed: dict[str, float] = {}  # until when
         self._connections: dict[str, Connection] = {}
-        self._answers: dict[str, deque[Message]] = defaultdict(deque)
+        self._answers: dict[str, deque[Message]] = {}  # of those who have any unread
         self._guests: dict[str, asyncio.Task[None]] = {}
         self._bad_input: str | None = None
         self._tell: Callable[[str], None] = lambda text: None
@@ -90,14 +90,21 @@ class Roll:
             if connection := self._connections.get(name):
                 connection.send(frame)
 
-    def has_answered(self, name: str) -> bool:
-        return bool(self._answers[name])
+    def answered(self, names: Iterable[str]) -> set[str]:
+        """Those of them who are alive, and have an answer to take."""
+        return (self._answers.keys() & names).difference(self.lost)
+
+    def have_all_answered(self, names: Iterable[str]) -> bool:
+        return not set(names).difference(self._answers, self.lost)
 
     def take(self, name: str, kind: type[M]) -> M | None:
         """The node's next answer, if it has come. One of another kind drops the node."""
-        if not self._answers[name]:
+        if name not in self._answers:
             return None
-        if isinstance(answer := self._answers[name].popleft(), kind):
+        answer = self._answers[name].popleft()
+        if not self._answers[name]:
+            del self._answers[name]
+        if isinstance(answer, kind):
             return answer
         self.drop(name, f"it sent {type(answer).__name__} in place of {kind.__name__}")
         return None
@@ -111,7 +118,7 @@ class Roll:
 
     async def answers(self, names: Sequence[str], kind: type[M], seconds: float) -> dict[str, M]:
         """One answer from each node. A node that gives none in time is dropped."""
-        await self.until(lambda: all(self._answers[n] or n in self.lost for n in names), seconds)
+        await self.until(lambda: self.have_all_answered(names), seconds)
         found = {name: answer for name in self.alive(names) if (answer := self.take(name, kind))}
         for name in self.alive(names):
             if name not in found:
@@ -121,7 +128,7 @@ class Roll:
     async def ask_guest(self, name: str, order: Message, kind: type[M], seconds: float) -> M:
         """For `vet`, which is cancelled if the guest goes."""
         self.tell([name], order)
-        await self.watch.until(lambda: self._answers[name], seconds)
+        await self.watch.until(lambda: name in self._answers, seconds)
         if (answer := self.take(name, kind)) is None:
             self.drop(name, "it did not answer")
             raise asyncio.CancelledError
@@ -203,10 +210,10 @@ class Roll:
             self._bad_input = self._bad_input or message.reason
         elif isinstance(message, control.Failed):
             self.drop(name, f"it failed with {message.reason}")
-        elif not is_known or len(self._answers[name]) >= _MOST_UNREAD:
+        elif not is_known or len(self._answers.get(name, ())) >= _MOST_UNREAD:
             raise PeerError("it spoke out of turn")
         else:
-            self._answers[name].append(message)
+            self._answers.setdefault(name, deque()).append(message)
         self.watch.changed()
 
     async def _admit(self, connection: Connection, hello: control.Hello) -> None:

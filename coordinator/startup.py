@@ -81,7 +81,7 @@ class Startup:
 
     async def _answers(self, names: Sequence[str], kind: type[M]) -> dict[str, M]:
         roll = self.roll
-        await roll.until(lambda: roll.lost or all(map(roll.has_answered, names)), STEP_SECONDS)
+        await roll.until(lambda: roll.lost or roll.have_all_answered(names), STEP_SECONDS)
         roll.need_everyone()
         answers = await roll.answers(names, kind, 0)
         roll.need_everyone()

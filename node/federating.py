@@ -59,7 +59,8 @@ class Federate:
             case control.Go():
                 return await self._play(order)
             case control.Score():
-                return await self._worker(partial(self._score, order))
+                size = self._kit.learner.size_of("score")
+                return await self._worker(partial(self._score, order), size)
             case control.Save():
                 keeps_model = self._is_holder or self.name == CLOUD
                 state = self._state if keeps_model else replace(self._state, held=None)

@@ -6,7 +6,8 @@ import time
 from dataclasses import replace
 
 from fedrig.node.daemon import Daemon
-from fedrig.node.post import Options, Post, WorkerThread
+from fedrig.node.post import Options, Post
+from fedrig.node.worker import WorkerThread
 from fedrig.protocols.control import Stop
 from fedrig.protocols.errors import BadInput, RunFailed
 from fedrig.protocols.wire.certificates import name_in

@@ -1,6 +1,6 @@
 """A node's rows, model and strategy. All that is slow happens here, in the worker thread."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
@@ -16,6 +16,7 @@ from fedrig.node.engine.scoring import Scorer
 from fedrig.node.engine.training import Trainer
 from fedrig.node.strategies import strategy_of
 from fedrig.node.strategies.parts import Aggregator, Edge, Fit
+from fedrig.protocols import plugins
 from fedrig.protocols.control import Augment, Detail, Prepare
 from fedrig.protocols.errors import BadInput
 from fedrig.protocols.messages import Examples, Model, Update
@@ -91,6 +92,11 @@ class Learner:
     @property
     def is_compiled(self) -> bool | None:
         return all(program.is_compiled for program in self._programs) if self._programs else None
+
+    def size_of(self, *work: Hashable) -> Hashable:
+        """Equal for work that takes equally long. None where a user's Python may take any time."""
+        is_steady = self.is_compiled is not False and not plugins.split(self._settings.strategy)
+        return (*work, len(self.trained_on)) if is_steady else None
 
     def _encoded(self, rows: Rows) -> Examples:
         features = self._encoder(rows.values, rows.views)

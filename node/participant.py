@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -40,10 +40,11 @@ class Graph:
     """A roster, arranged for looking things up."""
 
     def __init__(self, roster: Roster, settings: Experiment, post: Post) -> None:
-        self.names = [member.name for member in roster.members]
+        names = [member.name for member in roster.members]
+        self.edges, self.fogs = with_role("edge", names), with_role("fog", names)
         self.to_dial: dict[str, Address] = {}
         self.dialed_by: list[str] = []
-        linked: dict[str, list[str]] = {name: [] for name in self.names}
+        linked: dict[str, list[str]] = {name: [] for name in names}
         for first, second in zip(roster.dialers.tolist(), roster.listeners.tolist(), strict=True):
             dialer, listener = roster.members[first], roster.members[second]
             linked[dialer.name].append(listener.name)
@@ -84,8 +85,7 @@ class Participant:
         self.is_last_round = self.round == self.settings.rounds
         self.newcomers = go.newcomers
         self._absent = set(go.absent)
-        present = [name for name in graph.names if name not in self._absent]
-        self.edges, self.fogs = with_role("edge", present), with_role("fog", present)
+        self.edges, self.fogs = self._present(graph.edges), self._present(graph.fogs)
         self.chosen = self._sampled()
         self.model_bits = 32 * self._learner.net.size
         self.row_bits = self.trainings = 0
@@ -98,6 +98,9 @@ class Participant:
         ]
         self._is_handing_out = (self.name, self.round) == (CLOUD, 1)  # until it first waits
 
+    def _present(self, names: Iterable[str]) -> list[str]:
+        return [n for n in names if n not in self._absent] if self._absent else list(names)
+
     def _sampled(self) -> list[str]:
         size = sample_size(self.settings.fraction, len(self._graph.shares))
         if size >= len(self.edges):
@@ -106,8 +109,7 @@ class Participant:
         return [self.edges[index] for index in sorted(drawn[:size])]
 
     def neighbours(self, role: Role, of: str | None = None) -> list[str]:
-        linked = self._graph.linked[of or self.name]
-        return [name for name in linked if name.startswith(role) and name not in self._absent]
+        return self._present(with_role(role, self._graph.linked[of or self.name]))
 
     def share(self, edge: str) -> float:
         return self._graph.shares[edge]
@@ -136,7 +138,7 @@ class Participant:
 
     def _linked(self, names: Iterable[str]) -> list[str]:
         """Those of the names that are present. Having no link to one is the program's mistake."""
-        present = [name for name in names if name not in self._absent]
+        present = self._present(names)
         if strangers := set(present).difference(self._graph.linked[self.name]):
             raise BadInput(
                 f"The topology has no link between {self.name} and {min(strangers)}, "
@@ -202,11 +204,11 @@ class Participant:
             self.log("discarded", sender=sender, reason=fault)
         return not fault
 
-    async def _metered(self, phase: int, work: Callable[[], T]) -> T:
+    async def _metered(self, phase: int, work: "partial[T]", amount: float) -> T:
         self.meter.enter(phase)
         try:
             await self.suffer(PHASES[phase])
-            return await self._kit.post.worker(work)
+            return await self._kit.post.worker(work, self._learner.size_of(work.func, amount))
         finally:
             self.meter.enter(EXCHANGE)
 
@@ -220,7 +222,7 @@ class Participant:
         share = sum(self._graph.shares.get(edge, 0.0) for edge in learner.trained_on)
         memory = dict(learner.memory)
         work = partial(learner.train, model, share, effort, self._moment(inner))
-        training = await self._metered(TRAINING, work)
+        training = await self._metered(TRAINING, work, effort)
         self.trainings += 1
         self.row_bits += 32 * learner.net.features * training.samples
         if not self._is_sound(self.name, training.update, Update):
@@ -230,8 +232,9 @@ class Participant:
         return training.update
 
     async def combine(self, updates: Iterable[Update], inner: int = 0) -> Update:
-        work = partial(self._learner.combine, list(updates), self._moment(inner))
-        return await self._metered(AGGREGATION, work)
+        given = list(updates)
+        work = partial(self._learner.combine, given, self._moment(inner))
+        return await self._metered(AGGREGATION, work, len(given))
 
     async def aggregate(self, model: Model, updates: Iterable[Update]) -> Model:
         counted = [update for update in updates if update.share]
@@ -239,7 +242,7 @@ class Participant:
         if not counted:
             return model
         work = partial(self._learner.aggregate, model, counted, self._moment(-1))
-        made = await self._metered(AGGREGATION, work)
+        made = await self._metered(AGGREGATION, work, len(counted))
         if not self._is_sound(self.name, made, Model):
             self.participants = []
             return model

@@ -82,6 +82,8 @@ class Peers:
         closed = [
             peer for peer in addresses if peer not in self._connections and peer not in self.lost
         ]
+        if not closed:
+            return {}
         dialling = (self._network.dial(peer, addresses[peer], self) for peer in closed)
         outcomes = zip(closed, await asyncio.gather(*dialling, return_exceptions=True), strict=True)
         failed = {peer: error for peer, error in outcomes if isinstance(error, Exception)}

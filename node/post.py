@@ -2,57 +2,18 @@
 
 import asyncio
 import os
-import queue
 import select
 import selectors
-import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
+from fedrig.node.worker import Worker
 from fedrig.protocols import experiment
 from fedrig.protocols.errors import BadInput, PeerError
 from fedrig.protocols.settings import Experiment
 from fedrig.protocols.wire.connection import Address, Handler, Listener, Network
-
-T = TypeVar("T")
-
-
-class Worker(Protocol):
-    def __call__(self, work: Callable[[], T], /) -> Awaitable[T]: ...
-
-
-class WorkerThread:
-    """One thread for all computing. Unlike an executor's, it holds up no exit."""
-
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._work: queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None]
-        self._work = queue.SimpleQueue()
-        threading.Thread(target=self._run, daemon=True).start()
-
-    def __call__(self, work: Callable[[], T], /) -> asyncio.Future[T]:
-        self._work.put((work, outcome := self._loop.create_future()))
-        return outcome
-
-    def close(self) -> None:
-        self._work.put(None)
-
-    def _run(self) -> None:
-        while task := self._work.get():
-            try:
-                found, error = task[0](), None
-            except Exception as raised:
-                found, error = None, raised
-            if not self._loop.is_closed():
-                self._loop.call_soon_threadsafe(_settle, task[1], found, error)
-            del task, found  # or a model would be kept until the next piece of work
-
-
-def _settle(outcome: asyncio.Future[Any], found: object, error: Exception | None) -> None:
-    if not outcome.done():
-        outcome.set_exception(error) if error else outcome.set_result(found)
 
 
 def precise_loop() -> asyncio.AbstractEventLoop:

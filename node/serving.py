@@ -14,14 +14,12 @@ from fedrig.node.engine import process
 from fedrig.node.engine.compiling import tensor
 from fedrig.node.engine.neural_net import NeuralNet
 from fedrig.node.engine.predicting import Predictor, piece_for
-from fedrig.node.post import Worker
+from fedrig.node.worker import Worker
 from fedrig.protocols.questions import Answer, Question
 from fedrig.protocols.settings import Experiment
 from fedrig.protocols.wire.message import DoubleRows, FloatRows, Floats
 
 QUEUE_ROWS = 1024
-# A lone row that takes less is answered on the loop, since waking two threads would cost more.
-QUICK_SECONDS = 0.002
 PIECES = (1, 16, 256)  # a lone question pays for no padding, and a crowd for few calls
 
 
@@ -77,7 +75,6 @@ class Server:
         self._slowdown, self._queue_rows = slowdown, queue_rows
         self._waiting: list[_Waiting] = []
         self._rows = 0
-        self._is_quick, self._quick_seconds = False, QUICK_SECONDS * (slowdown <= 1)
         self._task: asyncio.Task[None] | None = None
 
     def ask(self, question: Question, reply: Callable[[Answer], None]) -> None:
@@ -96,12 +93,8 @@ class Server:
         while batch := self._waiting:
             self._waiting, self._rows = [], 0
             rows = np.concatenate([waiting.question.rows for waiting in batch])
-            if self._is_quick and len(rows) == 1:
-                found, began, seconds = self._compute(rows)
-            else:
-                found, began, seconds = await self._worker(partial(self._compute, rows))
-            if len(rows) == 1:
-                self._is_quick = seconds < self._quick_seconds
+            size = ("answer", len(rows).bit_length()) if self._slowdown <= 1 else None
+            found, began, seconds = await self._worker(partial(self._compute, rows), size)
             at = 0
             for waiting in batch:
                 own = found[at : (at := at + len(waiting.question.rows))]

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
-from fedrig.node.post import WorkerThread
 from fedrig.node.serving import Answerer, Server
+from fedrig.node.worker import WorkerThread
 from fedrig.protocols.errors import PeerError
 from fedrig.protocols.questions import Answer, Question, Welcome
 from fedrig.protocols.wire import mlsocket

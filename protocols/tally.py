@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import model_validator
 
 from fedrig.protocols.messages import Amount
 from fedrig.protocols.wire.message import Ints, Message
@@ -17,39 +16,24 @@ EPSILON = 1e-7  # Keras' own floor under a probability
 _MAX_LOG_ODDS = 16.2  # just beyond those of EPSILON
 
 
-class Counts(Message):
-    """A histogram, stored as its non-empty cells."""
-
-    cells: Ints
-    counts: Ints
-
-    @model_validator(mode="after")
-    def _is_a_histogram(self) -> Self:
-        if len(self.cells) != len(self.counts) or (self.cells | self.counts).min(initial=0) < 0:
-            raise ValueError("not a histogram")
-        return self
-
-    @classmethod
-    def of(cls, cells: NDArray[np.integer]) -> Self:
-        found, counts = np.unique(cells, return_counts=True)
-        return cls(cells=found.astype(np.int32), counts=counts.astype(np.int32))
-
-
-def added(parts: Sequence[Counts], size: int) -> NDArray[np.float64]:
-    cells = np.concatenate([part.cells for part in parts])
-    counts = np.concatenate([part.counts for part in parts])
-    return np.bincount(cells, counts, size).astype(np.float64)
-
-
 def curves(classes: int) -> int:
     """Two classes share one ROC curve. More get one each, against the rest."""
     return 1 if classes == 2 else classes
 
 
+def _all_cells(classes: int) -> int:
+    return classes**2 + curves(classes) * 2 * BINS
+
+
 class Tally(Message):
+    """One histogram, stored as its non-empty cells.
+
+    First come true class × predicted class, then curve × whether the row is of that class × bin.
+    """
+
     loss_sum: Amount
-    confusion: Counts  # true class × predicted class
-    scores: Counts  # curve × whether the row is of that class × bin
+    cells: Ints
+    counts: Ints
 
     @classmethod
     def of(cls, probabilities: NDArray[np.float32], labels: NDArray[np.int32]) -> Self:
@@ -61,14 +45,27 @@ class Tally(Message):
         log_odds = np.log(scored / (1 - scored))
         bins = ((log_odds + _MAX_LOG_ODDS) * (BINS / 2 / _MAX_LOG_ODDS)).astype(np.int64)
         is_of_class = labels[:, None] == np.arange(classes - count, classes)
+        scores = classes**2 + (2 * np.arange(count) + is_of_class) * BINS + bins
+        cells, counts = np.unique(
+            np.append(labels * classes + sure.argmax(1), scores), return_counts=True
+        )
         return cls(
             loss_sum=-np.log(sure[np.arange(len(labels)), labels]).sum(),
-            confusion=Counts.of(labels * classes + sure.argmax(axis=1)),
-            scores=Counts.of((2 * np.arange(count) + is_of_class) * BINS + bins),
+            cells=cells.astype(np.int32),
+            counts=counts.astype(np.int32),
         )
 
     def fits(self, classes: int) -> bool:
         return bool(
-            self.confusion.cells.max(initial=0) < classes**2
-            and self.scores.cells.max(initial=0) < curves(classes) * 2 * BINS
+            len(self.cells) == len(self.counts)
+            and (self.cells | self.counts).min(initial=0) >= 0
+            and self.cells.max(initial=0) < _all_cells(classes)
         )
+
+
+def added(tallies: Sequence[Tally], classes: int) -> tuple[NDArray[np.float64], ...]:
+    """The confusion matrix and the scores of all these, in the shapes that `Tally` names."""
+    cells = np.concatenate([tally.cells for tally in tallies])
+    counts = np.concatenate([tally.counts for tally in tallies])
+    total = np.bincount(cells, counts, _all_cells(classes)).astype(np.float64)
+    return total[: classes**2].reshape(classes, classes), total[classes**2 :].reshape(-1, 2, BINS)

@@ -160,7 +160,7 @@ async def _play(plan, folder, meddle):
     coordinator = Coordinator(plan, folder, roll, Quiet())
 
     def start(name):
-        async def worker(work):
+        async def worker(work, size=None):
             if meddle:
                 await meddle(world, name, work.func.__name__, coordinator.ledger.round)
             return work()

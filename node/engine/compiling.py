@@ -1,6 +1,7 @@
 """Turning a function of tensors into one compiled call, and moving arrays in and out of it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,20 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from fedrig.node.engine.process import empty_cache
-from fedrig.protocols.wire.frames import SMALL_BYTES
-from fedrig.protocols.wire.header import ALIGNMENT
+from fedrig.protocols.wire.header import ALIGNMENT, SMALL_BYTES
 
 Tensor = Any
+# Around a compiled function there is nothing to optimise, and nothing to hand to another thread.
+_ONE_OPERATION = {
+    "executor_type": "SINGLE_THREADED_EXECUTOR",
+    "config_proto": tf.compat.v1.ConfigProto(
+        graph_options={"rewrite_options": {"disable_meta_optimizer": True}}
+    ).SerializeToString(),
+}
 
 
-def tensor(value: Any) -> Tensor:
-    """Shares a large array's memory where TensorFlow allows it, and otherwise copies."""
-    if isinstance(value, tf.Tensor):
-        return value
+def _shared(value: Any) -> Any:
+    """A large array as a tensor on the same memory, where TensorFlow allows that."""
     if (
         isinstance(value, np.ndarray)
         and value.nbytes >= SMALL_BYTES
@@ -25,12 +30,12 @@ def tensor(value: Any) -> Tensor:
         and value.ctypes.data % ALIGNMENT == 0
     ):
         return tf.experimental.dlpack.from_dlpack(value.__dlpack__())
-    return tf.convert_to_tensor(value)
+    return value
 
 
-def array(value: Tensor) -> NDArray[Any]:
-    """A view of the tensor's memory, which must not be written to."""
-    return np.asarray(memoryview(value))
+def tensor(value: Any) -> Tensor:
+    """For what is passed to many calls."""
+    return tf.convert_to_tensor(_shared(value))
 
 
 def capacity(needed: int, least: int) -> int:
@@ -38,42 +43,58 @@ def capacity(needed: int, least: int) -> int:
     return max(least, 1 << (needed - 1).bit_length())
 
 
-def padded(rows: NDArray[Any], size: int) -> Tensor:
+def padded(rows: NDArray[Any], size: int) -> NDArray[Any]:
+    if len(rows) == size:
+        return rows
     room = np.zeros((size, *rows.shape[1:]), rows.dtype)
     room[: len(rows)] = rows
-    return tensor(room)
+    return room
 
 
 class Compiled:
-    """A function for fixed shapes, warmed up on `examples`. Compiled, if XLA accepts it."""
+    """A function for fixed shapes, warmed up on `examples`. Compiled, if XLA accepts it.
+
+    It takes arrays or tensors, and gives a list of arrays, which must not be written to.
+    """
 
     def __init__(self, function: Callable[..., Any], examples: Sequence[Any]) -> None:
-        arguments = [tensor(example) for example in examples]
-        shapes = [tf.TensorSpec(argument.shape, argument.dtype) for argument in arguments]
-        traced = tf.function(function, shapes, autograph=False, jit_compile=True)
-        self._call = traced.get_concrete_function()
+        shapes = [tf.TensorSpec(example.shape, example.dtype) for example in examples]
+        compiled = tf.function(function, shapes, autograph=False, jit_compile=True)
         self.is_compiled = True
         try:
-            self._call(*arguments)
+            self._warm_up(compiled, shapes, examples)
         except tf.errors.OpError:
-            if _xla_accepts(traced, arguments):
+            if _xla_accepts(compiled, examples):
                 empty_cache()  # so the fault was a damaged cache file, which XLA does not skip
-                traced = tf.function(
-                    lambda *given: function(*given), shapes, autograph=False, jit_compile=True
-                )
+                function = tf.function(partial(function), shapes, autograph=False, jit_compile=True)
             else:
                 self.is_compiled = False
-                traced = tf.function(function, shapes, autograph=False, jit_compile=False)
-            self._call = traced.get_concrete_function()
-            self._call(*arguments)
+            self._warm_up(function, shapes, examples)
 
-    def __call__(self, *arguments: Any) -> Any:
-        return self._call(*map(tensor, arguments))
+    def _warm_up(
+        self, function: Callable[..., Any], shapes: list[Any], examples: Sequence[Any]
+    ) -> None:
+        """The graph is called as one operation, which spares the matching of its signature."""
+        outer = tf.function(lambda *given: function(*given), shapes, autograph=False)
+        self._graph = outer.get_concrete_function()
+        self._graph.add_to_graph()
+        self._captured = self._graph.captured_inputs
+        self._call = partial(
+            tf.raw_ops.StatefulPartitionedCall,
+            Tout=[output.dtype.as_datatype_enum for output in self._graph.outputs],
+            f=self._graph.name.decode(),
+            **(_ONE_OPERATION if self.is_compiled else {}),
+        )
+        self(*examples)
+
+    def __call__(self, *arguments: Any) -> list[NDArray[Any]]:
+        outputs = self._call(args=[*map(_shared, arguments), *self._captured])
+        return [np.asarray(memoryview(output)) for output in outputs]
 
 
-def _xla_accepts(traced: Any, arguments: Sequence[Tensor]) -> bool:
+def _xla_accepts(traced: Any, arguments: Sequence[Any]) -> bool:
     try:
-        traced.experimental_get_compiler_ir(*arguments)(stage="optimized_hlo")
+        traced.experimental_get_compiler_ir(*map(tensor, arguments))(stage="optimized_hlo")
     except (ValueError, tf.errors.OpError):
         return False
     return True

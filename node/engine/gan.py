@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from fedrig.node.engine.compiling import Compiled, Tensor, array, capacity, padded, tensor
+from fedrig.node.engine.compiling import Compiled, Tensor, capacity, padded, tensor
 from fedrig.node.engine.neural_net import packed
 from fedrig.node.engine.training import LEAST_ROWS, adam
 from fedrig.protocols.wire.message import FloatRows, Floats, Ints
@@ -91,7 +91,7 @@ class Gan:
         # A choice that few rows made would drown the rest in its noise.
         scale = 1 / np.maximum(np.sqrt(products.diagonal()), min(0.2, (40 / len(table)) ** 0.5))
         target = np.vstack([mean, scale, products * scale * scale[:, None]], dtype=np.float32)
-        return [padded(table, self._room), tensor(target)]
+        return [tensor(padded(table, self._room)), tensor(target)]
 
     def _gumbel(self, rows: int, random: np.random.Generator) -> FloatRows:
         drawn = -np.log(random.standard_exponential((rows, self._width), np.float32) + 1e-30)
@@ -218,7 +218,7 @@ class Gan:
             0,
         )
         while True:
-            state = array(self._train(*self._arguments(state, held, done, members, random)))
+            [state] = self._train(*self._arguments(state, held, done, members, random))
             done += STEPS
             yield state[: self._generator_size]
 
@@ -228,7 +228,7 @@ class Gan:
         """At least `count` points of one class. Each choice is won by its highest coordinate."""
         held, parts = tensor(generator), []
         for _ in range(ceil(count / POOL_ROWS)):
-            raw = array(self._generate(held, self._seeds(label, random)))
+            [raw] = self._generate(held, self._seeds(label, random))
             odds = MOST_ODDS * np.tanh(raw / MOST_ODDS) + self._gumbel(POOL_ROWS, random)
             parts.append(np.where(self._is_choice, odds, raw)[:, : self._used])
         return np.concatenate(parts)

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from fedrig.node.engine.compiling import Compiled, array, padded, tensor
+from fedrig.node.engine.compiling import Compiled, capacity, padded, tensor
 from fedrig.node.engine.neural_net import NeuralNet
 from fedrig.protocols.errors import BadInput
 from fedrig.protocols.wire.message import FloatRows, Floats
 
-PIECES = (64, 512, 4096)  # rows in one call: few sizes, so that edges share programs
+MOST_ROWS = 4096  # in one call
 
 
 def piece_for(rows: int) -> int:
-    return next((size for size in PIECES if rows <= 4 * size), PIECES[-1])
+    return min(MOST_ROWS, capacity(rows, 32))
 
 
 class Predictor:
@@ -31,10 +31,10 @@ class Predictor:
 
     def probabilities(self, weights: Floats, features: FloatRows) -> FloatRows:
         """Rows × classes."""
-        held = tensor(weights)
+        held = tensor(weights) if len(features) > self._piece else weights
         found = np.empty((len(features), self._classes), np.float32)
         for at in range(0, len(features), self._piece):
             rows = features[at : at + self._piece]
-            answer = self._forward(held, padded(rows, self._piece))
-            found[at : at + len(rows)] = array(answer)[: len(rows)]
+            [answer] = self._forward(held, padded(rows, self._piece))
+            found[at : at + len(rows)] = answer[: len(rows)]
         return found

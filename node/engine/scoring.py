@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from fedrig.node.engine.compiling import Compiled, Tensor, array, capacity, padded
+from fedrig.node.engine.compiling import Compiled, Tensor, capacity, padded, tensor
 from fedrig.node.engine.neural_net import NeuralNet
 from fedrig.node.strategies.parts import SCORED_AT_ONCE, Scores
 from fedrig.protocols.messages import Examples
@@ -28,9 +28,8 @@ class Scorer:
         for at in range(0, max(1, self._rows), room):
             labels = examples.labels[at : at + room]
             wanted = np.eye(net.classes, dtype=np.float32)[labels]  # padding is of no class
-            self._pieces.append(
-                (padded(examples.features[at : at + room], room), padded(wanted, room))
-            )
+            parts = examples.features[at : at + room], wanted
+            self._pieces.append([tensor(padded(part, room)) for part in parts])
         warm_up = [padded(net.weights()[None], self._at_once), np.int32(1), *self._pieces[0]]
         with net.blaming():
             self._call = Compiled(self._score_each, warm_up)
@@ -41,9 +40,9 @@ class Scorer:
         sums = np.zeros((len(candidates), 2))
         for at in range(0, len(candidates), self._at_once):
             some = candidates[at : at + self._at_once]
-            held, count = padded(some, self._at_once), np.int32(len(some))
+            held, count = tensor(padded(some, self._at_once)), np.int32(len(some))
             for piece in self._pieces:
-                sums[at : at + count] += array(self._call(held, count, *piece))[:count]
+                sums[at : at + count] += self._call(held, count, *piece)[0][:count]
         loss = np.nan_to_num(sums[:, 1] / max(1, self._rows), nan=np.inf)
         return Scores(correct=sums[:, 0], loss=loss, rows=self._rows)
 

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from fedrig.node.engine.compiling import Compiled, Tensor, array, capacity, padded
+from fedrig.node.engine.compiling import Compiled, Tensor, capacity, padded, tensor
 from fedrig.node.engine.neural_net import NeuralNet, packed
 from fedrig.node.strategies.parts import Fit, Needs
 from fedrig.protocols.settings import Experiment
@@ -63,7 +63,7 @@ class Trainer:
 
     def hold(self, features: FloatRows, labels: Ints) -> None:
         self.rows = len(labels)
-        self._features, self._labels = padded(features, self._room), padded(labels, self._room)
+        self._held = [tensor(padded(part, self._room)) for part in (features, labels)]
 
     def batches(self, random: np.random.Generator, effort: float = 1.0) -> Batches:
         full = Batches.drawn(self.rows, self._batch, self._epochs, random)
@@ -81,11 +81,11 @@ class Trainer:
         """Each step follows `gradient + mu * (w - weights) + correction`."""
         if (mu and not self._needs.proximal) or (correction is not None) > self._needs.correction:
             raise ValueError("declare Needs(proximal=True) for mu, or Needs(correction=True)")
-        trained, loss, gradient, counts = self._loop(
+        trained, loss, gradient, *counts = self._loop(
             *self._arguments(weights, batches, random, mu, correction)
         )
-        self.counts[:] = [np.array(count) for count in counts]
-        return Fit(array(trained), len(batches.real), float(loss), array(gradient))
+        self.counts[:] = counts
+        return Fit(trained, len(batches.real), float(loss), gradient)
 
     def _arguments(
         self,
@@ -103,7 +103,7 @@ class Trainer:
         if correction is None:
             correction = np.zeros(self._net.trainable_size * self._needs.correction, np.float32)
         rates = np.array([self._rate, mu], np.float32)
-        return [weights, self._features, self._labels, plan, whole, rates, correction, *self.counts]
+        return [weights, *self._held, plan, whole, rates, correction, *self.counts]
 
     def _steps(
         self,

@@ -14,13 +14,13 @@ from pydantic import ValidationError
 
 from fedrig.protocols.errors import PeerError
 from fedrig.protocols.wire import header
+from fedrig.protocols.wire.header import SMALL_BYTES
 from fedrig.protocols.wire.message import Message, from_plain, to_plain
 
 MAGIC = b"FRG1"
 PREFIX = struct.Struct("!4sIQ")
 MAX_HEADER_BYTES = 256 * 1024  # a roster of 1,000 nodes takes half; checking more stalls the loop
 MAX_PAYLOAD_BYTES = 8 * 1024**3  # a 2 GB model with the state of a server optimiser
-SMALL_BYTES = 64 * 1024  # below this, one copy is cheaper than one more read or write
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Frame:
 
 
 def _bytes_of(array: NDArray[Any]) -> memoryview:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    return array.ravel().data.cast("B")
 
 
 def encode(message: Message) -> Frame:

@@ -1,6 +1,6 @@
 """A frame's header: a pickle of plain values, read without trusting its writer.
 
-Arrays stay outside the pickle. Each is named in it by a persistent id, `[dtype, shape]`.
+Arrays stay outside the pickle. Each is named in it by a persistent id, `[dtype, *shape]`.
 """
 
 import io
@@ -17,6 +17,7 @@ MAX_DEPTH = 12  # the deepest message nests 7 levels
 MAX_ARRAYS = 4096  # models travel as one array, so even a checkpoint has a few dozen at most
 MAX_DIMENSIONS = 4
 DTYPES = {code: np.dtype(code) for code in ("<f4", "<f8", "<i4", "<i8", "|u1", "|b1")}
+SMALL_BYTES = 64 * 1024  # below this, one copy is cheaper than one more read or write
 ALIGNMENT = 64  # lets TensorFlow use a received array in place
 
 # Opcodes that push one value, with the length of their argument. There is no memo opcode, since
@@ -40,8 +41,9 @@ _PLAIN = frozenset({type(None), bool, int, float, str, list, dict})
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """An uninitialised array that starts on a cache line."""
-    size = math.prod(shape) * dtype.itemsize
+    """An uninitialised array that, unless it is small, starts on a cache line."""
+    if (size := math.prod(shape) * dtype.itemsize) < SMALL_BYTES:
+        return np.empty(shape, dtype)
     room = np.empty(size + ALIGNMENT, np.uint8)
     start = -room.ctypes.data % ALIGNMENT
     return room[start : start + size].view(dtype).reshape(shape)
@@ -59,7 +61,7 @@ class _Writer(pickle.Pickler):
         if not isinstance(value, np.ndarray) or value.dtype.str not in DTYPES:
             raise TypeError(f"a message cannot carry {value!r:.60}")
         self.arrays.append(value)
-        return [value.dtype.str, list(value.shape)]
+        return [value.dtype.str, *value.shape]
 
 
 class _Reader(pickle.Unpickler):
@@ -73,7 +75,7 @@ class _Reader(pickle.Unpickler):
 
     def persistent_load(self, described: object) -> NDArray[Any]:
         match described:
-            case [str(code), list(shape)] if (
+            case [str(code), *shape] if (
                 code in DTYPES
                 and len(shape) <= MAX_DIMENSIONS
                 and all(type(length) is int and 0 <= length < 2**32 for length in shape)

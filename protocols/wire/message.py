@@ -1,6 +1,7 @@
 """The base of every typed message, and the field types that carry arrays and long text."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Annotated, Any
 
 import numpy as np
@@ -27,16 +28,22 @@ class Message(BaseModel):
         _KINDS[cls.__name__] = cls
 
 
+@cache
+def _fields_of(kind: type[Message]) -> list[str]:
+    return list(kind.model_fields)
+
+
 def to_plain(message: Message) -> list[object]:
-    return [type(message).__name__, message.model_dump()]
+    """Its kind, then its fields in their order. Names would double the work on a small one."""
+    return [type(message).__name__, *message.model_dump().values()]
 
 
 def from_plain(value: object) -> Message:
     match value:
         case Message():
             return value
-        case [str(kind), dict(fields)] if kind in _KINDS:
-            return _KINDS[kind].model_validate(fields)
+        case [str(kind), *values] if known := _KINDS.get(kind):
+            return known.model_validate(dict(zip(_fields_of(known), values, strict=True)))
     raise ValueError("not a known kind of message")
 
 

@@ -157,9 +157,9 @@ def test_a_model_that_cannot_work_is_explained(ending, message):
 
 
 def test_a_large_aligned_array_is_shared_and_not_copied():
-    from fedrig.node.engine.compiling import array, tensor
+    from fedrig.node.engine.compiling import tensor
     from fedrig.protocols.wire.header import aligned_empty
 
     large = aligned_empty((100_000,), np.dtype(np.float32))
-    assert np.shares_memory(array(tensor(large)), large)
+    assert np.shares_memory(np.asarray(memoryview(tensor(large))), large)
     assert isinstance(tensor(large[1:]), tf.Tensor)

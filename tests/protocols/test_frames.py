@@ -103,7 +103,7 @@ def test_the_writer_uses_no_memo_even_for_a_repeated_object():
 
 
 def array_header(dtype, shape):
-    return fast_pickle([dtype, shape])[:-1] + b"Q."
+    return fast_pickle([dtype, *shape])[:-1] + b"Q."
 
 
 @pytest.mark.parametrize(
@@ -122,8 +122,10 @@ def array_header(dtype, shape):
         (framed(array_header("<f4", [-1])), "not allowed"),
         (framed(array_header("<f4", [2**31, 2**31]), b"1234"), "more arrays than"),
         (framed(array_header("<f4", [1]), b"12345678"), "more bytes than"),
-        (framed(fast_pickle(["NoSuchKind", {}])), "not valid"),
-        (framed(fast_pickle(["Update", {"weights": [1.0], "share": 1}])), "not valid"),
+        (framed(fast_pickle(["NoSuchKind"])), "not valid"),
+        (framed(fast_pickle(["Update", [1.0], 1, [], {}])), "not valid"),
+        (framed(fast_pickle(["Lost"])), "not valid"),
+        (framed(fast_pickle(["Beat", 1])), "not valid"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

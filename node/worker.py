@@ -1,0 +1,62 @@
+"""The one thread in which a node computes, so that its loop stays free for heartbeats."""
+
+import asyncio
+import queue
+import threading
+import time
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+QUICK_SECONDS = 0.003  # of CPU. Handing over and back would add a third to that.
+
+
+class Worker(Protocol):
+    def __call__(self, work: Callable[[], T], size: Hashable = None, /) -> Awaitable[T]:
+        """Give a `size` only if all work of that size takes about as long."""
+
+
+class WorkerThread:
+    """Unlike an executor's thread, it holds up no exit.
+
+    Work of a size that was quick the last time is done on the loop.
+    """
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._work: queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None]
+        self._work = queue.SimpleQueue()
+        self._quick: set[Hashable] = set()
+        threading.Thread(target=self._run, daemon=True).start()
+
+    async def __call__(self, work: Callable[[], T], size: Hashable = None, /) -> T:
+        began = time.process_time()
+        if size in self._quick:
+            found = work()
+        else:
+            outcome: asyncio.Future[T] = self._loop.create_future()
+            self._work.put((work, outcome))
+            found = await outcome
+        if size is not None and time.process_time() - began < QUICK_SECONDS:
+            self._quick.add(size)
+        else:
+            self._quick.discard(size)
+        return found
+
+    def close(self) -> None:
+        self._work.put(None)
+
+    def _run(self) -> None:
+        while task := self._work.get():
+            try:
+                found, error = task[0](), None
+            except Exception as raised:
+                found, error = None, raised
+            if not self._loop.is_closed():
+                self._loop.call_soon_threadsafe(_settle, task[1], found, error)
+            del task, found  # or a model would be kept until the next piece of work
+
+
+def _settle(outcome: asyncio.Future[Any], found: object, error: Exception | None) -> None:
+    if not outcome.done():
+        outcome.set_exception(error) if error else outcome.set_result(found)
