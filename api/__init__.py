@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fedrig.launch.client import Client as Client
     from fedrig.launch.latency import latency as latency
     from fedrig.launch.reporting import report as report
     from fedrig.launch.runs import Run as Run
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from fedrig.launch.studies import compare as compare
     from fedrig.launch.tables import data as data
     from fedrig.launch.tables import synth as synth
-    from fedrig.launch.trained import Client as Client
     from fedrig.launch.trained import predict as predict
     from fedrig.node.strategies.parts import Aggregator as Aggregator
     from fedrig.node.strategies.parts import Edge as Edge
@@ -38,7 +38,8 @@ _NAMES = {
     "launch.runs": ("run", "resume", "Run"),
     "launch.reporting": ("report",),
     "launch.latency": ("latency",),
-    "launch.trained": ("predict", "Client"),
+    "launch.trained": ("predict",),
+    "launch.client": ("Client",),
     "launch.studies": ("compare", "Study"),
     "launch.tables": ("data", "synth"),
     "node.strategies.parts": ("Strategy", "Needs", "Edge", "Aggregator"),

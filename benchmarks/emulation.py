@@ -1,4 +1,4 @@
-"""How true the emulated links and the modelled clock are, and how the topologies scale."""
+"""How true the emulated links and the modelled clock are."""
 
 import tempfile
 from itertools import count
@@ -35,11 +35,4 @@ for rows, epochs in ((512, 1), (4096, 20)):
         f"{rows:,} rows × {epochs} epochs: 16 edges take {many['modelled'] / few['modelled']:.2f} "
         f"times the modelled time of 2, and {many['round_median'] / few['round_median']:.1f} times "
         "the measured"
-    )
-
-for given in ({"topology": "mesh", "edges": 32}, {"topology": "fog", "edges": 40, "fogs": 4}):
-    seconds = run(**given).result["seconds"]
-    print(
-        f"{given}: ready in {seconds['startup']:.1f} s, then "
-        f"{seconds['round_median']:.3f} s a round"
     )

@@ -1,10 +1,12 @@
 """One workload in Flower, on loopback, as long-lived gRPC clients: python flower_side.py NAME FORM
 
 "plain" is the usual way, with an interpreter for each client. "tuned" forks the clients after
-importing TensorFlow, and uses jit_compile, steps_per_execution and a prebuilt dataset.
+importing TensorFlow, and uses jit_compile, steps_per_execution and a prebuilt dataset. The shards
+are read from the current folder.
 """
 
 import json
+import math
 import os
 import socket
 import statistics
@@ -28,17 +30,17 @@ def client(name, form, index, address):
     if is_tuned:
         tf.config.threading.set_intra_op_parallelism_threads(1)
         tf.config.threading.set_inter_op_parallelism_threads(1)
-    x, y = (part[index :: load.edges].astype("float32") for part in load.table())
-    train, test = (x[: load.rows], y[: load.rows]), (x[load.rows :], y[load.rows :])
-    model, steps = getattr(workloads, name)(workloads.FEATURES, 2), load.rows // workloads.BATCH
+    with np.load(f"edge-{index}.npz") as shard:
+        parts = [shard[use].astype("float32") for use in ("train", "test")]
+    train, test = ((part[:, :-1], part[:, -1]) for part in parts)
+    model, rows = getattr(workloads, name)(workloads.FEATURES, 2), len(train[1])
+    steps = math.ceil(rows / workloads.BATCH)
     tuning = {"jit_compile": True, "steps_per_execution": steps} if is_tuned else {}
     model.compile(
         keras.optimizers.Adam(workloads.RATE), "binary_crossentropy", metrics=["accuracy"], **tuning
     )
-    batches = (
-        tf.data.Dataset.from_tensor_slices(train).shuffle(load.rows).batch(workloads.BATCH, True)
-    )
-    batches = batches.repeat(load.epochs)
+    shuffled = tf.data.Dataset.from_tensor_slices(train).shuffle(rows).repeat()
+    batches = shuffled.batch(workloads.BATCH, drop_remainder=True).take(steps * load.epochs)
 
     class Client(flwr.client.NumPyClient):
         def get_parameters(self, config):
@@ -50,7 +52,7 @@ def client(name, form, index, address):
                 model.fit(batches, shuffle=False, verbose=0)
             else:
                 model.fit(*train, batch_size=workloads.BATCH, epochs=load.epochs, verbose=0)
-            return model.get_weights(), load.rows, {}
+            return model.get_weights(), rows, {}
 
         def evaluate(self, parameters, config):
             model.set_weights(parameters)
@@ -70,7 +72,7 @@ def server(name, address):
 
     def scored(results):
         ends.append(time.monotonic())
-        accuracies.append(float(np.mean([metrics["accuracy"] for _, metrics in results])))
+        accuracies.append(sum(n * m["accuracy"] for n, m in results) / sum(n for n, _ in results))
         return {}
 
     everyone = dict.fromkeys(

@@ -1,63 +1,59 @@
-"""fedrig and Flower on the same workloads and cores. `make bench` runs it."""
+"""fedrig and Flower on the same model, rows, steps and cores. `make bench` runs it."""
 
-import json
 import os
-import statistics
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import click
+import numpy as np
 import pandas as pd
-import psutil
+from measuring import FEDRIG, heading, measured, row
 from workloads import BATCH, RATE, WORKLOADS
 
+from fedrig.launch import planning
+from fedrig.protocols import experiment
+
 HERE = Path(__file__).absolute().parent
-SIDES = ("cold", "warm", "tuned", "plain")
-NAMES = dict(
-    zip(SIDES, ("fedrig, cold cache", "fedrig", "Flower, tuned", "Flower, plain"), strict=True)
-)
+SIDES = {
+    "warm": "fedrig",
+    "cold": "fedrig, cold cache",
+    "tuned": "Flower, tuned",
+    "plain": "Flower, plain",
+}
 
 
-def measured(command, **options):
-    """Wall seconds, round seconds, peak GB and accuracy. Shared pages are counted once, as PSS."""
-    began, peak = time.monotonic(), 0
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, **options
-    ) as run:
-        while True:
-            try:
-                printed = run.communicate(timeout=1)[0]
-                break
-            except subprocess.TimeoutExpired:
-                with suppress(psutil.Error):
-                    family = [top := psutil.Process(run.pid), *top.children(recursive=True)]
-                    peak = max(peak, sum(process.memory_full_info().pss for process in family))
-    seconds, result = time.monotonic() - began, json.loads(printed)
-    return seconds, result["seconds"]["round_median"], peak / 1e9, result["test"]["accuracy"]
+def write_rows(load, folder):
+    """The table for fedrig, and for Flower the very shards that fedrig will deal from it."""
+    features, labels = load.table()
+    table = Path(folder, "rows.csv")
+    pd.DataFrame(features).add_prefix("x").assign(y=labels).to_csv(table, index=False)
+    settings = experiment.load(None, {"data": str(table), "target": "y", "edges": load.edges})
+    plan = planning.plan_for(settings, planning.table_for(settings))
+    for edge in plan.edges:
+        uses = plan.dealt_to(edge).items()
+        shard = {use: np.column_stack([rows.values, rows.labels]) for use, rows in uses}
+        np.savez(Path(folder, edge), **shard)
+    return sum(len(plan.rows[edge]["test"]) for edge in plan.edges)
 
 
 def once(name, side, folder, peers):
-    if side in ("tuned", "plain"):
-        return measured([peers, HERE / "flower_side.py", name, side])
+    """Whole seconds, round seconds, gigabytes and accuracy."""
     load, cache = WORKLOADS[name], tempfile.mkdtemp(dir=folder) if side == "cold" else folder
     given = (
-        f"--edges {load.edges} --rounds {load.rounds} --epochs {load.epochs} --batch-size {BATCH}"
+        f"run --edges {load.edges} --rounds {load.rounds} --epochs {load.epochs} --json "
+        f"--batch-size {BATCH} --optimizer adam --learning-rate {RATE} --data rows.csv --target y"
     )
-    given += f" --optimizer adam --learning-rate {RATE} --data rows.csv --target y --json"
-    command = [
-        sys.executable,
-        "-m",
-        "fedrig",
-        "run",
-        *given.split(),
-        "--model",
-        f"{HERE}/workloads.py:{name}",
-    ]
-    return measured(command, cwd=folder, env=os.environ | {"FEDRIG_CACHE": str(cache)})
+    command = [*FEDRIG, *given.split(), "--model", f"{HERE}/workloads.py:{name}"]
+    if side in ("tuned", "plain"):
+        command = [Path(peers).absolute(), HERE / "flower_side.py", name, side]
+    run = measured(command, cwd=folder, env=os.environ | {"FEDRIG_CACHE": cache})
+    seconds, test = run.result["seconds"], run.result["test"]
+    return run.seconds, seconds["round_median"], run.gigabytes, test["accuracy"]
+
+
+def _spread(values, digits):
+    low, middle, high = np.quantile(values, [0, 0.5, 1])
+    return f"{middle:.{digits}f} s ({low:.{digits}f} to {high:.{digits}f})"
 
 
 @click.command()
@@ -65,37 +61,31 @@ def once(name, side, folder, peers):
 @click.option(
     "--workload", "names", multiple=True, default=list(WORKLOADS), type=click.Choice(WORKLOADS)
 )
-@click.option("--side", "sides", multiple=True, default=SIDES, type=click.Choice(SIDES))
+@click.option("--side", "sides", multiple=True, default=list(SIDES), type=click.Choice(SIDES))
 @click.option("--repeats", default=3)
 def main(peers, names, sides, repeats):
-    """PEERS is the Python of an environment that has Flower."""
-    print(
-        "| Workload | Side | Whole run | Round | Peak memory | Accuracy "
-        "|\n|---|---|---:|---:|---:|---:|"
-    )
+    """PEERS is the Python of an environment that has Flower. The sides take turns."""
+    heading("Workload", "Side", "Whole run", "Round", "Peak memory", "Accuracy", left=2)
+    unlike = []
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
-            features, labels = WORKLOADS[name].table()
-            pd.DataFrame(features).add_prefix("x").assign(y=labels).to_csv(
-                f"{folder}/rows.csv", index=False
-            )
+            tested = write_rows(WORKLOADS[name], folder)
             if "warm" in sides:
                 once(name, "warm", folder, peers)  # fills the cache
-            runs = [
-                {side: once(name, side, folder, peers) for side in sides} for _ in range(repeats)
-            ]
-        found = {
-            s: [statistics.median(x) for x in zip(*(run[s] for run in runs), strict=True)]
-            for s in sides
-        }
-        for side, (whole, round, memory, accuracy) in found.items():
-            print(
-                f"| {name} | {NAMES[side]} | {whole:.1f} s | {round:.3f} s | {memory:.1f} GB "
-                f"| {accuracy:.3f} |"
-            )
-        if {"warm", "tuned"} <= set(sides):
-            ratios = " | ".join(f"{found['tuned'][at] / found['warm'][at]:.1f}×" for at in range(3))
-            print(f"| {name} | **Flower, tuned, over fedrig** | {ratios} | |", flush=True)
+            turns = [[once(name, side, folder, peers) for side in sides] for _ in range(repeats)]
+        runs = dict(zip(sides, np.transpose(turns, (1, 2, 0)), strict=True))
+        medians = {side: np.median(figures, axis=1) for side, figures in runs.items()}
+        for side, (*_, memory, accuracy) in medians.items():
+            times = _spread(runs[side][0], 1), _spread(runs[side][1], 3)
+            row(name, SIDES[side], *times, f"{memory:.1f} GB", f"{accuracy:.3f}")
+        for side in [side for side in ("tuned", "plain") if {"warm", side} <= set(sides)]:
+            ratios = [f"**{ratio:.1f}×**" for ratio in (medians[side] / medians["warm"])[:3]]
+            row(name, f"{SIDES[side]}, over fedrig", *ratios, "")
+        accuracies = np.array([figures[3] for figures in medians.values()])
+        if np.ptp(accuracies) > 2 * np.sqrt(accuracies.max() * (1 - accuracies.max()) / tested):
+            unlike.append(name)
+    if unlike:
+        raise click.ClickException(f"Accuracies are over two standard errors apart in {unlike}.")
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fedrig.coordinator.folder import write_json
 from fedrig.coordinator.ledger import Ledger
+from fedrig.coordinator.records import write_json
 from fedrig.coordinator.startup import Startup
 from fedrig.datasets.augmenting import class_counts
 from fedrig.datasets.fidelity import MOST_COLUMNS, fidelity, histogram

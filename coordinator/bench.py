@@ -39,8 +39,8 @@ class Bench:
         self._size = next(iter(startup.prepared.values())).weights
         self._classes = len(startup.encoding.classes)
         self._behind: set[str] = set()  # missed a deadline, and still busy with that round
-        self._saved = dict(start.nodes) if start else {}
-        self._current = set(with_role(self._plan.topology.holder, self._saved))  # not newcomers
+        saved = start.nodes if start else ()
+        self._current = set(with_role(self._plan.topology.holder, saved))  # not newcomers
         self._linked = self._roll.alive()
         self._unlinked: set[str] = set()  # have not heard of the latest change
         self._now = asyncio.get_running_loop().time
@@ -54,9 +54,13 @@ class Bench:
     def round_median(self) -> float | None:
         return median(self._round_seconds) if self._round_seconds else None
 
+    def _last_saved(self) -> dict[str, dict[str, Array]]:
+        """From the disk, since it is seldom needed and holds a model for each edge."""
+        return last.nodes if (last := Checkpoint.read(self._ledger.folder.path)) else {}
+
     def arrays_for(self, name: str) -> dict[str, Array]:
         """What a returning node last saved. One that holds a share of the model gets the latest."""
-        arrays, topology = dict(self._saved.get(name, {})), self._plan.topology
+        arrays, topology = self._last_saved().get(name, {}), self._plan.topology
         if role_of(name) == topology.holder and not topology.is_local and self.weights is not None:
             arrays["model/weights"] = self.weights
         return arrays
@@ -67,14 +71,16 @@ class Bench:
         saved = await roll.answers(idle, control.Saved, STEP_SECONDS)
         if not set(played) <= set(saved):
             return  # some of this round's work went with a node, so the last checkpoint stands
-        self._saved |= {name: answer.arrays for name, answer in saved.items()}
+        nodes = {name: answer.arrays for name, answer in saved.items()}
+        if len(nodes) < len(self._plan.names):
+            nodes = self._last_saved() | nodes
         checkpoint = Checkpoint(
             data_sha256=self._plan.table.sha256,
             rows={edge: self._startup.summarised[edge].rows for edge in self._plan.edges},
             totals=self._ledger.totals.plain(),
             file_bytes=self._ledger.folder.file_bytes(),
             round_seconds=self.round_median or 0.0,
-            nodes=self._saved,
+            nodes=nodes,
         )
         checkpoint.write(self._ledger.folder.path)
         self._save_at = self._now() + max(

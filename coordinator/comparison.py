@@ -1,7 +1,6 @@
 """A study's finished runs, summed up: what its `study.json` holds."""
 
 import csv
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, combinations
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedrig.coordinator.intervals import count_intervals
+from fedrig.coordinator.records import read_json
 from fedrig.coordinator.statistics import holm, mean_interval, paired_test
 from fedrig.protocols.settings import METRICS
 
@@ -29,7 +29,7 @@ class Cell:
 
 
 def _figures(folder: Path) -> Summary:
-    result = json.loads((folder / "result.json").read_text(encoding="utf-8"))
+    result = read_json(folder / "result.json")
     with (folder / "rounds.csv").open(encoding="utf-8", newline="") as file:
         rounds = list(csv.DictReader(file))
     before = result["augmentation"] or {}

@@ -6,9 +6,10 @@ from typing import Protocol
 from fedrig.coordinator.augmentation import augment
 from fedrig.coordinator.bench import Bench
 from fedrig.coordinator.checkpoint import Checkpoint
-from fedrig.coordinator.folder import RunFolder, write_whole
+from fedrig.coordinator.folder import RunFolder
 from fedrig.coordinator.ledger import Ledger, Row
 from fedrig.coordinator.plan import Plan
+from fedrig.coordinator.records import write_whole
 from fedrig.coordinator.result import Result, result_of
 from fedrig.coordinator.roll import Listener, Roll
 from fedrig.coordinator.startup import STEP_SECONDS, Startup

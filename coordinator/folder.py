@@ -13,6 +13,7 @@ from typing import Any, TextIO
 
 from filelock import FileLock, Timeout
 
+from fedrig.coordinator.records import write_whole
 from fedrig.coordinator.sheets import as_csv
 from fedrig.protocols import experiment, plugins
 from fedrig.protocols.errors import BadInput
@@ -49,17 +50,6 @@ def fresh_folder(out: Path | None, kind: str) -> Path:
             f"Cannot make {out or RUNS}: {error.strerror}. Choose another --out."
         ) from None
     return path.absolute()
-
-
-def write_whole(path: Path, text: str) -> None:
-    """A reader finds the old file or the new one, never a part."""
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
-
-
-def write_json(path: Path, value: object) -> None:
-    write_whole(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 class RunFolder:

@@ -89,9 +89,9 @@ class Startup:
 
     def links(self, names: Sequence[str]) -> list[Link]:
         """The topology's links among these nodes, each pair once."""
-        known, links = set(names), dict[frozenset[str], Link]()
+        everyone, known, links = set(self.plan.names), set(names), dict[frozenset[str], Link]()
         for link in self.plan.topology.links(self.plan.settings, names):
-            if len(ends := frozenset(link)) != 2 or not ends <= set(self.plan.names):
+            if len(ends := frozenset(link)) != 2 or not ends <= everyone:
                 raise BadInput(f"The topology links {link}, which is not a pair of its nodes.")
             if ends <= known:
                 links.setdefault(ends, link)

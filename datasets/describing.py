@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedrig.datasets.cells import SECONDS_A_DAY
 from fedrig.datasets.splitting import copy_codes
 from fedrig.datasets.table import Column, Table
 
@@ -34,6 +35,8 @@ def _described(column: Column, cells: Any) -> dict[str, Any]:
         return found | {"categories": column.categories}
     ends: list[Any] = [float(np.nanmin(cells)), float(np.nanmax(cells))]
     if column.kind == "date":
-        ends = [pd.Timestamp(round(day * 86_400), unit="s").date().isoformat() for day in ends]
+        ends = [
+            pd.Timestamp(round(day * SECONDS_A_DAY), unit="s").date().isoformat() for day in ends
+        ]
         return found | {"range": ends}
     return found | {"range": ends, "mean": float(np.nanmean(cells))}

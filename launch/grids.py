@@ -1,7 +1,6 @@
 """Running a study's cells, skipping those that are finished, and writing its tables."""
 
 import hashlib
-import json
 import re
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -10,7 +9,8 @@ from pathlib import Path
 
 from fedrig.coordinator import comparison, study_sheets
 from fedrig.coordinator.comparison import Cell
-from fedrig.coordinator.folder import RUNS, RunFolder, fresh_folder, write_json, write_whole
+from fedrig.coordinator.folder import RUNS, RunFolder, fresh_folder
+from fedrig.coordinator.records import read_json, write_json, write_whole
 from fedrig.coordinator.report import page, pages
 from fedrig.coordinator.sheets import as_csv
 from fedrig.datasets.table import Table
@@ -117,7 +117,7 @@ class Grid:
             path = parent / (repeat if attempt == 1 else f"{repeat}-try-{attempt}")
             result = path / "result.json"
             if not path.exists() or (
-                result.is_file() and json.loads(result.read_bytes())["status"] == "finished"
+                result.is_file() and read_json(result)["status"] == "finished"
             ):
                 break
         return path

@@ -34,6 +34,10 @@ MAX_LOG_BYTES = 1024 * 1024  # the end of a child's output that is sent back
 
 
 def main() -> NoReturn:
+    if sys.platform == "linux" and "GLIBC_TUNABLES" not in os.environ:
+        # Huge pages make a large model's memory quicker to get. glibc reads this only at a start.
+        os.environ["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
     # NumPy's BLAS would start threads on import, and a process with threads must not fork.
     os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
     if sys.argv[1:] == ["--one"]:

@@ -15,11 +15,8 @@ from itertools import count
 from fedrig.protocols.version import build
 
 CLOSE_SECONDS = 5.0
-HOST_MODULE = (
-    "-P",
-    "-m",
-    "fedrig.launch.host",
-)  # -P keeps a stray keras.py from hiding the real one
+# -P keeps a stray keras.py from hiding the real one.
+HOST_MODULE = ("-P", "-m", "fedrig.launch.host")
 
 
 @dataclass(frozen=True)

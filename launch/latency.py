@@ -46,7 +46,7 @@ def latency(
     model, places = Trained.of(run), Places.chosen(hosts, slurm)
     base = _conditions(model.settings, settings, places.is_remote)
 
-    from fedrig.coordinator.folder import write_json
+    from fedrig.coordinator.records import write_json
     from fedrig.coordinator.response_times import Load, Stopwatch
     from fedrig.coordinator.roll import Roll
     from fedrig.launch.display import Bar

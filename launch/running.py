@@ -15,9 +15,10 @@ from typing import Any, TypeVar
 from fedrig.coordinator import checkpoint
 from fedrig.coordinator.checkpoint import Checkpoint
 from fedrig.coordinator.coordinating import Coordinator, Onlooker
-from fedrig.coordinator.folder import RunFolder, write_json
+from fedrig.coordinator.folder import RunFolder
 from fedrig.coordinator.own_tables import OwnTables
 from fedrig.coordinator.plan import Plan
+from fedrig.coordinator.records import write_json
 from fedrig.coordinator.result import Result
 from fedrig.coordinator.roll import Roll
 from fedrig.coordinator.startup import Startup
@@ -148,11 +149,8 @@ class Conduct:
         assert self.plan and self._coordinator and self._coordinator.bench
         bench = self._coordinator.bench
         models = {"model": bench.weights} | {e: s.personal_weights for e, s in bench.scored.items()}
-        files = {self.folder.path / f"{n}.keras": w for n, w in models.items() if w is not None}
-        encoding = self._coordinator.startup.encoding
-        await asyncio.to_thread(
-            offload, "node.exporting:export", self.plan.settings, encoding, files
-        )
+        run = self.plan.settings, self._coordinator.startup.encoding, self.folder.path
+        await asyncio.to_thread(offload, "node.exporting:export", *run, models)
 
     def _conclude(self, status: str, error: str | None = None) -> Result:
         coordinator = self._coordinator

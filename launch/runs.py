@@ -1,6 +1,5 @@
 """Running an experiment from Python, and reading a run's folder."""
 
-import json
 import time
 from collections.abc import Mapping
 from contextlib import closing
@@ -9,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fedrig.coordinator.records import read_events, read_json
 from fedrig.launch.frames import as_file
 from fedrig.launch.hosting import local_host
 from fedrig.launch.places import Places
@@ -48,7 +48,7 @@ class Run:
     @cached_property
     def result(self) -> dict[str, Any]:
         """What `result.json` holds."""
-        return dict(json.loads(self.file("result.json").read_text(encoding="utf-8")))
+        return read_json(self.file("result.json"))
 
     @cached_property
     def settings(self) -> Experiment:
@@ -74,8 +74,7 @@ class Run:
     @cached_property
     def events(self) -> list[dict[str, Any]]:
         """Joins, losses, missed deadlines, discarded updates and elections, in order."""
-        with self.file("events.jsonl").open(encoding="utf-8") as lines:
-            return [json.loads(line) for line in lines if line.endswith("\n")]
+        return read_events(self.file("events.jsonl"))
 
     @cached_property
     def model(self) -> Any:

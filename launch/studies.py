@@ -1,12 +1,12 @@
 """Studies: a grid of experiments, each repeated on the same splits."""
 
-import json
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fedrig.coordinator.records import read_json
 from fedrig.launch.frames import as_file
 from fedrig.launch.hosting import local_host
 from fedrig.launch.places import Places
@@ -43,7 +43,7 @@ class Study:
     @cached_property
     def result(self) -> dict[str, Any]:
         """What `study.json` holds."""
-        return dict(json.loads((self.folder / "study.json").read_text(encoding="utf-8")))
+        return read_json(self.folder / "study.json")
 
     @cached_property
     def summary(self) -> "pd.DataFrame":

@@ -9,7 +9,10 @@ from fedrig.protocols.settings import Experiment
 from fedrig.protocols.wire.message import Floats
 
 
-def export(settings: Experiment, encoding: Encoding, models: Mapping[Path, Floats]) -> None:
+def export(
+    settings: Experiment, encoding: Encoding, folder: Path, models: Mapping[str, Floats | None]
+) -> None:
     net = net_with(settings, encoding)
-    for path, weights in models.items():
-        net.save(weights, path)
+    for name, weights in models.items():
+        if weights is not None:
+            net.save(weights, folder / f"{name}.keras")

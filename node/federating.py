@@ -10,6 +10,7 @@ from fedrig.datasets.encoding import COMMON, Summary
 from fedrig.datasets.table import Rows, Schema
 from fedrig.node import saving
 from fedrig.node.engine import process
+from fedrig.node.exporting import export
 from fedrig.node.learner import Learner, Moment
 from fedrig.node.meters import Machine, Meter
 from fedrig.node.own_data import OwnData
@@ -92,7 +93,11 @@ class Federate:
         """For the node's owner, once the run is over."""
         if self._final is None or not (out := self._post.options.out):
             return False
-        saving.export(self._kit.learner, self._final, out)
+        learner = self._kit.learner
+        out.mkdir(parents=True, exist_ok=True)
+        (out / "encoding.json").write_text(learner.encoding.model_dump_json(indent=2), "utf-8")
+        models = {"model": self._final, self.name: learner.personal}
+        export(self._settings, learner.encoding, out, models)
         return True
 
     async def _set_up(self, setup: control.Setup) -> control.Summarised:
@@ -127,10 +132,11 @@ class Federate:
         parts = self.name, self._settings, self._topology, self._schema, self._rows, prepare
         learner = await self._worker(partial(Learner, *parts))
         del self._rows
-        process.settle_memory()
         self._kit = Kit(self._settings, self._peers, learner, self._post, Machine(), self._events)
         starts_with_model = self.name == CLOUD or self._topology.is_local
         self._state = State(Model(weights=learner.net.weights()) if starts_with_model else None)
+        learner.net.drop_model()
+        process.settle_memory()
         return control.Prepared(
             weights=learner.net.size,
             compiled=learner.is_compiled,

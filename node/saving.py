@@ -1,12 +1,11 @@
-"""All that a node carries between rounds, as named arrays, and its models as files."""
+"""All that a node carries between rounds, as named arrays."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 from fedrig.node.learner import Learner
 from fedrig.protocols.messages import Model
 from fedrig.protocols.rounds import State
-from fedrig.protocols.wire.message import Array, Floats
+from fedrig.protocols.wire.message import Array
 
 
 def packed(state: State, learner: Learner) -> dict[str, Array]:
@@ -31,11 +30,3 @@ def restored(arrays: Mapping[str, Array], fresh: State, learner: Learner) -> Sta
     if model := part("model"):
         held = Model(weights=model["weights"], hints=part("hints"), state=part("state"))
     return State(held, part("program"))
-
-
-def export(learner: Learner, weights: Floats, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "encoding.json").write_text(learner.encoding.model_dump_json(indent=2), "utf-8")
-    learner.net.save(weights, folder / "model.keras")
-    if learner.personal is not None:
-        learner.net.save(learner.personal, folder / f"{learner.name}.keras")

@@ -22,15 +22,21 @@ S = TypeVar("S", bound=BaseModel)
 Values = dict[str, Any]
 
 
-def read_toml(path: Path) -> Values:
+def read_text(path: Path, most_bytes: int, too_large_for: str) -> str:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise BadInput(f"{path} is too large for a settings file. Give a table with --data.")
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if path.stat().st_size > most_bytes:
+            raise BadInput(f"{path} is too large for {too_large_for}.")
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_toml(path: Path) -> Values:
+    text = read_text(path, MAX_FILE_BYTES, "a settings file. Give a table with --data")
+    try:
+        values = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise BadInput(
             f'{path} is not valid TOML: {error}. Write lines like rounds = 5 or model = "gru".'

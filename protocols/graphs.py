@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fedrig.protocols.errors import BadInput, suggestion
+from fedrig.protocols.experiment import read_text
 from fedrig.protocols.randomness import keyed
 from fedrig.protocols.rounds import Link
 from fedrig.protocols.settings import GRAPHS, Experiment
@@ -64,14 +65,7 @@ def _read(name: str, edges: int) -> list[tuple[int, int]]:
     path = Path(name)
     if not path.is_absolute():
         raise BadInput(f'There is no graph or file "{name}". {suggestion(name, GRAPHS)}')
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise BadInput(f"{path} is too large for a list of links.")
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    lines = read_text(path, MAX_FILE_BYTES, "a list of links").splitlines()
     pairs: list[tuple[int, int]] = []
     for number, line in enumerate(lines, 1):
         text = line.partition("#")[0].strip()

@@ -20,6 +20,9 @@ class Net:
         self.features, self.classes = features, classes
         self.size = self.trainable_size = features + 1
 
+    def drop_model(self):
+        pass
+
     def positions(self, weights):
         return weights[..., :0, None]
 

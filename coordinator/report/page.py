@@ -15,7 +15,7 @@ import matplotlib
 from cycler import cycler
 from matplotlib.figure import Figure
 
-from fedrig.coordinator.folder import write_whole
+from fedrig.coordinator.records import write_whole
 from fedrig.coordinator.sheets import Sheet
 from fedrig.protocols.version import VERSION
 

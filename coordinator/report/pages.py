@@ -1,6 +1,5 @@
 """Which parts a run's or a study's page has, and what it says first."""
 
-import json
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from fedrig.coordinator import latency_sheets, study_sheets
+from fedrig.coordinator.records import read_events, read_json
 from fedrig.coordinator.report import learning_charts as learning
 from fedrig.coordinator.report import system_charts as system
 from fedrig.coordinator.report.page import Page, Section
@@ -27,10 +27,6 @@ from fedrig.protocols.rounds import in_order
 
 MOST_EVENTS, MOST_DRAWN = 30, 12
 LEVEL = 0.05
-
-
-def read_json(path: Path) -> Any:
-    return json.loads(path.read_text(encoding="utf-8"))
 
 
 def page_of(folders: Sequence[Path]) -> Page:
@@ -87,9 +83,7 @@ def run_page(folder: Path) -> Page:
         )
     result, rounds = read_json(folder / "result.json"), pd.read_csv(folder / "rounds.csv")
     settings = tomllib.loads((folder / "experiment.toml").read_text(encoding="utf-8"))
-    meters = pd.read_csv(folder / "meters.csv")
-    with (folder / "events.jsonl").open(encoding="utf-8") as lines:
-        events = [json.loads(line) for line in lines if line.endswith("\n")]
+    meters, events = pd.read_csv(folder / "meters.csv"), read_events(folder / "events.jsonl")
     test, details = result["test"], result["test_details"]
     figures = [
         number(test["accuracy"]),

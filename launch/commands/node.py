@@ -89,7 +89,7 @@ def command(
 
 def _join_code(file: str | None) -> str:
     """Never an argument, since anyone on this machine can read those."""
-    from fedrig.launch.trained import JOIN_CODE
+    from fedrig.protocols.wire.enrolment import JOIN_CODE
 
     if file:
         try:

@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from fedrig.coordinator.folder import fresh_folder, write_json, write_whole
+from fedrig.coordinator.folder import fresh_folder
+from fedrig.coordinator.records import write_json, write_whole
 from fedrig.coordinator.report import page, pages
 from fedrig.coordinator.sheets import Sheet
 from fedrig.coordinator.statistics import mean_interval

@@ -59,24 +59,20 @@ class Compiled:
 
     def __init__(self, function: Callable[..., Any], examples: Sequence[Any]) -> None:
         shapes = [tf.TensorSpec(example.shape, example.dtype) for example in examples]
-        compiled = tf.function(function, shapes, autograph=False, jit_compile=True)
         self.is_compiled = True
         try:
-            self._warm_up(compiled, shapes, examples)
+            self._warm_up(_traced(function, shapes, jit_compile=True), shapes, examples)
         except tf.errors.OpError:
-            if _xla_accepts(compiled, examples):
+            self.is_compiled = _xla_accepts(function, shapes, examples)
+            if self.is_compiled:
                 empty_cache()  # so the fault was a damaged cache file, which XLA does not skip
-                function = tf.function(partial(function), shapes, autograph=False, jit_compile=True)
-            else:
-                self.is_compiled = False
-            self._warm_up(function, shapes, examples)
+            self._warm_up(_traced(function, shapes, self.is_compiled), shapes, examples)
 
     def _warm_up(
         self, function: Callable[..., Any], shapes: list[Any], examples: Sequence[Any]
     ) -> None:
         """The graph is called as one operation, which spares the matching of its signature."""
-        outer = tf.function(lambda *given: function(*given), shapes, autograph=False)
-        self._graph = outer.get_concrete_function()
+        self._graph = _traced(lambda *given: function(*given), shapes, jit_compile=False)
         self._graph.add_to_graph()
         self._captured = self._graph.captured_inputs
         self._call = partial(
@@ -92,9 +88,15 @@ class Compiled:
         return [np.asarray(memoryview(output)) for output in outputs]
 
 
-def _xla_accepts(traced: Any, arguments: Sequence[Any]) -> bool:
+def _traced(function: Callable[..., Any], shapes: list[Any], jit_compile: bool) -> Any:
+    wrapped = tf.function(function, shapes, autograph=False, jit_compile=jit_compile)
+    return wrapped.get_concrete_function()
+
+
+def _xla_accepts(function: Callable[..., Any], shapes: list[Any], examples: Sequence[Any]) -> bool:
+    wrapped = tf.function(function, shapes, autograph=False, jit_compile=True)
     try:
-        traced.experimental_get_compiler_ir(*map(tensor, arguments))(stage="optimized_hlo")
+        wrapped.experimental_get_compiler_ir(*map(tensor, examples))(stage="optimized_hlo")
     except (ValueError, tf.errors.OpError):
         return False
     return True

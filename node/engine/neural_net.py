@@ -1,5 +1,6 @@
 """A Keras model seen as a pure function of one vector of weights."""
 
+import gc
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,8 @@ from fedrig.protocols import plugins
 from fedrig.protocols.errors import BadInput
 from fedrig.protocols.settings import Experiment
 from fedrig.protocols.wire.message import FloatRows, Floats
+
+LARGE = 1_000_000  # weights
 
 
 class NeuralNet:
@@ -77,6 +80,12 @@ class NeuralNet:
     def weights(self) -> Floats:
         parts = [variable.numpy().ravel() for variable in self.trainable + self.statistics]
         return np.concatenate(parts, dtype=np.float32)
+
+    def drop_model(self) -> None:
+        """Once all is compiled, Keras' copy of the weights only takes room."""
+        del self.model, self.trainable, self.statistics, self._others
+        if self.size > LARGE:
+            gc.collect()  # layers refer to one another
 
     def positions(self, weights: Floats) -> FloatRows:
         """A view of the pooling weights, which are the built-in cnn's only frozen ones."""

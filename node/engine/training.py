@@ -14,6 +14,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from fedrig.node.engine.compiling import Compiled, Tensor, capacity, padded, tensor
+from fedrig.node.engine.dropout import quick_dropout
 from fedrig.node.engine.neural_net import NeuralNet, packed
 from fedrig.node.strategies.parts import Fit, Needs
 from fedrig.protocols.settings import Experiment
@@ -132,7 +133,7 @@ class Trainer:
             # Not plan[index, 1:], which XLA compiles to the wrong columns.
             planned = tf.gather(plan, index)
             real, rows = planned[0], planned[1:]
-            with tf.GradientTape() as tape:
+            with tf.GradientTape() as tape, quick_dropout():
                 tape.watch(weights)
                 output, rest, penalties = net.call(weights, rest, tf.gather(features, rows), True)
                 losses = _cross_entropy(tf.gather(labels, rows), output)

@@ -21,6 +21,7 @@ from fedrig.protocols.errors import BadInput
 from fedrig.protocols.wire.certificates import Authority, Credentials, bare_context
 from fedrig.protocols.wire.connection import Address
 
+JOIN_CODE = "FEDRIG_JOIN_CODE"  # the environment variable that may hold one
 CODE_PART_BYTES = 10  # 80 bits each of secret and fingerprint: short enough to read out
 REQUEST = struct.Struct(f"!{CODE_PART_BYTES}s32s32s")  # secret, wanted name, public key
 ANSWER = struct.Struct("!?H")  # granted or not, and the length of what follows

@@ -1,3 +1,5 @@
+import contextlib
+
 import keras
 import numpy as np
 import pytest
@@ -101,6 +103,31 @@ def test_dropout_follows_its_key_and_nothing_else():
     assert one.weights.tobytes() == two.weights.tobytes() != other.weights.tobytes()
 
 
+@pytest.mark.parametrize(
+    "layer",
+    [
+        "layers.Dropout(0.3), layers.Flatten()",
+        "layers.SpatialDropout1D(0.5), layers.Flatten()",
+        "layers.GRU(3, dropout=0.2, recurrent_dropout=0.4)",
+    ],
+)
+def test_quick_dropout_trains_as_tensorflows_own_and_leaves_xla_no_generator(layer, monkeypatch):
+    model = own("layers.Dense(15)", "layers.Reshape((3, 5))", layer, "layers.Dense(1, 'sigmoid')")
+
+    def trained():
+        net, trainer, *_ = made(model=model, batch_size=7)
+        random = np.random.default_rng(0)
+        graph = str(trainer._loop._graph.graph.as_graph_def())
+        weights = trainer.fit(net.weights(), trainer.batches(random), random).weights
+        return weights, trainer.is_compiled, "StatelessRandomUniform" in graph
+
+    quick = trained()
+    monkeypatch.setattr("fedrig.node.engine.training.quick_dropout", contextlib.nullcontext)
+    stock = trained()
+    np.testing.assert_allclose(quick[0], stock[0], atol=1e-6)
+    assert (quick[1:], stock[1:]) == ((True, False), (True, True))
+
+
 def test_the_proximal_term_and_the_correction_enter_every_step():
     import toy
 
@@ -119,7 +146,7 @@ def test_the_proximal_term_and_the_correction_enter_every_step():
 
 def test_a_model_that_xla_refuses_trains_uncompiled():
     texty = "layers.Lambda(lambda x: tf.strings.to_number(tf.strings.as_string(x)), (n,))"
-    net, trainer, *_ = made(model=own(texty, "layers.Dense(1, 'sigmoid')"))
+    net, trainer, *_ = made(model=own(texty, "layers.Dropout(0.1)", "layers.Dense(1, 'sigmoid')"))
     random = np.random.default_rng(0)
     fit = trainer.fit(net.weights(), trainer.batches(random), random)
     assert not trainer.is_compiled and np.abs(fit.weights - net.weights()).max() > 0.005
