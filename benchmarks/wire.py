@@ -14,6 +14,7 @@ import time
 import numpy as np
 from measuring import heading, row
 
+from fedrig.protocols.loops import quick_loop
 from fedrig.protocols.messages import Model
 from fedrig.protocols.wire.certificates import COORDINATOR
 from fedrig.protocols.wire.connection import Address
@@ -74,7 +75,7 @@ def echo(pipe):
         pipe.send((Address("127.0.0.1", listener.port), registrar.code))
         await end.is_closed.wait()
 
-    asyncio.run(serve())
+    quick_loop().run_until_complete(serve())
 
 
 async def round_trips(address, code):
@@ -97,7 +98,7 @@ async def round_trips(address, code):
 def main(peers):
     here, there = multiprocessing.Pipe()
     multiprocessing.Process(target=echo, args=(there,), daemon=True).start()
-    ours = asyncio.run(round_trips(*here.recv()))
+    ours = quick_loop().run_until_complete(round_trips(*here.recv()))
     order = json.dumps([list(NUMBERS.values()), TRIPS])
     theirs = map(
         float, subprocess.check_output([peers, "-c", MLSOCKET, order], timeout=600).split()

@@ -24,7 +24,8 @@ from fedrig.launch.hosting import CLOSE_SECONDS, HostProcess, Job, local_host
 from fedrig.launch.places import Places, port_range, spread
 from fedrig.protocols import plugins
 from fedrig.protocols.errors import BadInput, RunFailed
-from fedrig.protocols.settings import Fault
+from fedrig.protocols.links import any_shaped
+from fedrig.protocols.settings import Experiment
 from fedrig.protocols.wire.connection import Address
 from fedrig.protocols.wire.enrolment import Registrar
 from fedrig.protocols.wire.tls import TlsNetwork, listening_socket
@@ -122,7 +123,7 @@ class Fleet:
         code: Mapping[str, Path],
         onlooker: Onlooker,
         keep_log: Callable[[str, str], None] = lambda name, text: None,
-        faults: Sequence[Fault] = (),
+        run: Experiment | None = None,
     ) -> AsyncIterator[None]:
         """Inside, every node of the roll has joined. Afterwards, none that we started is left."""
         registrar, next_code = self._registrars()
@@ -139,11 +140,13 @@ class Fleet:
                 f"Join code: {registrar.code.spelled()}"
             )
         jobs: dict[str, Job] = {}
+        faults, keeps_time = (run.faults, any_shaped(run.links)) if run else ([], True)
         returns = {f.node: f.seconds for f in faults if f.do == "kill" and f.seconds is not None}
+        alike = {"join_code": registrar.code.spelled(), "keeps_time": keeps_time}
 
         async def mind(name: str, machine: Machine) -> None:
             while True:
-                jobs[name] = self._start(name, machine, registrar.code.spelled(), code)
+                jobs[name] = _start(machine, code, name=name, **alike)
                 ended = await asyncio.wrap_future(jobs[name].ended)
                 with suppress(OSError):
                     keep_log(name, ended.log)
@@ -168,23 +171,6 @@ class Fleet:
                 job.kill()
             await asyncio.wait(minding, timeout=CLOSE_SECONDS if roll.hellos else 0)
 
-    def _start(self, name: str, machine: Machine, join_code: str, code: Mapping[str, Path]) -> Job:
-        arguments = {"name": name, "coordinator": machine.coordinator, "join_code": join_code}
-        if machine.process is None:
-            paths = {key: str(file) for key, file in code.items()}
-            return local_host().start(
-                "node", **arguments, options=machine.options, code=paths, cwd=os.getcwd()
-            )
-        files = {
-            f"{key}/{source.relative_to(file.parent).as_posix()}": source.read_bytes().hex()
-            for key, file in code.items()
-            for source in plugins.sources(file)
-        }
-        paths = {key: f"{key}/{file.name}" for key, file in code.items()}
-        return machine.process.start(
-            "node", **arguments, options=machine.options, code=paths, files=files
-        )
-
     def _registrars(self) -> tuple[Registrar, str]:
         """This run's authority, and the code of the next run on this port, for nodes that stay.
 
@@ -207,3 +193,17 @@ class Fleet:
         except OSError:
             return Registrar(), ""
         return Registrar(seed), Registrar(following).code.spelled()
+
+
+def _start(machine: Machine, code: Mapping[str, Path], **arguments: object) -> Job:
+    arguments |= {"coordinator": machine.coordinator, "options": machine.options}
+    if machine.process is None:
+        paths = {key: str(file) for key, file in code.items()}
+        return local_host().start("node", **arguments, code=paths, cwd=os.getcwd())
+    files = {
+        f"{key}/{source.relative_to(file.parent).as_posix()}": source.read_bytes().hex()
+        for key, file in code.items()
+        for source in plugins.sources(file)
+    }
+    paths = {key: f"{key}/{file.name}" for key, file in code.items()}
+    return machine.process.start("node", **arguments, code=paths, files=files)

@@ -5,8 +5,9 @@ from typing import Any
 
 from fedrig.launch.offloading import answer_call
 from fedrig.node import joining
-from fedrig.node.post import Options, precise_loop
+from fedrig.node.post import Options
 from fedrig.protocols.errors import BadInput
+from fedrig.protocols.loops import precise_loop, quick_loop
 from fedrig.protocols.version import build
 from fedrig.protocols.wire.connection import Address
 from fedrig.protocols.wire.enrolment import JoinCode
@@ -20,11 +21,12 @@ def node(
     join_code: str,
     options: dict[str, Any],
     code: dict[str, str],
+    keeps_time: bool,
 ) -> None:
     placed = Options(**options, code={key: Path(file).absolute() for key, file in code.items()})
     serving = joining.serve(Address(*coordinator), JoinCode.read(join_code), name, placed)
     try:
-        precise_loop().run_until_complete(serving)
+        (precise_loop() if keeps_time else quick_loop()).run_until_complete(serving)
     except BadInput as error:
         print(error)
 

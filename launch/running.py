@@ -30,6 +30,7 @@ from fedrig.launch.offloading import offload
 from fedrig.launch.places import Places
 from fedrig.protocols import experiment, plugins
 from fedrig.protocols.errors import BadInput, RunFailed
+from fedrig.protocols.loops import quick_loop
 from fedrig.protocols.rounds import with_role
 from fedrig.protocols.settings import OWN_DATA, Experiment
 from fedrig.protocols.topologies import topology_of
@@ -50,7 +51,9 @@ def in_own_loop(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
 
     def run() -> None:
         try:
-            outcome.set_result(asyncio.run(main()))
+            with asyncio.Runner(loop_factory=quick_loop) as runner:
+                found = runner.run(main())
+            outcome.set_result(found)
         except BaseException as error:
             outcome.set_exception(error)
 
@@ -132,7 +135,7 @@ class Conduct:
             roll, settings, False if self.plan else settings.data == OWN_DATA or None
         )
         roll.vet = tables.vet
-        async with fleet.nodes(roll, code, self.onlooker, self.folder.keep_log, settings.faults):
+        async with fleet.nodes(roll, code, self.onlooker, self.folder.keep_log, settings):
             if self.plan is None:
                 self.plan = planning.plan_for(
                     settings, tables.table() or planning.table_for(settings)

@@ -71,32 +71,29 @@ class Learner:
         self.personal: Floats | None = None  # the weights after the last local training
         self.counts: list[Array] = []  # the model's integer weights, which never leave it
         self.trained_on: list[str] = []
-        self._programs: list[Trainer | Predictor | Scorer] = []
+        programs: list[Trainer | Predictor | Scorer] = []
         self._scorers = {
             use: Scorer(self.net, examples, settings.pso.particles)
             for use, examples in self.examples.items()
             if getattr(self._strategy.needs, use, False)
         }
-        self._programs += self._scorers.values()
+        programs += self._scorers.values()
         if "test" in rows:
             self._predictor = Predictor(self.net, piece_for(len(rows["test"])))
-            self._programs.append(self._predictor)
+            programs.append(self._predictor)
         if role_of(name) == topology.trainer:
             self._trainer = Trainer(self.net, settings, self._strategy.needs, prepare.most_rows)
-            self._programs.append(self._trainer)
+            programs.append(self._trainer)
             self.counts = self._trainer.counts
             self._pooled: dict[str, Examples] = {}
             if "train" in rows:
                 self.pool({name: self.examples["train"]})
-
-    @property
-    def is_compiled(self) -> bool | None:
-        return all(program.is_compiled for program in self._programs) if self._programs else None
+        self.is_compiled = all(program.is_compiled for program in programs) if programs else None
+        self._is_steady = self.is_compiled is not False and not plugins.split(settings.strategy)
 
     def size_of(self, *work: Hashable) -> Hashable:
         """Equal for work that takes equally long. None where a user's Python may take any time."""
-        is_steady = self.is_compiled is not False and not plugins.split(self._settings.strategy)
-        return (*work, len(self.trained_on)) if is_steady else None
+        return (*work, len(self.trained_on)) if self._is_steady else None
 
     def _encoded(self, rows: Rows) -> Examples:
         features = self._encoder(rows.values, rows.views)

@@ -1,9 +1,6 @@
 """Where a node stands: its name, network and worker thread, and what its owner decided."""
 
-import asyncio
 import os
-import select
-import selectors
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,19 +11,6 @@ from fedrig.protocols import experiment
 from fedrig.protocols.errors import BadInput, PeerError
 from fedrig.protocols.settings import Experiment
 from fedrig.protocols.wire.connection import Address, Handler, Listener, Network
-
-
-def precise_loop() -> asyncio.AbstractEventLoop:
-    """epoll rounds a wait up to whole milliseconds, which would add to every emulated delay."""
-
-    class Selector(selectors.DefaultSelector):
-        def select(self, timeout: float | None = None) -> Any:
-            if timeout and timeout < 0.1 and hasattr(self, "fileno"):
-                select.select([self], [], [], timeout)
-                timeout = 0
-            return super().select(timeout)
-
-    return asyncio.SelectorEventLoop(Selector())
 
 
 @dataclass(frozen=True)

@@ -44,8 +44,9 @@ def command(
     from fedrig.launch.places import port_range
     from fedrig.launch.planning import TABLE_KEYS, as_bad_input, table_for
     from fedrig.node.engine.process import import_tensorflow
-    from fedrig.node.post import Options, precise_loop
+    from fedrig.node.post import Options
     from fedrig.protocols import experiment
+    from fedrig.protocols.loops import precise_loop
     from fedrig.protocols.wire.connection import Address
     from fedrig.protocols.wire.enrolment import JoinCode
 

@@ -22,7 +22,7 @@ def command(run: str, listen: str, mlsocket: bool, edge: str | None) -> None:
     import_tensorflow()
 
     from fedrig.node import serving, standing
-    from fedrig.node.post import precise_loop
+    from fedrig.protocols.loops import quick_loop
     from fedrig.protocols.questions import Welcome
 
     def announce(address: Any, code: str | None) -> None:
@@ -37,7 +37,7 @@ def command(run: str, listen: str, mlsocket: bool, edge: str | None) -> None:
     answerer = serving.Answerer(net, model.encoding, net.weights(), view)
     welcome = Welcome(encoding=model.encoding.model_dump_json(), view=view)
     try:
-        precise_loop().run_until_complete(
+        quick_loop().run_until_complete(
             standing.stand(answerer, welcome, address, mlsocket, announce)
         )
     except OSError as error:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from fedrig.protocols.errors import BadInput
+from fedrig.protocols.loops import precise_loop, quick_loop
 from fedrig.protocols.messages import Model
 from fedrig.protocols.wire.certificates import bare_context, name_in
 from fedrig.protocols.wire.connection import Address
@@ -51,7 +52,12 @@ async def coordinator():
 
 
 def asynchronous(test):
-    return lambda: asyncio.run(test())
+    @pytest.mark.parametrize("loop", [quick_loop, precise_loop])
+    def on_each_loop(loop):
+        with asyncio.Runner(loop_factory=loop) as runner:
+            runner.run(test())
+
+    return on_each_loop
 
 
 @asynchronous

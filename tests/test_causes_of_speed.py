@@ -1,0 +1,91 @@
+"""What the benchmarks' figures rest on. Nothing here is timed."""
+
+import asyncio
+import os
+import threading
+import time
+import weakref
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from memory import play
+from shell import fedrig, write
+
+from fedrig.node.engine.neural_net import NeuralNet
+from fedrig.node.engine.training import Trainer
+from fedrig.node.learner import Learner
+from fedrig.node.strategies.parts import Needs
+from fedrig.node.worker import QUICK_SECONDS, WorkerThread
+from fedrig.protocols import experiment
+from fedrig.protocols.wire.frames import Decoder
+
+
+def test_unequal_edges_and_other_seeds_rates_and_rounds_compile_one_program_per_shape():
+    def programs_after(*more):
+        done = fedrig("run", *more, env=os.environ | {"FEDRIG_CACHE": "cache"})
+        assert done.returncode == 0, done.stderr
+        return {file.name for file in Path("cache").rglob("*.pb")}
+
+    # The hospitals train on 98 to 242 rows, which is one shape. They test on up to 32, or up to 64.
+    first = programs_after("--rounds", 2)
+    assert len(first) == 1 + 2
+    assert programs_after("--rounds", 5, "--seed", 7, "--learning-rate", 0.01) == first
+
+
+def test_a_round_costs_each_edge_six_messages_however_many_edges_there_are():
+    def messages(edges, rounds):
+        found = Counter()
+        for ends, stream in play(edges=edges, rounds=rounds).world.written.items():
+            decoder = Decoder()
+            for at in range(0, len(stream) * ("edge-1" in ends), 999):
+                piece = stream[at : at + 999]
+                decoder.buffer()[: len(piece)] = piece
+                for message, _ in decoder.advance(len(piece)):
+                    found[type(getattr(message, "body", message)).__name__] += 1
+        return found
+
+    each = dict.fromkeys(("Go", "Model", "Update", "Done", "Score", "Scored"), 1)
+    assert messages(2, 4) - messages(2, 3) == messages(12, 4) - messages(12, 3) == each
+
+
+def test_only_work_of_a_size_that_was_quick_is_done_on_the_loop(monkeypatch):
+    cpu = [0.0]
+    monkeypatch.setattr(time, "process_time", lambda: cpu[0])
+
+    async def on_the_loop(*pieces):
+        def work():
+            cpu[0] += seconds
+            return threading.current_thread() is threading.main_thread()
+
+        worker, found = WorkerThread(), []
+        for size, seconds in pieces:  # noqa: B007
+            found.append(await worker(work, size))
+        worker.close()
+        return found
+
+    slow = 2 * QUICK_SECONDS
+    pieces = [("a", 0), ("a", 0), ("b", 0), (None, 0), (None, 0), ("a", slow), ("a", 0), ("a", 0)]
+    expected = [False, True, False, False, False, True, False, True]
+    assert asyncio.run(on_the_loop(*pieces)) == expected
+
+
+def test_a_users_strategy_never_runs_on_the_loop_that_sends_heartbeats(monkeypatch):
+    sizes, size_of = [], Learner.size_of
+    monkeypatch.setattr(Learner, "size_of", lambda *given: sizes.append(size_of(*given)))
+    play(rounds=1)
+    assert sizes and None not in sizes
+    sizes.clear()
+    play(rounds=1, strategy=write("own.py", "import fedrig\nOWN = fedrig.Strategy()") + ":OWN")
+    assert set(sizes) == {None}
+
+
+def test_a_large_model_trains_without_keras_copy_of_its_weights():
+    settings = experiment.load(None, {"hidden": [1024, 1024], "learning_rate": 0.1})
+    net = NeuralNet(settings, 5, 2)
+    trainer, first = Trainer(net, settings, Needs(), 1), net.weights()
+    largest = weakref.ref(net.trainable[2].value)
+    net.drop_model()
+    assert largest() is None
+    random = np.random.default_rng(0)
+    assert (trainer.fit(first, trainer.batches(random), random).weights != first).any()
