@@ -95,7 +95,7 @@ def _workbook(
             raise DataError(f'{name} has no sheet "{sheet}". It has {", ".join(book.sheet_names)}.')
         sheets = {}
         for title in titles:
-            if (cells := book.get_sheet_by_name(title)).height:
+            if (cells := book.get_sheet_by_name(title, load_merged_cells=False)).height:
                 _check_size(name, cells.total_height, cells.total_width)
                 sheets[title] = cells.to_python(skip_empty_area=False)
     except (CalamineError, zipfile.BadZipFile) as error:

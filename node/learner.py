@@ -71,23 +71,24 @@ class Learner:
         self.personal: Floats | None = None  # the weights after the last local training
         self.counts: list[Array] = []  # the model's integer weights, which never leave it
         self.trained_on: list[str] = []
+        # XLA's cache keys count what was traced before, so the slowest to compile goes first.
         programs: list[Trainer | Predictor | Scorer] = []
+        if is_trainer := role_of(name) == topology.trainer:
+            self._trainer = Trainer(self.net, settings, self._strategy.needs, prepare.most_rows)
+            self.counts = self._trainer.counts
+            programs.append(self._trainer)
+        if "test" in rows:
+            self._predictor = Predictor(self.net, piece_for(len(rows["test"])))
+            programs.append(self._predictor)
         self._scorers = {
             use: Scorer(self.net, examples, settings.pso.particles)
             for use, examples in self.examples.items()
             if getattr(self._strategy.needs, use, False)
         }
         programs += self._scorers.values()
-        if "test" in rows:
-            self._predictor = Predictor(self.net, piece_for(len(rows["test"])))
-            programs.append(self._predictor)
-        if role_of(name) == topology.trainer:
-            self._trainer = Trainer(self.net, settings, self._strategy.needs, prepare.most_rows)
-            programs.append(self._trainer)
-            self.counts = self._trainer.counts
-            self._pooled: dict[str, Examples] = {}
-            if "train" in rows:
-                self.pool({name: self.examples["train"]})
+        self._pooled: dict[str, Examples] = {}
+        if is_trainer and "train" in rows:
+            self.pool({name: self.examples["train"]})
         self.is_compiled = all(program.is_compiled for program in programs) if programs else None
         self._is_steady = self.is_compiled is not False and not plugins.split(settings.strategy)
 

@@ -27,10 +27,10 @@ def test_unequal_edges_and_other_seeds_rates_and_rounds_compile_one_program_per_
         assert done.returncode == 0, done.stderr
         return {file.name for file in Path("cache").rglob("*.pb")}
 
-    # The hospitals train on 98 to 242 rows, which is one shape. They test on up to 32, or up to 64.
-    first = programs_after("--rounds", 2)
-    assert len(first) == 1 + 2
+    first = programs_after("--rounds", 2)  # on 98 to 242 rows, and tested on 25 to 61
+    assert len(first) == 2
     assert programs_after("--rounds", 5, "--seed", 7, "--learning-rate", 0.01) == first
+    assert len(programs_after("--rounds", 1, "--edges", 1) - first) == 1  # to test on 184
 
 
 def test_a_round_costs_each_edge_six_messages_however_many_edges_there_are():

@@ -11,7 +11,7 @@ MOST_ROWS = 4096  # in one call
 
 
 def piece_for(rows: int) -> int:
-    return min(MOST_ROWS, capacity(rows, 32))
+    return min(MOST_ROWS, capacity(rows, 64))
 
 
 class Predictor:

@@ -73,7 +73,7 @@ class _Reader(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> NoReturn:
         raise PeerError("a header names a class or function")
 
-    def persistent_load(self, described: object) -> NDArray[Any]:
+    def persistent_load(self, described: Any) -> NDArray[Any]:
         match described:
             case [str(code), *shape] if (
                 code in DTYPES

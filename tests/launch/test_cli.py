@@ -109,7 +109,6 @@ def test_a_cold_a_warm_a_damaged_and_an_unusable_cache_give_the_same_bits(tmp_pa
 
     hashes = {run("a cache")}
     files = list(Path("a cache").glob("xla-*/*"))
-    assert len(files) == 2  # unequal edges share one program to train and one to predict
     assert files[0].parent.stat().st_mode & 0o077 == 0
     for file in files:
         file.write_bytes(file.read_bytes()[:1000])

@@ -118,7 +118,7 @@ def with_own_rows(**settings):
 
     given, world = experiment.load(None, {"edges": 1, "target": "y"} | settings), World()
 
-    async def inline(work):
+    async def inline(work, size=None):
         await asyncio.sleep(1)  # so that checkpoints fall due
         return work()
 

@@ -133,7 +133,7 @@ def test_waiting_questions_share_a_batch_and_a_full_queue_refuses_at_once():
     def answerer(rows):
         return rows.astype(np.float32) * 2
 
-    async def slowly(work):
+    async def slowly(work, size):
         await asyncio.sleep(1)
         return work()
 
