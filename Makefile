@@ -18,6 +18,7 @@ lint: .venv/installed-dev links
 
 bench: .venv/installed build/peers/installed
 	$(BIN)/python benchmarks/side_by_side.py build/peers/bin/python
+	$(BIN)/python benchmarks/wire.py build/peers/bin/python
 
 build/peers/installed: benchmarks/peers.txt
 	$(PYTHON) -m venv build/peers

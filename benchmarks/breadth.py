@@ -1,9 +1,10 @@
 """Every command, on inputs other than the workloads: python benchmarks/breadth.py [WORD...]
 
-Only the cases with one of the words in their name are run. Each runs twice, from an empty compile
-cache and then from a full one. The figures are the second run's, but for the column "Cold".
+Only the cases with one of the words in their name are run. One that had to compile is run again,
+so all figures are with a warm cache.
 """
 
+import glob
 import os
 import shlex
 import shutil
@@ -21,6 +22,7 @@ import fedrig
 TABLES = {  # rows, columns, classes
     "usual": (20_000, 20, 2),
     "long": (200_000, 20, 2),
+    "hundred": (64_000, 13, 2),
     "classes": (20_000, 20, 100),
     "million": (1_000_000, 50, 2),
 }
@@ -29,6 +31,8 @@ RUNS = {
     "The default run": "run --json",
     "The usual run": USUAL,
     "Ten times the edges": f"{USUAL} --edges 100",
+    "100 edges of 512 rows": f"{USUAL} --edges 100 --data hundred.csv --set hidden=64,32 "
+    "--epochs 1 --optimizer adam",
     "Ten times the rows": f"{USUAL} --data long.csv",
     "Ten times the weights": f"{USUAL} --set hidden=800,460",
     "Ten times the rounds": f"{USUAL} --rounds 200",
@@ -80,13 +84,15 @@ def provide(arguments):
     return arguments
 
 
-def cold_then_warm(text):
+def warmed(text):
     command = [*FEDRIG, *provide(shlex.split(text))]
-    with tempfile.TemporaryDirectory(dir=".") as cache:
-        for _ in range(2):
-            yield measured(command, env=os.environ | {"FEDRIG_CACHE": os.path.abspath(cache)})
-            if os.path.exists("out"):
-                shutil.rmtree("out") if os.path.isdir("out") else os.remove("out")
+    for _ in range(2):
+        compiled, run = glob.glob("cache/*/*"), measured(command)
+        if os.path.exists("out"):
+            shutil.rmtree("out") if os.path.isdir("out") else os.remove("out")
+        if len(glob.glob("cache/*/*")) == len(compiled):
+            break
+    return run
 
 
 def in_python():
@@ -110,21 +116,22 @@ def main(words):
     def chosen(cases):
         return {n: cases[n] for n in cases if not words or any(word in n for word in words)}
 
-    heading("Run", "Whole", "Start", "Round", "Peak memory", "Cold")
+    heading("Run", "Whole", "Start", "Round", "Peak memory")
     for name, text in chosen(RUNS).items():
-        cold, warm = cold_then_warm(text)
+        warm = warmed(text)
         seconds = warm.result["seconds"]
         parts = f"{seconds['startup']:.1f} s", f"{seconds['round_median']:.3f} s"
         memory = f"{warm.gigabytes:.1f} GB"
-        row(name, f"{warm.seconds:.1f} s", *parts, memory, f"{cold.seconds:.1f} s")
-    heading("Command", "Whole", "Peak memory", "Cold")
+        row(name, f"{warm.seconds:.1f} s", *parts, memory)
+    heading("Command", "Whole", "Peak memory")
     for name, text in chosen(COMMANDS).items():
-        cold, warm = cold_then_warm(text)
-        row(name, f"{warm.seconds:.1f} s", f"{warm.gigabytes:.1f} GB", f"{cold.seconds:.1f} s")
+        warm = warmed(text)
+        row(name, f"{warm.seconds:.1f} s", f"{warm.gigabytes:.1f} GB")
     if chosen({"Python": None}):
         in_python()
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        os.environ["FEDRIG_CACHE"] = os.path.abspath("cache")
         main(sys.argv[1:])
