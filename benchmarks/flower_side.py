@@ -41,6 +41,9 @@ def client(name, form, index, address):
     )
     shuffled = tf.data.Dataset.from_tensor_slices(train).shuffle(rows).repeat()
     batches = shuffled.batch(workloads.BATCH, drop_remainder=True).take(steps * load.epochs)
+    options = tf.data.Options()
+    options.autotune.enabled = False  # or `fit` ends only when the tuner next wakes, up to 2× late
+    batches = batches.with_options(options)
 
     class Client(flwr.client.NumPyClient):
         def get_parameters(self, config):

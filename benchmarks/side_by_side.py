@@ -72,8 +72,11 @@ def main(peers, names, sides, repeats):
             tested = write_rows(WORKLOADS[name], folder)
             if "warm" in sides:
                 once(name, "warm", folder, peers)  # fills the cache
-            turns = [[once(name, side, folder, peers) for side in sides] for _ in range(repeats)]
-        runs = dict(zip(sides, np.transpose(turns, (1, 2, 0)), strict=True))
+            # Plain Flower goes last: in its minutes, the others' libraries leave the page cache.
+            found = {side: [] for side in sides}
+            for side in sorted(sides * repeats, key="plain".__eq__):
+                found[side].append(once(name, side, folder, peers))
+        runs = {side: np.transpose(figures) for side, figures in found.items()}
         medians = {side: np.median(figures, axis=1) for side, figures in runs.items()}
         for side, (*_, memory, accuracy) in medians.items():
             times = _spread(runs[side][0], 1), _spread(runs[side][1], 3)

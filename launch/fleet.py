@@ -140,7 +140,8 @@ class Fleet:
                 f"Join code: {registrar.code.spelled()}"
             )
         jobs: dict[str, Job] = {}
-        faults, keeps_time = (run.faults, any_shaped(run.links)) if run else ([], True)
+        faults = run.faults if run else []
+        keeps_time = run is None or bool(faults) or any_shaped(run.links)
         returns = {f.node: f.seconds for f in faults if f.do == "kill" and f.seconds is not None}
         alike = {"join_code": registrar.code.spelled(), "keeps_time": keeps_time}
 

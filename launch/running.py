@@ -28,6 +28,7 @@ from fedrig.launch.fleet import Fleet
 from fedrig.launch.hosting import CLOSE_SECONDS
 from fedrig.launch.offloading import offload
 from fedrig.launch.places import Places
+from fedrig.node.engine.process import cores
 from fedrig.protocols import experiment, plugins
 from fedrig.protocols.errors import BadInput, RunFailed
 from fedrig.protocols.loops import quick_loop
@@ -36,6 +37,7 @@ from fedrig.protocols.settings import OWN_DATA, Experiment
 from fedrig.protocols.topologies import topology_of
 
 T = TypeVar("T")
+MODELS_WORTH_A_CORE = 12  # to save, since each process must first build the model
 
 
 def in_own_loop(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
@@ -153,7 +155,9 @@ class Conduct:
         bench = self._coordinator.bench
         models = {"model": bench.weights} | {e: s.personal_weights for e, s in bench.scored.items()}
         run = self.plan.settings, self._coordinator.startup.encoding, self.folder.path
-        await asyncio.to_thread(offload, "node.exporting:export", *run, models)
+        export = partial(asyncio.to_thread, offload, "node.exporting:export", *run)
+        named, parts = list(models.items()), min(cores(), 1 + len(models) // MODELS_WORTH_A_CORE)
+        await asyncio.gather(*(export(dict(named[at::parts])) for at in range(parts)))
 
     def _conclude(self, status: str, error: str | None = None) -> Result:
         coordinator = self._coordinator

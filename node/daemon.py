@@ -1,6 +1,6 @@
 """The daemon: stays in touch with the coordinator, and does one order of its at a time.
 
-One asyncio loop owns every socket. Whatever computes runs in one worker thread, so that
+One asyncio loop owns every socket. Whatever computes for long runs in one worker thread, so that
 heartbeats and parcels flow during training.
 """
 

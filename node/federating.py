@@ -11,10 +11,11 @@ from fedrig.datasets.table import Rows, Schema
 from fedrig.node import saving
 from fedrig.node.engine import process
 from fedrig.node.exporting import export
+from fedrig.node.graph import Graph
 from fedrig.node.learner import Learner, Moment
 from fedrig.node.meters import Machine, Meter
 from fedrig.node.own_data import OwnData
-from fedrig.node.participant import Graph, Kit, Participant
+from fedrig.node.participant import Kit, Participant
 from fedrig.node.peers import Peers
 from fedrig.node.post import Post
 from fedrig.node.rapl import Rapl
@@ -213,7 +214,7 @@ class Federate:
 
     async def _flush(self, node: Participant) -> None:
         peers = self._kit.peers
-        prompt = [name for name in self._graph.linked[self.name] if name not in node.missed]
+        prompt = [name for name in self._graph.linked if name not in node.missed]
         node.meter.enter(WAITING)
         patience = min(FLUSH_SECONDS, self._settings.deadline)
         await peers.watch.until(lambda: not peers.is_sending(prompt), patience)
@@ -224,7 +225,7 @@ class Federate:
     def _release_peers(self) -> None:
         """After a fault a program may have sent less than its peers expect. They need not wait."""
         if self._last:
-            linked = self._graph.linked[self.name]
+            linked = self._graph.linked
             self._kit.peers.send(linked, "finished", Finished(), self._last.meter.clock)
             self._last = None
 

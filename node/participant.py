@@ -10,11 +10,12 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from fedrig.node.graph import Graph
 from fedrig.node.learner import Learner, Moment
 from fedrig.node.meters import Machine, Meter
 from fedrig.node.peers import Peers
 from fedrig.node.post import Post
-from fedrig.protocols.control import Detail, Event, Go, Role, Roster
+from fedrig.protocols.control import Detail, Event, Go, Role
 from fedrig.protocols.devices import (
     AGGREGATION,
     EXCHANGE,
@@ -27,37 +28,12 @@ from fedrig.protocols.devices import (
 from fedrig.protocols.errors import BadInput
 from fedrig.protocols.messages import Examples, Model, Ping, Troubled, Update
 from fedrig.protocols.randomness import keyed
-from fedrig.protocols.rounds import CLOUD, M, Missing, in_order, sample_size, with_role
+from fedrig.protocols.rounds import CLOUD, M, Missing, in_order, sample_size
 from fedrig.protocols.settings import Experiment
-from fedrig.protocols.wire.connection import Address
 from fedrig.protocols.wire.message import Message
 
 T = TypeVar("T")
 KILLED, SLOW_SECONDS, FOR_GOOD = 137, 5.0, 1e6
-
-
-class Graph:
-    """A roster, arranged for looking things up."""
-
-    def __init__(self, roster: Roster, settings: Experiment, post: Post) -> None:
-        names = [member.name for member in roster.members]
-        self.edges, self.fogs = with_role("edge", names), with_role("fog", names)
-        self.to_dial: dict[str, Address] = {}
-        self.dialed_by: list[str] = []
-        linked: dict[str, list[str]] = {name: [] for name in names}
-        for first, second in zip(roster.dialers.tolist(), roster.listeners.tolist(), strict=True):
-            dialer, listener = roster.members[first], roster.members[second]
-            linked[dialer.name].append(listener.name)
-            linked[listener.name].append(dialer.name)
-            if dialer.name == post.name:
-                self.to_dial[listener.name] = post.address(listener.host, listener.port)
-            elif listener.name == post.name:
-                self.dialed_by.append(dialer.name)
-        self.linked = {name: in_order(others) for name, others in linked.items()}
-        by_rows = settings.weighting == "rows"
-        sizes = {m.name: m.rows if by_rows else 1 for m in roster.members if m.rows}
-        total = sum(sizes.values())
-        self.shares = {name: size / total for name, size in sizes.items()}
 
 
 @dataclass(frozen=True)
@@ -109,10 +85,10 @@ class Participant:
         return [self.edges[index] for index in sorted(drawn[:size])]
 
     def neighbours(self, role: Role, of: str | None = None) -> list[str]:
-        return self._present(with_role(role, self._graph.linked[of or self.name]))
+        return self._present(self._graph.neighbours(role, of or self.name))
 
-    def share(self, edge: str) -> float:
-        return self._graph.shares[edge]
+    def share(self, *edges: str) -> float:
+        return sum(map(self._graph.shares.__getitem__, edges))
 
     def random(self, purpose: str) -> np.random.Generator:
         return keyed(self.settings.seed, purpose, self.name, self.round)
@@ -139,7 +115,7 @@ class Participant:
     def _linked(self, names: Iterable[str]) -> list[str]:
         """Those of the names that are present. Having no link to one is the program's mistake."""
         present = self._present(names)
-        if strangers := set(present).difference(self._graph.linked[self.name]):
+        if strangers := set(present).difference(self._graph.linked):
             raise BadInput(
                 f"The topology has no link between {self.name} and {min(strangers)}, "
                 "yet its program uses one. Add the pair to its `links`."

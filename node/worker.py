@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 QUICK_SECONDS = 0.003  # of CPU. Handing over and back would add a third to that.
+MOST_ON_LOOP = 30  # quick pieces in a row, since a program may ask for any number without waiting
 
 
 class Worker(Protocol):
@@ -27,12 +28,13 @@ class WorkerThread:
         self._work: queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None]
         self._work = queue.SimpleQueue()
         self._quick: set[Hashable] = set()
+        self._on_loop = 0
         threading.Thread(target=self._run, daemon=True).start()
 
     async def __call__(self, work: Callable[[], T], size: Hashable = None, /) -> T:
         began = time.process_time()
         if size in self._quick:
-            found = work()
+            found, self._on_loop = work(), self._on_loop + 1
         else:
             outcome: asyncio.Future[T] = self._loop.create_future()
             self._work.put((work, outcome))
@@ -41,6 +43,9 @@ class WorkerThread:
             self._quick.add(size)
         else:
             self._quick.discard(size)
+        if self._on_loop == MOST_ON_LOOP:
+            self._on_loop = 0
+            await asyncio.sleep(0)
         return found
 
     def close(self) -> None:

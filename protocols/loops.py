@@ -16,7 +16,10 @@ if sys.platform != "win32":
 
 
 def quick_loop() -> asyncio.AbstractEventLoop:
-    """uvloop. Its timers are whole milliseconds, so it cannot emulate a link."""
+    """uvloop, which can neither emulate a link nor stage a fault.
+
+    Its timers count whole milliseconds, and it holds small writes until its next turn.
+    """
     return precise_loop() if sys.platform == "win32" else _QuickLoop()
 
 

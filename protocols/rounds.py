@@ -71,8 +71,8 @@ class Node(Protocol):
     def neighbours(self, role: Role, of: str | None = None) -> list[str]:
         """The nodes of a role that this node, or another, has links to."""
 
-    def share(self, edge: str) -> float:
-        """How much an edge counts in a mean. The shares of all edges add up to 1."""
+    def share(self, *edges: str) -> float:
+        """How much these edges count in a mean. The shares of all edges add up to 1."""
 
     def random(self, purpose: str) -> np.random.Generator:
         """A generator keyed by the seed, the purpose, this node and this round."""

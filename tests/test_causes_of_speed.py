@@ -16,7 +16,7 @@ from fedrig.node.engine.neural_net import NeuralNet
 from fedrig.node.engine.training import Trainer
 from fedrig.node.learner import Learner
 from fedrig.node.strategies.parts import Needs
-from fedrig.node.worker import QUICK_SECONDS, WorkerThread
+from fedrig.node.worker import MOST_ON_LOOP, QUICK_SECONDS, WorkerThread
 from fedrig.protocols import experiment
 from fedrig.protocols.wire.frames import Decoder
 
@@ -68,6 +68,21 @@ def test_only_work_of_a_size_that_was_quick_is_done_on_the_loop(monkeypatch):
     pieces = [("a", 0), ("a", 0), ("b", 0), (None, 0), (None, 0), ("a", slow), ("a", 0), ("a", 0)]
     expected = [False, True, False, False, False, True, False, True]
     assert asyncio.run(on_the_loop(*pieces)) == expected
+
+
+def test_a_long_row_of_quick_work_still_lets_the_loop_turn(monkeypatch):
+    monkeypatch.setattr(time, "process_time", lambda: 0.0)
+
+    async def pieces_before_a_turn():
+        worker, done = WorkerThread(), []
+        await worker(list, "size")
+        asyncio.get_running_loop().call_soon(done.append, "turn")
+        for _ in range(2 * MOST_ON_LOOP):
+            await worker(lambda: done.append("work"), "size")
+        worker.close()
+        return done.index("turn")
+
+    assert asyncio.run(pieces_before_a_turn()) == MOST_ON_LOOP
 
 
 def test_a_users_strategy_never_runs_on_the_loop_that_sends_heartbeats(monkeypatch):

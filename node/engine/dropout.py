@@ -30,12 +30,15 @@ def quick_dropout() -> Iterator[None]:
         tf.nn.experimental.stateless_dropout = _STOCK
 
 
-def _dropout(x: Tensor, rate: Any, seed: Tensor, **given: Any) -> Tensor:
-    x = tf.convert_to_tensor(x)
-    is_usual = x.dtype == tf.float32 and isinstance(rate, float) and 0 < rate < 1
-    if not is_usual or given.keys() - {"noise_shape"}:
-        return _STOCK(x, rate, seed, **given)
-    shape = tf.shape(x) if given.get("noise_shape") is None else given["noise_shape"]
+def _dropout(x: Tensor, *positional: Any, **given: Any) -> Tensor:
+    """A call unlike Keras' own, or one for another type, is passed on."""
+    x, rate, shape = tf.convert_to_tensor(x), given.get("rate"), given.get("noise_shape")
+    is_usual = not positional and given.keys() == {"rate", "noise_shape", "seed"}
+    if not (is_usual and x.dtype == tf.float32 and isinstance(rate, float) and 0 < rate < 1) or (
+        isinstance(shape, list | tuple) and any(length is None for length in shape)
+    ):
+        return _STOCK(x, *positional, **given)
+    shape, seed = tf.shape(x) if shape is None else shape, given["seed"]
     kept = tf.reshape(_kept(tf.reduce_prod(shape), rate, seed), shape)
     return tf.ensure_shape(tf.where(kept, x * (1 / (1 - rate)), 0.0), x.shape)
 

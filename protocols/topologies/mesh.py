@@ -48,7 +48,7 @@ def metropolis(node: Node, heard: Iterable[str]) -> dict[str, float]:
     """
 
     def rows_around(name: str) -> float:
-        return node.share(name) + sum(map(node.share, node.neighbours("edge", of=name)))
+        return node.share(name) + node.share(*node.neighbours("edge", of=name))
 
     here = rows_around(node.name)
     shares = {name: node.share(name) / max(here, rows_around(name)) for name in heard}
@@ -56,7 +56,7 @@ def metropolis(node: Node, heard: Iterable[str]) -> dict[str, float]:
 
 
 def links(settings: Experiment, names: Sequence[str]) -> list[Link]:
-    between = [link for link in edge_links(settings) if link[0] in names and link[1] in names]
+    between = list(filter(set(names).issuperset, edge_links(settings)))
     return between + edges_to_cloud(settings, names)
 
 

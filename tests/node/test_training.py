@@ -152,6 +152,18 @@ def test_a_model_that_xla_refuses_trains_uncompiled():
     assert not trainer.is_compiled and np.abs(fit.weights - net.weights()).max() > 0.005
 
 
+def test_a_model_may_hold_tensors_and_variables_that_are_not_its_weights():
+    before = "SCALE, SHIFT = tf.ones((40, 5)), tf.Variable(tf.zeros(5))"
+    layer = "layers.Lambda(lambda x: x * tf.reduce_mean(SCALE, 0) + SHIFT, (n,))"
+    found = []
+    for layers in ([layer], []):
+        net, trainer, *_ = made(model=own(*layers, "layers.Dense(1, 'sigmoid')", before=before))
+        random = np.random.default_rng(0)
+        found.append(trainer.fit(net.weights(), trainer.batches(random), random).weights)
+        assert trainer.is_compiled
+    np.testing.assert_allclose(*found, atol=1e-6)
+
+
 def test_an_integer_weight_stays_on_its_node_and_keeps_counting():
     counter = """
 class Counter(layers.Layer):

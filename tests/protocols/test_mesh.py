@@ -54,7 +54,9 @@ def test_metropolis_weights_keep_the_weighted_mean_on_a_ring():
 
 def test_with_equal_shards_they_are_the_textbook_metropolis_weights():
     graph = {"a": ["b"], "b": ["a", "c", "d"], "c": ["b"], "d": ["b"]}
-    node = SimpleNamespace(name="a", share=lambda _: 0.25, neighbours=lambda _, of: graph[of])
+    node = SimpleNamespace(
+        name="a", share=lambda *edges: len(edges) / 4, neighbours=lambda _, of: graph[of]
+    )
     assert metropolis(node, ["b"]) == {"b": 1 / 4, "a": 3 / 4}
 
 
