@@ -24,7 +24,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
-from fedrig.node.engine.process import fill_registries, import_tensorflow
+from fedrig.node.engine.process import import_tensorflow
 from fedrig.protocols.version import build
 
 Request = dict[str, Any]
@@ -67,7 +67,6 @@ def _requests_while_forking() -> Iterator[Request | None]:
     signal.signal(signal.SIGALRM, lambda *_: hung_up.poll(0) and os._exit(0))
     signal.setitimer(signal.ITIMER_REAL, POLL_SECONDS, POLL_SECONDS)
     import_tensorflow(JOBS)
-    fill_registries()
     signal.setitimer(signal.ITIMER_REAL, 0)
     woken, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.signal(signal.SIGCHLD, lambda *_: None)

@@ -64,19 +64,6 @@ def import_tensorflow(*also: str) -> None:
         os.environ["TF_XLA_FLAGS"] = f'{os.environ.get("TF_XLA_FLAGS", "")} {_CACHE_FLAG}"{folder}"'
 
 
-def fill_registries() -> None:
-    """Has TensorFlow list its operations and kernels now, so that forked nodes share the lists.
-
-    Through its C API, since any way there from Python starts a thread, after which none may fork.
-    """
-    folder = Path(import_module("tensorflow").sysconfig.get_lib())
-    with suppress(OSError, AttributeError):  # built another way, so each node makes its own
-        library = ctypes.CDLL(str(folder / "libtensorflow_cc.so.2"))
-        library.TF_NewStatus.restype = ctypes.c_void_p
-        library.TF_GetRegisteredKernelsForOp(b"NoOp", ctypes.c_void_p(library.TF_NewStatus()))
-        library.TF_GetAllOpList()
-
-
 def use_threads(count: int) -> None:
     threading = import_module("tensorflow").config.threading
     with suppress(RuntimeError):  # a node that stays for a second run keeps its first number
