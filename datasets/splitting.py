@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from fedrig.datasets.table import DataError, Table
 
 Indices = NDArray[np.intp]
-Mask = NDArray[np.bool_]
 
 
 def row_hashes(values: NDArray[np.float64]) -> NDArray[np.uint64]:
