@@ -155,9 +155,10 @@ class Conduct:
         bench = self._coordinator.bench
         models = {"model": bench.weights} | {e: s.personal_weights for e, s in bench.scored.items()}
         run = self.plan.settings, self._coordinator.startup.encoding, self.folder.path
-        export = partial(asyncio.to_thread, offload, "node.exporting:export", *run)
+        export = partial(offload, "node.exporting:export", *run)
         named, parts = list(models.items()), min(cores(), 1 + len(models) // MODELS_WORTH_A_CORE)
-        await asyncio.gather(*(export(dict(named[at::parts])) for at in range(parts)))
+        shares = [dict(named[at::parts]) for at in range(parts)]
+        await asyncio.gather(*(asyncio.to_thread(export, share) for share in shares))
 
     def _conclude(self, status: str, error: str | None = None) -> Result:
         coordinator = self._coordinator
