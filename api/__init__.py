@@ -9,44 +9,45 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fedrig.launch.client import Client as Client
-    from fedrig.launch.latency import latency as latency
-    from fedrig.launch.reporting import report as report
-    from fedrig.launch.runs import Run as Run
-    from fedrig.launch.runs import resume as resume
-    from fedrig.launch.runs import run as run
-    from fedrig.launch.studies import Study as Study
-    from fedrig.launch.studies import compare as compare
-    from fedrig.launch.tables import data as data
-    from fedrig.launch.tables import synth as synth
-    from fedrig.launch.trained import predict as predict
-    from fedrig.node.strategies.parts import Aggregator as Aggregator
-    from fedrig.node.strategies.parts import Edge as Edge
-    from fedrig.node.strategies.parts import Needs as Needs
-    from fedrig.node.strategies.parts import Strategy as Strategy
+    from fedrig.launch.api.client import Client as Client
+    from fedrig.launch.api.data import data as data
+    from fedrig.launch.api.inference import predict as predict
+    from fedrig.launch.api.latency import latency as latency
+    from fedrig.launch.api.reports import report as report
+    from fedrig.launch.api.runs import Run as Run
+    from fedrig.launch.api.runs import resume as resume
+    from fedrig.launch.api.runs import run as run
+    from fedrig.launch.api.studies import Study as Study
+    from fedrig.launch.api.studies import compare as compare
+    from fedrig.launch.api.synthesis import synth as synth
+    from fedrig.node.strategies.base import Aggregator as Aggregator
+    from fedrig.node.strategies.base import Edge as Edge
+    from fedrig.node.strategies.base import Needs as Needs
+    from fedrig.node.strategies.base import Strategy as Strategy
     from fedrig.protocols.errors import BadInput as BadInput
     from fedrig.protocols.errors import RunFailed as RunFailed
-    from fedrig.protocols.messages import Model as Model
-    from fedrig.protocols.messages import Update as Update
-    from fedrig.protocols.rounds import Node as Node
-    from fedrig.protocols.rounds import State as State
-    from fedrig.protocols.rounds import Topology as Topology
-    from fedrig.protocols.wire.message import Message as Message
+    from fedrig.protocols.messages.base import Message as Message
+    from fedrig.protocols.messages.training import Model as Model
+    from fedrig.protocols.messages.training import Update as Update
+    from fedrig.protocols.topologies.base import Node as Node
+    from fedrig.protocols.topologies.base import State as State
+    from fedrig.protocols.topologies.base import Topology as Topology
 
 # Loaded on first use, so that importing fedrig costs nothing.
 _NAMES = {
-    "launch.runs": ("run", "resume", "Run"),
-    "launch.reporting": ("report",),
-    "launch.latency": ("latency",),
-    "launch.trained": ("predict",),
-    "launch.client": ("Client",),
-    "launch.studies": ("compare", "Study"),
-    "launch.tables": ("data", "synth"),
-    "node.strategies.parts": ("Strategy", "Needs", "Edge", "Aggregator"),
+    "launch.api.runs": ("run", "resume", "Run"),
+    "launch.api.reports": ("report",),
+    "launch.api.latency": ("latency",),
+    "launch.api.inference": ("predict",),
+    "launch.api.client": ("Client",),
+    "launch.api.studies": ("compare", "Study"),
+    "launch.api.data": ("data",),
+    "launch.api.synthesis": ("synth",),
+    "node.strategies.base": ("Strategy", "Needs", "Edge", "Aggregator"),
     "protocols.errors": ("BadInput", "RunFailed"),
-    "protocols.messages": ("Model", "Update"),
-    "protocols.rounds": ("Topology", "Node", "State"),
-    "protocols.wire.message": ("Message",),
+    "protocols.messages.training": ("Model", "Update"),
+    "protocols.topologies.base": ("Topology", "Node", "State"),
+    "protocols.messages.base": ("Message",),
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 __all__ = list(_HOMES)

@@ -1,5 +1,5 @@
 """Lets `python -m fedrig` stand for `fedrig`."""
 
-from fedrig.launch.cli import main
+from fedrig.launch.cli.main import main
 
 main()

@@ -10,8 +10,7 @@ import pandas as pd
 from measuring import FEDRIG, heading, measured, row
 from workloads import BATCH, RATE, WORKLOADS
 
-from fedrig.launch import planning
-from fedrig.protocols import experiment
+from fedrig.launch.run import loading, planning
 
 HERE = Path(__file__).absolute().parent
 SIDES = {
@@ -27,7 +26,7 @@ def write_rows(load, folder):
     features, labels = load.table()
     table = Path(folder, "rows.csv")
     pd.DataFrame(features).add_prefix("x").assign(y=labels).to_csv(table, index=False)
-    settings = experiment.load(None, {"data": str(table), "target": "y", "edges": load.edges})
+    settings = loading.load(None, {"data": str(table), "target": "y", "edges": load.edges})
     plan = planning.plan_for(settings, planning.table_for(settings))
     for edge in plan.edges:
         uses = plan.dealt_to(edge).items()

@@ -14,8 +14,8 @@ import time
 import numpy as np
 from measuring import heading, row
 
-from fedrig.protocols.loops import quick_loop
-from fedrig.protocols.messages import Model
+from fedrig.protocols.aio import quick_loop
+from fedrig.protocols.messages.training import Model
 from fedrig.protocols.wire.certificates import COORDINATOR
 from fedrig.protocols.wire.connection import Address
 from fedrig.protocols.wire.enrolment import Registrar, enrol

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedrig.datasets.splitting import Indices
-from fedrig.datasets.table import Rows, Table
-from fedrig.protocols.rounds import Topology, with_role
-from fedrig.protocols.settings import Experiment
+from fedrig.datasets.split import Indices
+from fedrig.datasets.tabular.table import Rows, Table
+from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.topologies.base import Topology
+from fedrig.protocols.topologies.names import with_role
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Plan:
     rows: Mapping[str, Mapping[str, Indices]]  # by node, then by use
     sites: Mapping[str, str]  # by edge, if rows are dealt by site
     notes: list[str]
-    views: Mapping[str, int]  # by edge, the group of columns that it sees
+    column_group_ids: Mapping[str, int]  # by edge, the group of columns that it sees
 
     @property
     def edges(self) -> list[str]:
@@ -32,11 +33,11 @@ class Plan:
         for use, indices in self.rows[name].items():
             rows = self.table.rows.take(indices)
             if schema.column_groups:
-                views = np.full(len(rows), self.views.get(name, 0), np.int32)
+                column_group_ids = np.full(len(rows), self.column_group_ids.get(name, 0), np.int32)
                 if use == "aggregator_validation":  # each class's rows go to the groups in turn
                     turns = np.arange(len(rows)) % len(schema.column_groups)
-                    views[np.argsort(rows.labels, kind="stable")] = turns
-                rows = schema.seen_through(rows, views)
+                    column_group_ids[np.argsort(rows.labels, kind="stable")] = turns
+                rows = schema.seen_through(rows, column_group_ids)
             if name in self.settings.flip_labels and use in ("train", "edge_validation"):
                 rows = replace(rows, labels=(rows.labels + 1) % len(schema.classes))
             dealt[use] = rows

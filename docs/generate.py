@@ -6,12 +6,12 @@ from typing import Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
-from fedrig.launch.options import OPTIONS
-from fedrig.node.strategies import BUILT_IN
-from fedrig.node.strategies.pairing import misfit
-from fedrig.protocols import experiment
-from fedrig.protocols.settings import Device, Fault, Leg
-from fedrig.protocols.topologies import topology_of
+from fedrig.launch.cli.options import OPTIONS
+from fedrig.launch.run import loading
+from fedrig.node.strategies.compatibility import misfit
+from fedrig.node.strategies.registry import BUILT_IN
+from fedrig.protocols.config.schema import Device, Fault, Leg
+from fedrig.protocols.topologies.registry import topology_of
 
 HERE = Path(__file__).parent
 MARK = "<!-- The rest is written by docs/generate.py. -->\n"
@@ -47,7 +47,7 @@ def fields(pairs):
 def settings():
     own = [
         pair
-        for pair in experiment.dotted_keys()
+        for pair in loading.dotted_keys()
         if pair[0].count(".") < 2 and "faults." not in pair[0]
     ]
     parts = {"Keys": own, "A leg of `links`": Leg, "A device of your own": Device, "A fault": Fault}
@@ -58,7 +58,7 @@ def settings():
 
 
 def pairings():
-    given = [experiment.load(None, {"edges": 4} | keys) for keys in TOPOLOGIES.values()]
+    given = [loading.load(None, {"edges": 4} | keys) for keys in TOPOLOGIES.values()]
     rows = [
         [f"`{name}`", *("no" if misfit(s, strategy, topology_of(s)) else "yes" for s in given)]
         for name, strategy in BUILT_IN.items()

@@ -8,14 +8,14 @@ import psutil
 import pytest
 from hypothesis import settings
 
-from fedrig.launch import hosting
-from fedrig.node.engine import process
+from fedrig.launch.forkserver import client
+from fedrig.node.engine import tf_setup
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # This process computes as a node does, so that a run in memory can equal one over sockets.
-process.import_tensorflow()
-process.use_threads(1)
+tf_setup.import_tensorflow()
+tf_setup.use_threads(1)
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +32,7 @@ def nothing_leaks():
     yield
 
     def leaked():
-        host = hosting._local
+        host = client._local
         kept = (host._process.pid, host._reader) if host else ()
         children = set(psutil.Process().children(recursive=True)) - processes
         return [child for child in children if child.pid not in kept] + [

@@ -12,12 +12,12 @@ import numpy as np
 from memory import play
 from shell import fedrig, write
 
-from fedrig.node.engine.neural_net import NeuralNet
-from fedrig.node.engine.training import Trainer
-from fedrig.node.learner import Learner
-from fedrig.node.strategies.parts import Needs
-from fedrig.node.worker import MOST_ON_LOOP, QUICK_SECONDS, WorkerThread
-from fedrig.protocols import experiment
+from fedrig.launch.run import loading
+from fedrig.node.engine.model import NeuralNet
+from fedrig.node.engine.trainer import Trainer
+from fedrig.node.runtime.worker import MOST_ON_LOOP, QUICK_SECONDS, WorkerThread
+from fedrig.node.strategies.base import Needs
+from fedrig.node.training.learner import Learner
 from fedrig.protocols.wire.frames import Decoder
 
 
@@ -45,7 +45,9 @@ def test_a_round_costs_each_edge_six_messages_however_many_edges_there_are():
                     found[type(getattr(message, "body", message)).__name__] += 1
         return found
 
-    each = dict.fromkeys(("Go", "Model", "Update", "Done", "Score", "Scored"), 1)
+    each = dict.fromkeys(
+        ("StartRound", "Model", "Update", "RoundReport", "Evaluate", "Evaluated"), 1
+    )
     assert messages(2, 4) - messages(2, 3) == messages(12, 4) - messages(12, 3) == each
 
 
@@ -86,8 +88,8 @@ def test_a_long_row_of_quick_work_still_lets_the_loop_turn(monkeypatch):
 
 
 def test_a_users_strategy_never_runs_on_the_loop_that_sends_heartbeats(monkeypatch):
-    sizes, size_of = [], Learner.size_of
-    monkeypatch.setattr(Learner, "size_of", lambda *given: sizes.append(size_of(*given)))
+    sizes, cost_key = [], Learner.cost_key
+    monkeypatch.setattr(Learner, "cost_key", lambda *given: sizes.append(cost_key(*given)))
     play(rounds=1)
     assert sizes and None not in sizes
     sizes.clear()
@@ -96,7 +98,7 @@ def test_a_users_strategy_never_runs_on_the_loop_that_sends_heartbeats(monkeypat
 
 
 def test_a_large_model_trains_without_keras_copy_of_its_weights():
-    settings = experiment.load(None, {"hidden": [1024, 1024], "learning_rate": 0.1})
+    settings = loading.load(None, {"hidden": [1024, 1024], "learning_rate": 0.1})
     net = NeuralNet(settings, 5, 2)
     trainer, first = Trainer(net, settings, Needs(), 1), net.weights()
     largest = weakref.ref(net.trainable[2].value)

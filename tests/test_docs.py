@@ -11,8 +11,8 @@ import pytest
 from shell import ROOT
 
 from fedrig import RunFailed
-from fedrig.launch import cli
-from fedrig.protocols import experiment
+from fedrig.launch.cli.main import fedrig
+from fedrig.launch.run import loading
 
 LABS = sorted((ROOT / "docs/labs").glob("[1-9]*.md"))
 PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
@@ -44,7 +44,7 @@ def test_the_experiment_files_and_snippets_load():
     texts += [file.read_text() for file in (ROOT / "launch").rglob("*.toml")]
     for text in texts:
         Path("e.toml").write_text(text)
-        assert experiment.load(Path("e.toml")) != experiment.load()
+        assert loading.load(Path("e.toml")) != loading.load()
     assert len(texts) >= 10
 
 
@@ -62,5 +62,5 @@ def test_the_commands_run(page):
             pytest.raises(RunFailed) if line.endswith("|| true") else contextlib.nullcontext()
         )
         with expected, contextlib.redirect_stdout(printed := io.StringIO()):
-            cli.fedrig(words[1:], standalone_mode=False)
+            fedrig(words[1:], standalone_mode=False)
             assert re.search("Folder|Wrote|Saved|Classes", printed.getvalue())

@@ -7,14 +7,17 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from fedrig.coordinator.folder import fresh_folder
-from fedrig.coordinator.records import write_json, write_whole
-from fedrig.coordinator.report import page, pages
-from fedrig.coordinator.sheets import Sheet
-from fedrig.coordinator.statistics import mean_interval
-from fedrig.coordinator.wording import number
-from fedrig.launch.runs import Run
-from fedrig.launch.studies import Study, compare
+from fedrig.coordinator.analysis.statistics import mean_interval
+from fedrig.coordinator.report import html
+from fedrig.coordinator.report.charts.style import drawing
+from fedrig.coordinator.report.format import number
+from fedrig.coordinator.report.run_page import run_page
+from fedrig.coordinator.report.study_page import study_page
+from fedrig.coordinator.report.tables import TextTable
+from fedrig.coordinator.results.files import write_json, write_whole
+from fedrig.coordinator.results.folder import fresh_folder
+from fedrig.launch.api.runs import Run
+from fedrig.launch.api.studies import Study, compare
 from fedrig.protocols.errors import RunFailed
 
 HOLDS, IN_DIRECTION, FAILS, UNCHECKED = (
@@ -87,7 +90,7 @@ class Reproduction:
         )
         self.title, self.about = paper, ""
         self.claims: list[Claim] = []
-        self._sections: list[Callable[[], Sequence[page.Section]]] = []
+        self._sections: list[Callable[[], Sequence[html.PageSection]]] = []
         self._began = time.monotonic()
         if not (marker := folder / f".{paper}{'-quick' * quick}").exists():
             fresh_folder(folder, paper)
@@ -103,24 +106,24 @@ class Reproduction:
         if title:
             self.show(
                 lambda: [
-                    page.Section(f"{title}: {s.title.lower()}", s.blocks)
-                    for s in pages.study_page(study.folder).sections
+                    html.PageSection(f"{title}: {s.title.lower()}", s.blocks)
+                    for s in study_page(study.folder).sections
                 ]
             )
         return study
 
-    def show(self, sections: Callable[[], Sequence[page.Section]]) -> None:
+    def show(self, sections: Callable[[], Sequence[html.PageSection]]) -> None:
         """The sections are made when the page is drawn."""
         self._sections.append(sections)
 
-    def table(self, title: str, sheet: Sheet) -> None:
-        self.show(lambda: [page.Section(title, [sheet])])
+    def table(self, title: str, sheet: TextTable) -> None:
+        self.show(lambda: [html.PageSection(title, [sheet])])
 
     def run_parts(self, title: str, run: Run, *wanted: str) -> None:
         self.show(
             lambda: [
-                page.Section(f"{title}: {s.title.lower()}", s.blocks)
-                for s in pages.run_page(run.folder).sections
+                html.PageSection(f"{title}: {s.title.lower()}", s.blocks)
+                for s in run_page(run.folder).sections
                 if s.title in wanted
             ]
         )
@@ -153,24 +156,24 @@ class Reproduction:
 
     def write(self) -> dict[str, Any]:
         rows = [[c.item, c.paper, c.ours, c.verdict, c.why] for c in self.claims]
-        sheet = Sheet(
+        sheet = TextTable(
             RULES, ["Claim", "Paper", "Ours (95% interval)", "Verdict", "Remark"], rows, 5
         )
         counts = Counter(claim.verdict for claim in self.claims)
         rough = [
             "This is the quick form, with fewer and shorter runs, so its verdicts are rough."
         ] * self.quick
-        with page.drawing():
+        with drawing():
             sections = [
-                page.Section("Claims", [sheet]),
+                html.PageSection("Claims", [sheet]),
                 *(s for make in self._sections for s in make()),
             ]
             figures = [
                 (str(counts[verdict]), verdict)
                 for verdict in (HOLDS, IN_DIRECTION, FAILS, UNCHECKED)
             ]
-            page.write(
-                page.Page(self.title, [self.about, *rough], figures, sections),
+            html.write(
+                html.Page(self.title, [self.about, *rough], figures, sections),
                 self.folder / "report.html",
             )
         found = {

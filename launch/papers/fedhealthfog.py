@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fedrig.coordinator.report import learning_charts
-from fedrig.coordinator.report.page import Section
-from fedrig.coordinator.sheets import Sheet
+from fedrig.coordinator.report.charts import learning
+from fedrig.coordinator.report.html import PageSection
+from fedrig.coordinator.report.tables import TextTable
+from fedrig.launch.api.runs import Run
 from fedrig.launch.papers.claims import FAILS, HOLDS, UNCHECKED, Claim, Reproduction, runs_of, shown
-from fedrig.launch.runs import Run
 
 OURS = "FedHealthFog"
 # Tables 2 and 3, on the training set, at 5, 10, 15 and 20 clients.
@@ -98,7 +98,7 @@ def reproduce(work: Reproduction) -> None:
             *(f"{round(share * edges)} clients" for share in fractions),
             "The paper's, at 5 to 20",
         ]
-        work.table(item, Sheet(f"Modelled mean per round, in {unit}.", headings, rows))
+        work.table(item, TextTable(f"Modelled mean per round, in {unit}.", headings, rows))
         for baseline in list(methods)[1:]:
             gains = reduction(figures(OURS, of), figures(baseline, of)).tolist()
             work.gain(
@@ -158,9 +158,7 @@ def reproduce(work: Reproduction) -> None:
     caption = "On a common axis. The fogs make a global model once in ten uploads."
     lines = {"Test accuracy": curves}
     work.show(
-        lambda: [
-            Section("Fig. 4-7", [learning_charts.curves(lines, caption, "Uploads by each edge")])
-        ]
+        lambda: [PageSection("Fig. 4-7", [learning.curves(lines, caption, "Uploads by each edge")])]
     )
     ablations: dict[str, dict[str, Any]] = {
         OURS: {},

@@ -8,14 +8,16 @@ import pandas as pd
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.svm import SVC
 
-from fedrig.coordinator.intervals import wilson
-from fedrig.coordinator.report import pages
-from fedrig.coordinator.sheets import Sheet
-from fedrig.coordinator.statistics import mean_interval
-from fedrig.coordinator.wording import number
+from fedrig.coordinator.analysis.intervals import wilson
+from fedrig.coordinator.analysis.statistics import mean_interval
+from fedrig.coordinator.report.format import number
+from fedrig.coordinator.report.run_page import latency_section
+from fedrig.coordinator.report.tables import TextTable
 from fedrig.datasets.builtin import BUILT_IN
-from fedrig.launch import planning
-from fedrig.launch.latency import latency
+from fedrig.launch.api.inference import predict
+from fedrig.launch.api.latency import latency
+from fedrig.launch.api.studies import Study
+from fedrig.launch.api.synthesis import synth
 from fedrig.launch.papers.claims import (
     FAILS,
     HOLDS,
@@ -27,9 +29,7 @@ from fedrig.launch.papers.claims import (
     shown,
     values_of,
 )
-from fedrig.launch.studies import Study
-from fedrig.launch.tables import synth
-from fedrig.launch.trained import predict
+from fedrig.launch.run import planning
 
 CFL, DFL = "CFL, synthetic", "DFL, synthetic"
 TABLE_IV = {"lstm": 0.84, "mlp": 0.92, "cnn": 0.96, "SVM": 0.81, "random forest": 0.97}
@@ -92,7 +92,7 @@ def reproduce(work: Reproduction) -> None:
     first = runs_of(clean, CFL)[0]
     work.run_parts("CFL, first fold", first, "Each edge", "Synthetic rows", "Timeline")
     measured = latency(first, rate=500, links="wifi", devices="raspberry-pi-4")
-    work.show(lambda: [pages.latency_section(measured)])
+    work.show(lambda: [latency_section(measured)])
     reduction = measured["reduction"]["edge"]
     work.claims.append(
         Claim(
@@ -133,7 +133,7 @@ def _papers_protocol(work: Reproduction, patients: pd.DataFrame, small: dict[str
     ]
     work.table(
         "Table III",
-        Sheet("Mean (deviation).", ["Column", "Real", "Our GAN", "The paper's GAN"], table),
+        TextTable("Mean (deviation).", ["Column", "Real", "Our GAN", "The paper's GAN"], table),
     )
     work.claims.append(
         Claim(
@@ -192,7 +192,7 @@ def _time_and_energy(work: Reproduction, clean: Study) -> None:
     ]
     work.table(
         "Eq. 1-5",
-        Sheet(
+        TextTable(
             "Modelled, without the GAN. Each T is summed over nodes, in seconds.", headings, rows
         ),
     )

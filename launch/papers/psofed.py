@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fedrig.coordinator.sheets import Sheet
-from fedrig.coordinator.statistics import holm, mean_interval, paired_test
-from fedrig.coordinator.wording import number, p_value
+from fedrig.coordinator.analysis.statistics import holm, mean_interval, paired_test
+from fedrig.coordinator.report.format import number, p_value
+from fedrig.coordinator.report.tables import TextTable
+from fedrig.launch.api.studies import Study
 from fedrig.launch.papers.claims import (
     FAILS,
     HOLDS,
@@ -20,7 +21,6 @@ from fedrig.launch.papers.claims import (
     shown,
     values_of,
 )
-from fedrig.launch.studies import Study
 
 # Accuracy from Table 5's confusion matrices, and Fig. 11's AUC.
 PAPER = {
@@ -203,7 +203,9 @@ def _clients(work: Reproduction, study: Study) -> None:
         for pair, t, p in zip(pairs, tests, adjusted, strict=True)
     ]
     headings = ["Method", "Against", "Difference", "t", "Holm p", "Normality p", "Welch p"]
-    work.table("Table 4", Sheet("Accuracy on simulated data, paired by client.", headings, rows, 2))
+    work.table(
+        "Table 4", TextTable("Accuracy on simulated data, paired by client.", headings, rows, 2)
+    )
     for index, claimed in ((-2, 10.9067), (-1, 10.944)):
         test, p = tests[index], adjusted[index]
         verdict = HOLDS if test["difference"] > 0 and p is not None and p < 0.05 else FAILS
@@ -231,7 +233,7 @@ def _table_2(work: Reproduction, small: dict[str, Any]) -> None:
     ]
     caption = "Accuracy on simulated data after 3 rounds, with no incumbent and no early stop."
     work.table(
-        "Table 2", Sheet(caption, ["Particles", *(f"{n} iterations" for n in lengths)], rows)
+        "Table 2", TextTable(caption, ["Particles", *(f"{n} iterations" for n in lengths)], rows)
     )
     one, hundred = (found[f"{size} × {lengths[-1]}"]["accuracy"] for size in (1, 100))
     verdict = IN_DIRECTION if hundred["interval"][0] > one["interval"][1] else FAILS

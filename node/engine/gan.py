@@ -15,10 +15,10 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from fedrig.node.engine.compiling import Compiled, Tensor, capacity, padded, tensor
-from fedrig.node.engine.neural_net import packed
-from fedrig.node.engine.training import LEAST_ROWS, adam
-from fedrig.protocols.wire.message import FloatRows, Floats, Ints
+from fedrig.node.engine.model import packed
+from fedrig.node.engine.trainer import LEAST_ROWS, adam
+from fedrig.node.engine.xla.compile import CompiledFunction, Tensor, padded, tensor
+from fedrig.protocols.arrays import FloatRows, Floats, Ints, capacity
 
 NOISE, HIDDEN, BATCH = 32, 128, 128
 RATE, BETAS = 5e-4, (0.5, 0.9)
@@ -64,10 +64,10 @@ class Gan:
         random = np.random.default_rng(0)
         state = self._first_state(random)
         held = self._held(np.zeros((1, width + classes), np.float32), np.ones(1))
-        self._train = Compiled(
+        self._train = CompiledFunction(
             self._steps, self._arguments(state, held, 0, [np.zeros(1, int)], random, 2)
         )
-        self._generate = Compiled(
+        self._generate = CompiledFunction(
             self._odds, [state[: self._generator_size], self._seeds(0, random)]
         )
         self.is_compiled = self._train.is_compiled
@@ -148,7 +148,9 @@ class Gan:
         vectors = tf.split(state, [sum(map(prod, self._shapes[net])) for net in nets])
         is_score, is_choice = kinds[0], kinds[1]
 
-        def step(index: Tensor, average: Any, maker: Any, judge: Any, *moments: Any) -> Any:
+        def step(
+            index: Tensor, average: Any, generator: Any, discriminator: Any, *moments: Any
+        ) -> Any:
             planned, count = tf.gather(plan, index), counts[0] + index + 1
             real, wanted = tf.split(tf.gather(held, planned[4:]), [width, self._classes], 1)
 
@@ -158,14 +160,16 @@ class Gan:
                 return list(tf.split(rows[:, :columns], 2))
 
             def made(seeds: Tensor, chance: Tensor) -> Tensor:
-                raw = _through(maker, tf.concat([seeds, wanted], 1))
+                raw = _through(generator, tf.concat([seeds, wanted], 1))
                 odds = (MOST_ODDS * tf.tanh(raw / MOST_ODDS) + chance) / TEMPERATURE - SHIFT
                 soft = tf.exp(odds - tf.math.log(tf.exp(odds) @ same_choice))
                 return is_score * raw + is_choice * soft
 
-            def judged(judge: Any, points: Tensor, blur: Tensor, times: int = 1) -> Tensor:
+            def logits_of(
+                discriminator: Any, points: Tensor, blur: Tensor, times: int = 1
+            ) -> Tensor:
                 seen = points + BLUR * (is_score + is_choice) * blur
-                return _through(judge, tf.concat([seen, tf.tile(wanted, [times, 1])], 1))
+                return _through(discriminator, tf.concat([seen, tf.tile(wanted, [times, 1])], 1))
 
             def moved(layers: Any, loss_of: Any, moments: Any) -> Any:
                 with tf.GradientTape() as tape:
@@ -179,14 +183,14 @@ class Gan:
             seeds, chances = window(normal, 0, NOISE), window(gumbel, 1, width)
             both = tf.concat([real, made(seeds[0], chances[0])], 0)
             blur = tf.concat(window(normal, 2, width), 0)
-            new_judge, judges = moved(
-                judge,
-                lambda: discriminator_loss(*tf.split(judged(judge, both, blur, 2), 2)),
+            new_discriminator, discriminator_moments = moved(
+                discriminator,
+                lambda: discriminator_loss(*tf.split(logits_of(discriminator, both, blur, 2), 2)),
                 moments[2:],
             )
             blur_again = window(normal, 3, width)[0]
 
-            def makers_loss() -> Tensor:
+            def loss_of_generator() -> Tensor:
                 points = made(seeds[1], chances[1])
                 scaled = (tf.concat([points, wanted], 1) - target[0]) * target[1]
                 # The product of two halves' errors is the squared error, less a batch's own noise.
@@ -195,13 +199,23 @@ class Gan:
                     for half in tf.split(scaled, 2)
                 )
                 mismatch = tf.reduce_sum(one * other) / width
-                return generator_loss(judged(new_judge, points, blur_again)) + MATCHING * mismatch
+                return (
+                    generator_loss(logits_of(new_discriminator, points, blur_again))
+                    + MATCHING * mismatch
+                )
 
-            new_maker, makers = moved(maker, makers_loss, moments[:2])
+            new_generator, generator_moments = moved(generator, loss_of_generator, moments[:2])
             average = [
-                a + (1 - AVERAGING) * (w - a) for a, w in zip(average, new_maker, strict=True)
+                a + (1 - AVERAGING) * (w - a) for a, w in zip(average, new_generator, strict=True)
             ]
-            return index + 1, average, new_maker, new_judge, *makers, *judges
+            return (
+                index + 1,
+                average,
+                new_generator,
+                new_discriminator,
+                *generator_moments,
+                *discriminator_moments,
+            )
 
         start = 0, *(self._layers(vector, net) for vector, net in zip(vectors, nets, strict=True))
         after = tf.while_loop(lambda index, *_: index < counts[1], step, start)[1:]

@@ -3,11 +3,11 @@
 Each local step is also pulled towards the model that the edge received, by `mu`.
 """
 
-from fedrig.node.strategies.parts import Edge, Needs, Strategy, Trained
-from fedrig.protocols.messages import Model
+from fedrig.node.strategies.base import Edge, Needs, Strategy, TrainOutput
+from fedrig.protocols.messages.training import Model
 
 
-def train(edge: Edge, model: Model) -> Trained:
+def train(edge: Edge, model: Model) -> TrainOutput:
     return edge.fit(model.weights, mu=edge.settings.mu).weights, {}
 
 

@@ -10,9 +10,9 @@ from itertools import combinations
 
 import numpy as np
 
-from fedrig.node.strategies.parts import BLOCK, Aggregator, Strategy
-from fedrig.protocols.messages import Update
-from fedrig.protocols.wire.message import Floats
+from fedrig.node.strategies.base import Aggregator, Strategy
+from fedrig.protocols.arrays import BLOCK, Floats
+from fedrig.protocols.messages.training import Update
 
 
 def _mean_of_middle(updates: Sequence[Update], cut: int) -> Floats:

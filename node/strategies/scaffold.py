@@ -8,11 +8,11 @@ share, which is the paper's 1/N when shards are equal or `weighting` is "equal".
 
 import numpy as np
 
-from fedrig.node.strategies.parts import Aggregator, Edge, Needs, Strategy, Trained
-from fedrig.protocols.messages import Model, Update
+from fedrig.node.strategies.base import Aggregator, Edge, Needs, Strategy, TrainOutput
+from fedrig.protocols.messages.training import Model, Update
 
 
-def train(edge: Edge, model: Model) -> Trained:
+def train(edge: Edge, model: Model) -> TrainOutput:
     zeros = np.zeros(edge.trainable, np.float32)
     own = edge.memory.get("control", zeros)
     fit = edge.fit(model.weights, correction=model.hints.get("control", zeros) - own)

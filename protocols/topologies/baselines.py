@@ -1,7 +1,8 @@
 """The two ways of not federating: all rows go to the cloud, or nothing goes anywhere."""
 
-from fedrig.protocols.messages import Examples
-from fedrig.protocols.rounds import CLOUD, Node, State, Topology, edges_to_cloud
+from fedrig.protocols.messages.training import Examples
+from fedrig.protocols.topologies.base import Node, State, Topology, edges_to_cloud
+from fedrig.protocols.topologies.names import CLOUD
 
 
 async def upload(node: Node, state: State) -> State:

@@ -5,8 +5,9 @@ Unlike the paper, only the sampled edges are sent the model, and edges count by 
 unless `weighting` is "equal".
 """
 
-from fedrig.protocols.messages import Model, Update
-from fedrig.protocols.rounds import CLOUD, Node, State, Topology, edges_to_cloud
+from fedrig.protocols.messages.training import Model, Update
+from fedrig.protocols.topologies.base import Node, State, Topology, edges_to_cloud
+from fedrig.protocols.topologies.names import CLOUD
 
 
 async def cloud(node: Node, state: State) -> State:

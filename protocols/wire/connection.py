@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol, cast
 
 from fedrig.protocols.errors import BadInput, PeerError
+from fedrig.protocols.messages.base import Message
 from fedrig.protocols.wire.frames import Decoder, Frame, encode
-from fedrig.protocols.wire.message import Message
 
 WRITE_BYTES = 256 * 1024  # TLS copies what it is given, so a large frame is given in such pieces
 

@@ -87,7 +87,7 @@ class Registrar:
         return ANSWER.pack(granted, len(body)) + body
 
 
-class Desk(asyncio.Protocol):
+class EnrolmentProtocol(asyncio.Protocol):
     """Answers one request from a client that has no certificate, and hangs up."""
 
     def __init__(self, answer: Callable[[bytes], bytes]) -> None:

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
+from fedrig.protocols.arrays import SMALL_BYTES
 from fedrig.protocols.errors import PeerError
+from fedrig.protocols.messages.base import Message, from_plain, to_plain
 from fedrig.protocols.wire import header
-from fedrig.protocols.wire.header import SMALL_BYTES
-from fedrig.protocols.wire.message import Message, from_plain, to_plain
 
 MAGIC = b"FRG1"
 PREFIX = struct.Struct("!4sIQ")

@@ -11,14 +11,13 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from fedrig.protocols.arrays import aligned_empty
 from fedrig.protocols.errors import PeerError
 
 MAX_DEPTH = 12  # the deepest message nests 7 levels
 MAX_ARRAYS = 4096  # models travel as one array, so even a checkpoint has a few dozen at most
 MAX_DIMENSIONS = 4
 DTYPES = {code: np.dtype(code) for code in ("<f4", "<f8", "<i4", "<i8", "|u1", "|b1")}
-SMALL_BYTES = 64 * 1024  # below this, one copy is cheaper than one more read or write
-ALIGNMENT = 64  # lets TensorFlow use a received array in place
 
 # Opcodes that push one value, with the length of their argument. There is no memo opcode, since
 # nine bytes of those can claim a gigabyte, and none that names a class or a function.
@@ -38,15 +37,6 @@ _FILL_ONE = {pickle.APPEND[0]: 1, pickle.SETITEM[0]: 2}
 _PROTOCOL = 3  # the last one without pickle's own framing, which has lengths of its own
 _OPENING = pickle.PROTO + bytes([_PROTOCOL])
 _PLAIN = frozenset({type(None), bool, int, float, str, list, dict})
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """An uninitialised array that, unless it is small, starts on a cache line."""
-    if (size := math.prod(shape) * dtype.itemsize) < SMALL_BYTES:
-        return np.empty(shape, dtype)
-    room = np.empty(size + ALIGNMENT, np.uint8)
-    start = -room.ctypes.data % ALIGNMENT
-    return room[start : start + size].view(dtype).reshape(shape)
 
 
 class _Writer(pickle.Pickler):

@@ -10,7 +10,7 @@ from typing import cast
 
 from fedrig.protocols.wire.certificates import Credentials, name_in
 from fedrig.protocols.wire.connection import Address, Connection, Handler, Listener
-from fedrig.protocols.wire.enrolment import HANDSHAKE_SECONDS, Desk
+from fedrig.protocols.wire.enrolment import HANDSHAKE_SECONDS, EnrolmentProtocol
 
 BACKLOG = 1024  # every node of a run may dial at once
 DEAD_PATH_SECONDS = 30
@@ -33,7 +33,7 @@ def _notice_a_dead_path(raw: socket.socket) -> None:
             raw.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
-class _Doorway(asyncio.Protocol):
+class _HandshakeProtocol(asyncio.Protocol):
     """Hands a connection on once the handshake has shown who is at the other end."""
 
     def __init__(self, choose: Callable[[str | None], asyncio.BaseProtocol | None]) -> None:
@@ -73,11 +73,11 @@ class TlsNetwork:
         def choose(peer: str | None) -> asyncio.BaseProtocol | None:
             if peer is not None:
                 return Connection(peer, handler)
-            return Desk(self._answer_enrolment) if self._answer_enrolment else None
+            return EnrolmentProtocol(self._answer_enrolment) if self._answer_enrolment else None
 
         listening = address if isinstance(address, socket.socket) else listening_socket(address)
         server = await asyncio.get_running_loop().create_server(
-            lambda: _Doorway(choose),
+            lambda: _HandshakeProtocol(choose),
             sock=listening,
             backlog=BACKLOG,
             ssl=context,
@@ -86,7 +86,9 @@ class TlsNetwork:
         return Listener(listening.getsockname()[1], server.close)
 
     async def dial(self, peer: str, address: Address, handler: Handler) -> Connection:
-        doorway = _Doorway(lambda name: Connection(peer, handler) if name == peer else None)
+        doorway = _HandshakeProtocol(
+            lambda name: Connection(peer, handler) if name == peer else None
+        )
         async with asyncio.timeout(DIAL_SECONDS):
             await asyncio.get_running_loop().create_connection(
                 lambda: doorway, *address, ssl=self._client_context

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from memory import play, when
 
-from fedrig.node.participant import Participant
+from fedrig.node.training.round import RoundContext
 
 SITE = {"edges": 6, "fogs": 3, "rounds": 4, "partition": "iid"}
 ROLES = {
@@ -33,7 +33,7 @@ def test_a_run_finishes_or_names_the_node_and_never_hangs(
     async def suffer(node, now):
         await meddle(worlds[0], node.name, now, node.round)
 
-    monkeypatch.setattr(Participant, "suffer", suffer)
+    monkeypatch.setattr(RoundContext, "inject_faults", suffer)
     played = play(meddle, topology=topology, **SITE)
     was_struck = (victim, phase, 2) in struck
     assert played.seconds < 15

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from fedrig.coordinator.metrics import Evaluation
-from fedrig.protocols.tally import Tally
+from fedrig.coordinator.analysis.metrics import Evaluation
+from fedrig.protocols.messages.evaluation import ScoreCounts
 
 
 @pytest.mark.parametrize("classes", [2, 5])
@@ -13,7 +13,9 @@ def test_merged_counts_give_scikit_learns_figures_for_the_pooled_rows(classes, c
     labels = random.integers(classes, size=900).astype(np.int32)
     odds = np.exp(confidence * (random.normal(size=(900, classes)) * 0.7 + np.eye(classes)[labels]))
     chances = (odds / odds.sum(1, keepdims=True)).astype(np.float32)
-    parts = [Tally.of(chances[rows], labels[rows]) for rows in np.split(np.arange(900), [1, 500])]
+    parts = [
+        ScoreCounts.of(chances[rows], labels[rows]) for rows in np.split(np.arange(900), [1, 500])
+    ]
     said, average = chances.argmax(1), "binary" if classes == 2 else "macro"
     scores = chances[:, 1] if classes == 2 else chances
     found = Evaluation.merged([*parts, None], classes).metrics()
@@ -33,7 +35,9 @@ def test_merged_counts_give_scikit_learns_figures_for_the_pooled_rows(classes, c
 
 
 def test_one_class_has_no_auc_and_no_rows_have_no_figures():
-    tally = Tally.of(np.array([[0.2, 0.8], [np.nan, np.nan]], np.float32), np.ones(2, np.int32))
+    tally = ScoreCounts.of(
+        np.array([[0.2, 0.8], [np.nan, np.nan]], np.float32), np.ones(2, np.int32)
+    )
     found = Evaluation.merged([tally], 2).metrics()
     assert found["auc"] is None and found["accuracy"] == 0.5 and np.isfinite(found["loss"])
     assert Evaluation.merged([None], 2) is None

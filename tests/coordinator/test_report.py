@@ -9,7 +9,7 @@ from memory import play, when
 from shell import ROOT, write
 
 import fedrig
-from fedrig.coordinator.records import write_json
+from fedrig.coordinator.results.files import write_json
 from fedrig.launch.papers import claims, fedhealthfog
 
 NASTY = "<script>alert(1)</script> $x^$"

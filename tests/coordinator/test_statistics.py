@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from fedrig.coordinator.intervals import count_intervals
-from fedrig.coordinator.metrics import from_counts
-from fedrig.coordinator.sheets import Sheet, as_csv
-from fedrig.coordinator.statistics import holm, mean_interval, paired_test
+from fedrig.coordinator.analysis.intervals import count_intervals
+from fedrig.coordinator.analysis.metrics import from_counts
+from fedrig.coordinator.analysis.statistics import holm, mean_interval, paired_test
+from fedrig.coordinator.report.tables import TextTable
+from fedrig.coordinator.results.files import as_csv
 
 # The PSOFed-HD paper's Table 5: TN, FP, FN, TP, then each figure with its interval.
 TABLE_5 = """
@@ -51,7 +52,7 @@ def test_a_t_interval_and_holms_correction():
 
 
 def test_users_text_stays_text_in_every_form():
-    sheet = Sheet("50% & more", ["a_b", "n"], [[r"x|<b>\input", "1"]])
+    sheet = TextTable("50% & more", ["a_b", "n"], [[r"x|<b>\input", "1"]])
     assert r"| x\|\<b>\\input | 1 |" in sheet.markdown()
     assert r"50\% \& more" in sheet.latex() and r"\textbackslash{}input" in sheet.latex()
     assert as_csv([{"=a": "@b", "c": "-1.5", "d": -2, "e": "-x"}]) == "'=a,c,d,e\n'@b,-1.5,-2,'-x\n"

@@ -5,14 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedrig import BadInput
-from fedrig.datasets.reading import Request, read_table
-from fedrig.datasets.splitting import positions
-from fedrig.launch import planning
-from fedrig.protocols import experiment
+from fedrig.datasets.split import positions
+from fedrig.datasets.tabular.loader import ReadOptions, read_table
+from fedrig.launch.run import loading, planning
 
 
 def plan(**given):
-    settings = experiment.load(None, given)
+    settings = loading.load(None, given)
     return planning.plan_for(settings, planning.table_for(settings))
 
 
@@ -21,7 +20,7 @@ def rows(plan, use):
 
 
 def test_the_heart_table_is_the_four_hospitals():
-    table = read_table(Request("heart"))
+    table = read_table(ReadOptions("heart"))
     assert table.counts() == {"rows": 920, "features": 13, "classes": {"0": 411, "1": 509}}
     assert np.bincount(table.sites.codes).tolist() == [303, 294, 123, 200]
     assert np.bincount(table.sites.codes, table.rows.labels).tolist() == [139, 106, 115, 149]
@@ -31,7 +30,7 @@ def test_the_heart_table_equals_the_studys_own_files(public_data):
     files = sorted((public_data / "uci-heart").iterdir())
     original = pd.concat(pd.read_csv(f, header=None, na_values="?") for f in files).to_numpy()
     original[:, 3:5][original[:, 3:5] == 0] = np.nan
-    table = read_table(Request("heart"))
+    table = read_table(ReadOptions("heart"))
     np.testing.assert_array_equal(table.rows.values, original[:, :13])
     np.testing.assert_array_equal(table.rows.labels, original[:, 13] > 0)
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from fedrig.datasets.encoding import Encoder, Encoding, Summary
-from fedrig.datasets.table import Column, Schema
+from fedrig.datasets.tabular.encoding import Encoder, Encoding, TableSummary
+from fedrig.datasets.tabular.table import Column, Schema
 
 COLUMNS = [
     Column(name="time", kind="number"),
@@ -21,7 +21,7 @@ def values():
 
 def encoding():
     parts = np.split(values(), [7, 7, 27])
-    return Encoding.merged(SCHEMA, [Summary.of(SCHEMA, part) for part in parts])
+    return Encoding.merged(SCHEMA, [TableSummary.of(SCHEMA, part) for part in parts])
 
 
 def test_merged_summaries_give_the_pooled_mean_and_deviation():

@@ -8,9 +8,9 @@ from shell import fedrig as command
 from shell import write
 
 import fedrig
-from fedrig.datasets import files
-from fedrig.datasets.reading import Request, read_table
-from fedrig.datasets.table import DataError
+from fedrig.datasets.tabular import files
+from fedrig.datasets.tabular.loader import ReadOptions, read_table
+from fedrig.datasets.tabular.table import DataError
 
 
 def clean(rows=60):
@@ -31,7 +31,7 @@ def clean(rows=60):
 
 def read(content, name="t.csv", target="outcome", **more):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_table(Request(name, target, **more))
+    return read_table(ReadOptions(name, target, **more))
 
 
 def csv(frame=None, **options):

@@ -20,7 +20,7 @@ from fedrig.protocols.wire.enrolment import Registrar
 
 
 def test_help_imports_nothing_heavy():
-    script = "from fedrig.launch import cli\nimport sys\ncli.main()\nprint(*sys.modules)"
+    script = "from fedrig.launch.cli.main import main\nimport sys\nmain()\nprint(*sys.modules)"
     for arguments in (["--help"], ["run", "--help"]):
         printed = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
         assert "Usage: fedrig" in printed

@@ -17,8 +17,8 @@ from shell import NOISY_MODEL, is_gone, pids_in, wait_for, write
 from shell import fedrig as command
 
 import fedrig
-from fedrig.launch import ssh
-from fedrig.launch.places import HostsFile, spread
+from fedrig.launch.cluster import ssh
+from fedrig.launch.cluster.placement import HostsFile, spread
 
 
 @pytest.fixture(scope="module")

@@ -15,8 +15,8 @@ from memory import on_fake_clock
 from shell import ROOT, fedrig, started
 
 import fedrig as api
-from fedrig.coordinator.own_tables import mismatch
-from fedrig.protocols import control
+from fedrig.coordinator.setup.schema import mismatch
+from fedrig.protocols.messages import control
 from fedrig.protocols.wire.frames import Decoder
 
 HEART = pd.read_csv(ROOT / "datasets/builtin/heart.csv")
@@ -106,32 +106,35 @@ def with_own_rows(**settings):
 
     from memory import MemoryNetwork, Quiet, World
 
-    from fedrig.coordinator.coordinating import Coordinator
-    from fedrig.coordinator.folder import RunFolder
-    from fedrig.coordinator.own_tables import OwnTables
-    from fedrig.coordinator.roll import Roll
-    from fedrig.launch import planning
-    from fedrig.node.daemon import Daemon
-    from fedrig.node.post import Options, Post
-    from fedrig.protocols import experiment
+    from fedrig.coordinator.coordinator import Coordinator
+    from fedrig.coordinator.membership.connections import NodeConnections
+    from fedrig.coordinator.results.folder import RunFolder
+    from fedrig.coordinator.setup.schema import SchemaAgreement
+    from fedrig.launch.run import loading, planning
+    from fedrig.node.runtime.context import NodeContext, NodeOptions
+    from fedrig.node.runtime.daemon import Daemon
     from fedrig.protocols.wire.connection import Address
 
-    given, world = experiment.load(None, {"edges": 1, "target": "y"} | settings), World()
+    given, world = loading.load(None, {"edges": 1, "target": "y"} | settings), World()
 
     async def inline(work, size=None):
         await asyncio.sleep(1)  # so that checkpoints fall due
         return work()
 
     async def main():
-        roll = Roll(["cloud", "edge-0"], {}, by_hand=["edge-0"])
-        roll.vet = (tables := OwnTables(roll, given, True)).vet
+        roll = NodeConnections(["cloud", "edge-0"], {}, by_hand=["edge-0"])
+        roll.vet = (tables := SchemaAgreement(roll, given, True)).vet
         port = (await MemoryNetwork(world, "coordinator").listen(None, roll)).port
         tasks = []
         for name, data in {"cloud": None, "edge-0": {"data": "own.csv"}}.items():
             network = MemoryNetwork(world, roll.assign(name))
             tasks.append(
                 asyncio.create_task(
-                    Daemon(Post(name, network, Options(data=data), inline, Address("", port))).run()
+                    Daemon(
+                        NodeContext(
+                            name, network, NodeOptions(data=data), inline, Address("", port)
+                        )
+                    ).run()
                 )
             )
         try:
@@ -170,8 +173,8 @@ def test_an_own_data_node_sends_only_weights_names_counts_sums_and_binned_scores
             decoder.buffer()[: len(piece)] = piece
             messages += [getattr(m, "body", m) for m, _ in decoder.advance(len(piece))]
     assert {type(message).__name__ for message in messages} == {
-        *("Hello", "Beat", "Described", "Summarised", "Prepared", "Linked", "Augmented"),
-        *("Update", "Done", "Scored", "Saved"),
+        *("Hello", "Heartbeat", "Described", "SetupDone", "Compiled", "Linked", "Augmented"),
+        *("Update", "RoundReport", "Evaluated", "NodeState"),
     }
 
     def arrays(value, path=""):
@@ -189,7 +192,7 @@ def test_an_own_data_node_sends_only_weights_names_counts_sums_and_binned_scores
         *[(name, 0) for name in ("summary", "meters", "cells", "counts")],
     }
     [summary] = [
-        json.loads(m.summary)["columns"] for m in messages if isinstance(m, control.Summarised)
+        json.loads(m.summary)["columns"] for m in messages if isinstance(m, control.SetupDone)
     ]
     assert set(summary["level"]) == {"count", "mean", "squares", "categories"}
     assert (
@@ -207,6 +210,6 @@ def test_an_own_data_node_sends_only_weights_names_counts_sums_and_binned_scores
 def test_rows_are_refused_by_the_node_itself_whatever_the_coordinator_allows(own_rows, monkeypatch):
     with pytest.raises(api.BadInput, match=re.escape("keep their rows to themselves")):
         with_own_rows(topology="cloud")
-    monkeypatch.setattr("fedrig.launch.planning.rows_leave_edges", lambda *_: None)
+    monkeypatch.setattr("fedrig.launch.run.planning.rows_leave_edges", lambda *_: None)
     with pytest.raises(api.RunFailed, match="edge-0 was lost before the start"):
         with_own_rows(topology="cloud")

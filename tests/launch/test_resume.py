@@ -10,8 +10,8 @@ from shell import NOISY_MODEL, is_gone, rows_of, started, wait_for, write
 from shell import fedrig as command
 
 import fedrig
-from fedrig.coordinator import bench, checkpoint
-from fedrig.coordinator.checkpoint import Checkpoint
+from fedrig.coordinator.rounds import checkpoint, loop
+from fedrig.coordinator.rounds.checkpoint import Checkpoint
 
 
 def test_after_kill_9_resume_gives_the_unbroken_runs_bits_and_books():
@@ -63,8 +63,8 @@ def test_a_full_disk_ends_the_run_clearly_and_the_last_checkpoint_resumes_it(mon
 
     filling_up.calls = calls
     with monkeypatch.context() as patch:
-        patch.setattr(bench, "CHECKPOINT_SECONDS", 0)
-        patch.setattr(bench, "CHECKPOINT_SHARE", 1e9)
+        patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(loop, "CHECKPOINT_SHARE", 1e9)
         patch.setattr(checkpoint.np, "savez", filling_up)
         with pytest.raises(fedrig.RunFailed, match="No space left on device"):
             fedrig.run(out="out", **given)
@@ -84,7 +84,7 @@ def test_a_star_whose_cloud_is_killed_ends_named_and_resumable():
 
 
 def test_a_killed_node_is_restarted_and_a_frozen_one_comes_back_by_itself(monkeypatch):
-    monkeypatch.setattr("fedrig.protocols.control.SILENT_BEATS", 2)
+    monkeypatch.setattr("fedrig.protocols.messages.control.SILENT_BEATS", 2)
     faults = ["kill edge-0 in round 2 for 0.1 s", "freeze edge-1 in round 2 for 4 s"]
     run = fedrig.run(edges=3, rounds=40, quorum=0.3, faults=faults, **{"links.cloud.delay_ms": 50})
     story = [(e["event"], e["node"]) for e in run.events if e["event"] in ("lost", "rejoined")]

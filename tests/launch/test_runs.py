@@ -60,11 +60,10 @@ def test_a_seed_gives_the_same_bits_again_from_the_folder_at_the_same_time_and_i
 
 
 def test_plain_keras_loads_the_model_without_fedrig_and_gets_the_reported_accuracy():
-    from fedrig.launch import planning
-    from fedrig.protocols import experiment
+    from fedrig.launch.run import loading, planning
 
     run = fedrig.run(data="breast-cancer", model="cnn", rounds=2, edges=2)
-    settings = experiment.load(run.folder / "experiment.toml")
+    settings = loading.load(run.folder / "experiment.toml")
     plan = planning.plan_for(settings, planning.table_for(settings))
     test = plan.table.rows.take(np.concatenate([plan.rows[edge]["test"] for edge in plan.edges]))
     np.savez("test.npz", values=test.values, labels=test.labels)

@@ -18,9 +18,9 @@ from shell import ROOT, started
 from shell import fedrig as command
 
 import fedrig
-from fedrig.coordinator.response_times import compared
-from fedrig.node.serving import Server
-from fedrig.protocols.questions import Question
+from fedrig.coordinator.latency.measurement import compared
+from fedrig.node.serving.batcher import Batcher
+from fedrig.protocols.messages.inference import PredictRequest
 from fedrig.protocols.wire import mlsocket
 
 HEART = pd.read_csv(ROOT / "datasets/builtin/heart.csv")
@@ -139,9 +139,9 @@ def test_waiting_questions_share_a_batch_and_a_full_queue_refuses_at_once():
 
     async def crowd():
         answerer.columns, replies, now = 1, [], asyncio.get_running_loop().time
-        server = Server(answerer, slowly, queue_rows=3)
+        server = Batcher(answerer, slowly, queue_rows=3)
         for id in range(6):
-            question = Question(id=id, tier="edge", rows=np.full((1, 1), float(id)))
+            question = PredictRequest(id=id, tier="edge", rows=np.full((1, 1), float(id)))
             server.ask(question, lambda answer: replies.append((round(now()), answer)))
             await asyncio.sleep(0.01)
         await asyncio.sleep(5)

@@ -10,12 +10,12 @@ from scipy.stats import ks_2samp
 from shell import fedrig as command
 
 import fedrig
-from fedrig.datasets.augmenting import class_counts
-from fedrig.datasets.fidelity import fidelity
-from fedrig.datasets.table import Column, Rows
-from fedrig.launch.output import write_csv
+from fedrig.datasets.synthetic.counts import class_counts
+from fedrig.datasets.synthetic.fidelity import fidelity
+from fedrig.datasets.tabular.table import Column, Rows
+from fedrig.launch.terminal.csv_output import write_csv
 from fedrig.node.engine import gan
-from fedrig.node.synthesis import Synthesiser
+from fedrig.node.synthesis.synthesiser import Synthesiser
 
 
 def table(rows=400):

@@ -5,11 +5,18 @@ import pytest
 from memory import on_fake_clock, play
 
 from fedrig import BadInput
-from fedrig.coordinator import paper_totals
-from fedrig.node.meters import Meter
-from fedrig.node.rapl import Rapl
-from fedrig.protocols import devices
-from fedrig.protocols.settings import Device
+from fedrig.coordinator.results import paper_totals
+from fedrig.node.metering.meter import Meter
+from fedrig.node.metering.rapl import Rapl
+from fedrig.protocols.config.schema import Device
+from fedrig.protocols.emulation.readings import (
+    COMPUTE,
+    EXCHANGE,
+    MODELLED,
+    PHASES,
+    TRAINING,
+    WAITING,
+)
 
 
 def test_the_modelled_clock_and_joules_follow_cpu_time_and_the_device(monkeypatch):
@@ -19,28 +26,25 @@ def test_the_modelled_clock_and_joules_follow_cpu_time_and_the_device(monkeypatc
     async def metered():
         radio = {"send_nj_per_bit": 100, "receive_nj_per_bit": 50}
         meter = Meter(Device(idle_watts=2, busy_watts=5, slowdown=3, **radio))
-        meter.enter(devices.TRAINING)  # 2 s of CPU
-        meter.enter(devices.WAITING)  # 0.5 s of CPU, which is the sockets'
-        meter.enter(devices.EXCHANGE)
-        meter.advance(10, devices.WAITING)
-        meter.advance(4, devices.WAITING)  # the clock never goes back
+        meter.enter(TRAINING)  # 2 s of CPU
+        meter.enter(WAITING)  # 0.5 s of CPU, which is the sockets'
+        meter.enter(EXCHANGE)
+        meter.advance(10, WAITING)
+        meter.advance(4, WAITING)  # the clock never goes back
         meter.count(sent=1_000_000, received=500_000)
         return meter.readings(), meter.clock
 
     table, clock = on_fake_clock(metered())
-    phases = [devices.TRAINING, devices.EXCHANGE, devices.WAITING]
-    assert clock == 10 and table[phases, devices.MODELLED].tolist() == [6, 1.5, 2.5]
-    assert table[:, devices.COMPUTE :].sum(0) == pytest.approx([7.5 * 5, 0.8 + 0.2, 2.5 * 2])
+    phases = [TRAINING, EXCHANGE, WAITING]
+    assert clock == 10 and table[phases, MODELLED].tolist() == [6, 1.5, 2.5]
+    assert table[:, COMPUTE:].sum(0) == pytest.approx([7.5 * 5, 0.8 + 0.2, 2.5 * 2])
 
 
 @pytest.mark.parametrize("topology", ["star", "mesh", "fog"])
 def test_every_nodes_phases_fill_the_round_and_add_up_to_the_result(topology):
     played = play(topology=topology, rounds=3, links="wifi")
     meters, rounds = played.run.meters.query("round > 0"), played.run.rounds.set_index("round")
-    assert (
-        set(meters.phase) == set(devices.PHASES) - {"augmentation"}
-        and (meters.memory_bytes > 1e7).all()
-    )
+    assert set(meters.phase) == set(PHASES) - {"augmentation"} and (meters.memory_bytes > 1e7).all()
     filled = meters.groupby(["round", "node"]).modelled_seconds.sum()
     assert np.allclose(filled, rounds.modelled_seconds[filled.index.get_level_values(0)], atol=1e-6)
     assert meters.joules.sum() == pytest.approx(played.result["energy"]["joules"])
@@ -62,7 +66,7 @@ def test_the_gfl_papers_energy_equations():
     def seconds(first=0, training=0, exchange=0, aggregation=0):
         spent = {"initialisation": first, "training": 5 * training, "waiting": 999}
         spent |= {"exchange": 5 * exchange, "aggregation": 5 * aggregation}
-        return np.array([spent.get(phase, 0) for phase in devices.PHASES], float)
+        return np.array([spent.get(phase, 0) for phase in PHASES], float)
 
     local = {f"edge-{index}": time for index, time in enumerate([10, 12, 8, 10])}
     watts = dict.fromkeys(local, 5) | {"cloud": 10}

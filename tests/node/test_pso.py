@@ -8,23 +8,23 @@ from scipy.optimize import minimize
 
 from fedrig import Aggregator, Model, Update
 from fedrig.datasets.builtin import hemodialysis
-from fedrig.launch import planning
-from fedrig.node.engine import scoring
-from fedrig.node.engine.neural_net import NeuralNet
-from fedrig.node.strategies import BUILT_IN, swarm
-from fedrig.protocols import experiment
-from fedrig.protocols.messages import Examples
-from fedrig.protocols.settings import Pso
+from fedrig.launch.run import loading, planning
+from fedrig.node.engine import scorer
+from fedrig.node.engine.model import NeuralNet
+from fedrig.node.strategies.pso import swarm
+from fedrig.node.strategies.registry import BUILT_IN
+from fedrig.protocols.config.schema import PsoOptions
+from fedrig.protocols.messages.training import Examples
 
 
 def paper_plan(**given):
-    settings = experiment.load(None, {"data": "hemodialysis", "model": "cnn"} | given)
+    settings = loading.load(None, {"data": "hemodialysis", "model": "cnn"} | given)
     return planning.plan_for(settings, planning.table_for(settings))
 
 
 def test_one_step_of_a_particle():
     rows = [[0.2, 0.3, 0.5]], [[0.1, 0, -0.1]], [[0.4, 0.4, 0.2]], [0.8, 0.2, 0], [[0.5, 0.6]]
-    at, velocity = swarm.moved(Pso(inertia=0.7, c1=1.5, c2=1.5), *map(np.array, rows))
+    at, velocity = swarm.moved(PsoOptions(inertia=0.7, c1=1.5, c2=1.5), *map(np.array, rows))
     np.testing.assert_allclose(velocity, [[0.76, -0.015, -0.745]])
     np.testing.assert_allclose(at, [[0.8375, 0.1625, 0]])
 
@@ -45,9 +45,11 @@ def test_projection_finds_the_point_that_a_general_solver_finds(values):
 def test_the_swarm_finds_a_peak_keeps_an_unbeaten_incumbent_and_stops_without_gain():
     peak, start, calls = np.array([0.7, 0, 0.1, 0.2]), np.full(4, 0.25), []
     random = np.random.default_rng(0)
-    found = swarm.search(Pso(iterations=40), lambda x: -np.square(x - peak).sum(1), start, random)
+    found = swarm.search(
+        PsoOptions(iterations=40), lambda x: -np.square(x - peak).sum(1), start, random
+    )
     np.testing.assert_allclose(found, peak, atol=0.02)
-    flat = swarm.search(Pso(), lambda x: calls.append(1) or np.zeros(len(x)), start, random)
+    flat = swarm.search(PsoOptions(), lambda x: calls.append(1) or np.zeros(len(x)), start, random)
     assert flat.tolist() == start.tolist() and len(calls) == 1 + 5
 
 
@@ -79,13 +81,13 @@ def test_a_groups_vector_is_the_mean_over_its_own_clients_or_else_stays():
 
 
 def test_a_swarm_scored_in_pieces_agrees_with_keras_one_by_one(monkeypatch):
-    net = NeuralNet(experiment.load(None, {"hidden": [4]}), 5, 3)
-    monkeypatch.setattr(scoring, "SCORED_AT_ONCE", 3 * net.size)
-    monkeypatch.setattr(scoring, "MOST_ROWS", 32)
+    net = NeuralNet(loading.load(None, {"hidden": [4]}), 5, 3)
+    monkeypatch.setattr(scorer, "SCORED_AT_ONCE", 3 * net.size)
+    monkeypatch.setattr(scorer, "MOST_ROWS", 32)
     random = np.random.default_rng(0)
     rows, labels = random.normal(size=(70, 5)).astype(np.float32), random.integers(3, size=70)
     candidates = random.normal(size=(7, net.size)).astype(np.float32)
-    scores = scoring.Scorer(net, Examples(features=rows, labels=labels.astype(np.int32)), 7)(
+    scores = scorer.Scorer(net, Examples(features=rows, labels=labels.astype(np.int32)), 7)(
         candidates
     )
     for candidate, correct, loss in zip(candidates, scores.correct, scores.loss, strict=True):
@@ -129,20 +131,24 @@ def test_client_pso_learns_and_keeps_each_groups_vector_on_the_simplex(strategy,
 
 @pytest.mark.parametrize(("layout", "width"), [("slots", 9 + 2), ("union", 17 + 2)])
 def test_an_edge_is_dealt_only_its_own_groups_columns(layout, width):
-    from fedrig.datasets.encoding import Encoder, Encoding, Summary
+    from fedrig.datasets.tabular.encoding import Encoder, Encoding, TableSummary
 
     plan = paper_plan(edges=10, layout=layout, strategy="pso-dual")
     schema, dealt = plan.table.schema, [plan.dealt_to(edge)["train"] for edge in plan.edges]
     seen = [(~np.isnan(rows.values)).any(0).tolist() for rows in dealt]
     assert seen == [[True] * 9 + [False] * 8] * 5 + [[False] * 9 + [True] * 8] * 5
     encoding = Encoding.merged(
-        schema, [Summary.of(schema, r.values) for r in dealt], layout == "union"
+        schema, [TableSummary.of(schema, r.values) for r in dealt], layout == "union"
     )
-    used = Encoder(encoding, schema.columns)(dealt[9].values, dealt[9].views).any(0).tolist()
+    used = (
+        Encoder(encoding, schema.columns)(dealt[9].values, dealt[9].column_group_ids)
+        .any(0)
+        .tolist()
+    )
     own = [True] * 8 + [False] if layout == "slots" else [False] * 9 + [True] * 8
     assert encoding.width == width and used == [*own, False, True]
     public = plan.dealt_to("cloud")["aggregator_validation"]
-    assert np.ptp(np.bincount(2 * public.labels + public.views)) < 10
+    assert np.ptp(np.bincount(2 * public.labels + public.column_group_ids)) < 10
 
 
 def test_no_treatment_has_rows_in_two_uses_or_on_two_nodes():

@@ -6,11 +6,11 @@ from memory import play
 from shell import NOISY_MODEL, write
 
 from fedrig import Aggregator, BadInput, Edge, Model, Update
-from fedrig.node.strategies import BUILT_IN
-from fedrig.node.strategies.parts import Fit
-from fedrig.protocols import experiment
-from fedrig.protocols.randomness import keyed
-from fedrig.protocols.settings import STRATEGIES
+from fedrig.launch.run import loading
+from fedrig.node.engine.interface import Fit
+from fedrig.node.strategies.registry import BUILT_IN
+from fedrig.protocols.config.schema import STRATEGIES
+from fedrig.protocols.rng import keyed
 
 
 def vector(*values):
@@ -19,7 +19,7 @@ def vector(*values):
 
 def tools(trainable=1, **settings):
     return {
-        "settings": experiment.load(None, settings),
+        "settings": loading.load(None, settings),
         "trainable": trainable,
         "random": partial(keyed, 0),
         "log": lambda *_: None,

@@ -7,18 +7,18 @@ import tensorflow as tf
 from shell import write
 
 from fedrig import BadInput
-from fedrig.node.engine.neural_net import NeuralNet
-from fedrig.node.engine.predicting import Predictor
-from fedrig.node.engine.training import Batches, Trainer
-from fedrig.node.strategies.parts import Needs
-from fedrig.protocols import experiment
+from fedrig.launch.run import loading
+from fedrig.node.engine.model import NeuralNet
+from fedrig.node.engine.predictor import Predictor
+from fedrig.node.engine.trainer import Batches, Trainer
+from fedrig.node.strategies.base import Needs
 
 HEAD = "import keras\nimport tensorflow as tf\nfrom keras import layers\n"
 
 
 def made(rows=40, classes=2, needs=None, **given):
     defaults = {"hidden": [4], "optimizer": "sgd", "learning_rate": 0.05, "batch_size": 16}
-    settings = experiment.load(None, defaults | given)
+    settings = loading.load(None, defaults | given)
     random = np.random.default_rng(0)
     features = random.normal(size=(rows, 5)).astype(np.float32)
     labels = random.integers(classes, size=rows).astype(np.int32)
@@ -122,7 +122,7 @@ def test_quick_dropout_trains_as_tensorflows_own_and_leaves_xla_no_generator(lay
         return weights, trainer.is_compiled, "StatelessRandomUniform" in graph
 
     quick = trained()
-    monkeypatch.setattr("fedrig.node.engine.training.quick_dropout", contextlib.nullcontext)
+    monkeypatch.setattr("fedrig.node.engine.trainer.quick_dropout", contextlib.nullcontext)
     stock = trained()
     np.testing.assert_allclose(quick[0], stock[0], atol=1e-6)
     assert (quick[1:], stock[1:]) == ((True, False), (True, True))
@@ -192,12 +192,12 @@ class Counter(layers.Layer):
 )
 def test_a_model_that_cannot_work_is_explained(ending, message):
     with pytest.raises(BadInput, match=message):
-        Predictor(NeuralNet(experiment.load(None, {"model": own(ending)}), 5, 2), 64)
+        Predictor(NeuralNet(loading.load(None, {"model": own(ending)}), 5, 2), 64)
 
 
 def test_a_large_aligned_array_is_shared_and_not_copied():
-    from fedrig.node.engine.compiling import tensor
-    from fedrig.protocols.wire.header import aligned_empty
+    from fedrig.node.engine.xla.compile import tensor
+    from fedrig.protocols.arrays import aligned_empty
 
     large = aligned_empty((100_000,), np.dtype(np.float32))
     assert np.shares_memory(np.asarray(memoryview(tensor(large))), large)

@@ -4,14 +4,16 @@ from pathlib import Path
 import pytest
 from shell import write
 
-from fedrig.protocols import experiment, plugins
+from fedrig.launch.run import loading
+from fedrig.protocols.config import plugins
+from fedrig.protocols.config.files import as_toml
 from fedrig.protocols.errors import BadInput
 
 
 def test_options_override_the_file_key_by_key():
     write("a/e.toml", 'rounds = 5\nlinks = "4g"\ndata = "t.csv"\n[fog]\nalpha = 0.2\narea_km = 1')
     given = {"rounds": "7", "links.cloud.delay_ms": "9", "fog": {"alpha": 0.9}, "batch-size": 4}
-    settings = experiment.load(Path("a/e.toml"), given)
+    settings = loading.load(Path("a/e.toml"), given)
     assert (settings.rounds, settings.batch_size) == (7, 4)
     assert (settings.links.profile, settings.links.cloud.delay_ms) == ("4g", 9)
     assert (settings.fog.alpha, settings.fog.area_km) == (0.9, 1)
@@ -21,14 +23,14 @@ def test_options_override_the_file_key_by_key():
 def test_a_written_experiment_reads_back_the_same():
     own = {"idle_watts": 1, "busy_watts": 2}
     given = {"devices": {"edge-1": own, "fog": "none"}, "hidden": "8,4", "links.fog_fog.mbps": 3}
-    settings = experiment.load(None, given | {"options.my-key": 2, "target": 'a "b"\\'})
-    assert tomllib.loads(experiment.as_toml(settings))["format"] == 1
-    assert experiment.load(Path(write("e.toml", experiment.as_toml(settings)))) == settings
+    settings = loading.load(None, given | {"options.my-key": 2, "target": 'a "b"\\'})
+    assert tomllib.loads(as_toml(settings))["format"] == 1
+    assert loading.load(Path(write("e.toml", as_toml(settings)))) == settings
 
 
 def test_a_file_from_notepad_is_read():
     Path("e.toml").write_bytes(b"\xef\xbb\xbfrounds = 3\r\nmodel = 'gru'\r\n")
-    assert experiment.load(Path("e.toml")).rounds == 3
+    assert loading.load(Path("e.toml")).rounds == 3
 
 
 @pytest.mark.parametrize(
@@ -57,7 +59,7 @@ def test_bad_settings_name_the_cause_and_the_remedy(given, message):
     write("m.py", "def build(a, b): pass")
     write("broken.py", "import os\ndef build(:")
     with pytest.raises(BadInput, match=message):
-        experiment.load(None, given)
+        loading.load(None, given)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +68,7 @@ def test_bad_settings_name_the_cause_and_the_remedy(given, message):
 )
 def test_bad_files(text, message):
     with pytest.raises(BadInput, match=message):
-        experiment.load(Path(write("e.toml", text)))
+        loading.load(Path(write("e.toml", text)))
 
 
 def test_the_hash_of_code_covers_what_it_imports_but_not_its_line_ends():

@@ -5,10 +5,10 @@ import pytest
 from memory import play, when
 from shell import write
 
-from fedrig.coordinator import paper_totals
-from fedrig.protocols import experiment
-from fedrig.protocols import fog_costs as costs
-from fedrig.protocols.settings import Fog
+from fedrig.coordinator.results import paper_totals
+from fedrig.launch.run import loading
+from fedrig.protocols.config.schema import FogOptions
+from fedrig.protocols.topologies.fog import costs
 
 # Position in metres, clients, hertz and service rate, with 1e5-bit models on 1e7 b/s links.
 FOGS = {"A": ((0, 0), 2, 0.5e9, 12), "B": ((3000, 0), 3, 2e9, 23), "C": ((0, 4000), 5, 2e9, 5)}
@@ -28,7 +28,7 @@ def test_delays_and_utilities():
     delays = [bid.delay_seconds for bid in bids().values()]
     assert delays == pytest.approx([0.150013, 0.075017, inf], abs=1e-6)
     for alpha, expected in {0.5: [0.541700, 0.437542], 0.2: [0.416680, 0.475017]}.items():
-        limits = Fog(alpha=alpha, max_delay_seconds=0.2, max_workload=6)
+        limits = FogOptions(alpha=alpha, max_delay_seconds=0.2, max_workload=6)
         found = [costs.utility(bid, limits) for bid in bids().values()]
         assert found == pytest.approx([*expected, None], abs=1e-6)
 
@@ -44,7 +44,7 @@ def test_delays_and_utilities():
     ],
 )
 def test_the_election(alpha, delay, clients, winner):
-    limits = Fog(alpha=alpha, max_delay_seconds=delay, max_workload=clients)
+    limits = FogOptions(alpha=alpha, max_delay_seconds=delay, max_workload=clients)
     assert costs.elect(bids(), limits) == winner
 
 
@@ -61,7 +61,7 @@ def test_one_edges_delay_and_energy():
 
 def test_the_papers_totals_for_a_run_follow_from_its_declared_site():
     played = play(topology="fog", edges=1, fogs=1, rounds=2, fog_rounds=3, epochs=1)
-    settings = experiment.load()
+    settings = loading.load()
     edge, fog = costs.place(settings, "edge-0"), costs.place(settings, "fog-0")
     metres, cycles, bits = dist(edge.metres, fog.metres), 736 * 8320, 14 * 32
     assert played.result["papers"]["fedhealthfog"] == pytest.approx(
@@ -75,9 +75,9 @@ def test_the_papers_totals_for_a_run_follow_from_its_declared_site():
 def test_a_resource_aware_edge_takes_fewer_steps():
     import toy
 
-    from fedrig.node.strategies.parts import Needs
+    from fedrig.node.strategies.base import Needs
 
-    settings = experiment.load(None, {"epochs": 5, "batch_size": 20})
+    settings = loading.load(None, {"epochs": 5, "batch_size": 20})
     trainer = toy.ToyTrainer(None, settings, Needs(), 200)
     trainer.rows, random = 200, np.random.default_rng(0)
     efforts = costs.effort(0.8, 0.5, 0.75, 2), costs.effort(1, 1, 1, 1)
@@ -109,7 +109,7 @@ def test_fogs_count_equally_or_by_rows(weighting, expected):
         from dataclasses import replace
         import numpy as np
         from fedrig import Strategy
-        from fedrig.protocols.topologies.fog import FOG
+        from fedrig.protocols.topologies.fog.program import FOG
 
         def train(edge, model):
             return np.full_like(model.weights, {1: 1, 3: 3, 6: 5}[round(edge.share * 10)]), {}

@@ -12,11 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from fedrig.protocols.arrays import Array
 from fedrig.protocols.errors import PeerError
-from fedrig.protocols.messages import Parcel, Update
+from fedrig.protocols.messages.base import LongText, Message
+from fedrig.protocols.messages.training import Packet, Update
 from fedrig.protocols.wire import header
 from fedrig.protocols.wire.frames import MAX_HEADER_BYTES, MAX_PAYLOAD_BYTES, Decoder, encode
-from fedrig.protocols.wire.message import Array, LongText, Message
 
 
 class Anything(Message):
@@ -39,7 +40,7 @@ any_array = arrays.arrays(
     arrays.array_shapes(min_dims=0, max_dims=3, min_side=0),
 )
 UPDATE = Update(weights=np.arange(5, dtype=np.float32), share=0.5, edges=["edge-0"])
-PARCEL = Parcel(round=3, topic="update", body=UPDATE, sent=0.25)
+PACKET = Packet(round=3, topic="update", body=UPDATE, sent=0.25)
 
 
 def wire(message):
@@ -74,10 +75,10 @@ def test_what_is_sent_is_what_arrives(value, sent, text):
 
 
 def test_every_way_of_cutting_two_frames_in_two_or_into_single_bytes():
-    stream = wire(PARCEL) * 2
+    stream = wire(PACKET) * 2
     cuts = [(stream[:at], stream[at:]) for at in range(len(stream))]
     for pieces in [*cuts, [bytes([byte]) for byte in stream]]:
-        assert [wire(message) for message in decode(*pieces)] == [wire(PARCEL)] * 2
+        assert [wire(message) for message in decode(*pieces)] == [wire(PACKET)] * 2
 
 
 @given(st.lists(st.integers(0, 700_000), max_size=6))
@@ -92,8 +93,8 @@ def test_large_arrays_survive_any_cuts(cuts):
 
 
 def test_a_frame_knows_its_size_and_is_not_delivered_until_whole():
-    assert encode(PARCEL).size == len(wire(PARCEL))
-    assert decode(wire(PARCEL)[:-1]) == []
+    assert encode(PACKET).size == len(wire(PACKET))
+    assert decode(wire(PACKET)[:-1]) == []
 
 
 def test_the_writer_uses_no_memo_even_for_a_repeated_object():
@@ -124,8 +125,8 @@ def array_header(dtype, shape):
         (framed(array_header("<f4", [1]), b"12345678"), "more bytes than"),
         (framed(fast_pickle(["NoSuchKind"])), "not valid"),
         (framed(fast_pickle(["Update", [1.0], 1, [], {}])), "not valid"),
-        (framed(fast_pickle(["Lost"])), "not valid"),
-        (framed(fast_pickle(["Beat", 1])), "not valid"),
+        (framed(fast_pickle(["PeerLost"])), "not valid"),
+        (framed(fast_pickle(["Heartbeat", 1])), "not valid"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -140,7 +141,7 @@ def test_a_malformed_frame_is_refused_before_memory_is_spent(stream, complaint):
 
 
 def test_a_damaged_frame_is_a_peers_error_and_never_ours():
-    stream, random, refused = wire(PARCEL), np.random.default_rng(0), 0
+    stream, random, refused = wire(PACKET), np.random.default_rng(0), 0
     for _ in range(5000):
         damaged = bytearray(stream)
         for at in random.integers(len(stream), size=random.integers(1, 4)):
@@ -159,5 +160,5 @@ def test_what_the_reader_would_refuse_is_our_mistake_to_send(value):
 
 
 def test_numpy_numbers_in_typed_fields_become_plain_ones():
-    parcel = Parcel(round=np.int64(2), topic="t", body=UPDATE, sent=np.float64(0.5))
-    assert decode(wire(parcel))[0].sent == 0.5
+    packet = Packet(round=np.int64(2), topic="t", body=UPDATE, sent=np.float64(0.5))
+    assert decode(wire(packet))[0].sent == 0.5

@@ -4,8 +4,8 @@ import pytest
 from memory import play
 from shell import write
 
-from fedrig.protocols.links import Interfaces, Path, path
-from fedrig.protocols.settings import Links
+from fedrig.protocols.config.schema import Links
+from fedrig.protocols.emulation.links import Interfaces, LinkProfile, path
 
 
 def test_an_edges_way_to_the_cloud_is_its_first_hop_and_then_the_wide_area():
@@ -17,9 +17,9 @@ def test_an_edges_way_to_the_cloud_is_its_first_hop_and_then_the_wide_area():
 
 
 def test_links_share_an_interface_and_receiving_overlaps_sending():
-    link, ours = Path("cloud", 0, 0, 100, 100), Interfaces()
+    link, ours = LinkProfile("cloud", 0, 0, 100, 100), Interfaces()
     assert [ours.send(link, 1.0, 200), ours.send(link, 1.0, 200)] == [1, 3]
-    assert ours.send(Path("fog_fog", 0, 0, inf, inf), 1.0, 200) == 1
+    assert ours.send(LinkProfile("fog_fog", 0, 0, inf, inf), 1.0, 200) == 1
     assert [ours.receive(link, 1.0, 3.0, 200), ours.receive(link, 1.0, 3.0, 200)] == [3, 5]
 
 

@@ -6,8 +6,9 @@ from memory import play, when
 from shell import write
 
 from fedrig import BadInput
-from fedrig.protocols import experiment, graphs
-from fedrig.protocols.topologies.mesh import metropolis
+from fedrig.launch.run import loading
+from fedrig.protocols.topologies.mesh import graphs
+from fedrig.protocols.topologies.mesh.program import metropolis
 
 CONSTANT = """
     import numpy as np
@@ -22,7 +23,7 @@ CONSTANT = """
 
 
 def links(**settings):
-    found = graphs.edge_links(experiment.load(None, settings))
+    found = graphs.edge_links(loading.load(None, settings))
     return [(int(a[5:]), int(b[5:])) for a, b in found]
 
 

@@ -4,14 +4,13 @@ import toy
 from memory import play, when
 from shell import write
 
-from fedrig.datasets.encoding import Encoding
-from fedrig.launch import planning
-from fedrig.protocols import experiment
+from fedrig.datasets.tabular.encoding import Encoding
+from fedrig.launch.run import loading, planning
 
 
 def test_fedsgd_over_four_hospitals_is_gradient_descent_on_their_pooled_rows():
     played = play(strategy="fedsgd", rounds=5, learning_rate=0.5)
-    settings = experiment.load()
+    settings = loading.load()
     plan = planning.plan_for(settings, planning.table_for(settings))
     rows = plan.table.rows.take(np.concatenate([plan.rows[e]["train"] for e in plan.edges]))
     scaled = (rows.values - np.nanmean(rows.values, 0)) / np.nanstd(rows.values, 0)

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fedrig.protocols.aio import precise_loop, quick_loop
 from fedrig.protocols.errors import BadInput
-from fedrig.protocols.loops import precise_loop, quick_loop
-from fedrig.protocols.messages import Model
+from fedrig.protocols.messages.training import Model
 from fedrig.protocols.wire.certificates import bare_context, name_in
 from fedrig.protocols.wire.connection import Address
 from fedrig.protocols.wire.enrolment import JoinCode, Refused, Registrar, enrol
@@ -19,7 +19,7 @@ from fedrig.protocols.wire.tls import TlsNetwork
 MODEL = Model(weights=np.arange(1_000_000, dtype=np.float32))
 
 
-class Recorder:
+class Inbox:
     def __init__(self):
         self.connections, self.messages = [], asyncio.Queue()
 
@@ -35,7 +35,7 @@ class Recorder:
 
 @contextlib.asynccontextmanager
 async def coordinator():
-    registrar, recorder = Registrar(), Recorder()
+    registrar, recorder = Registrar(), Inbox()
     registrar.requests = []
 
     def answer(request):
@@ -65,7 +65,7 @@ async def test_an_enrolled_node_is_known_by_its_certificate_under_tls_13():
     async with coordinator() as (registrar, address, recorder):
         credentials = await enrol(address, registrar.code, "edge-7")
         assert name_in(credentials.certificate) == "edge-7"
-        connection = await TlsNetwork(credentials).dial("coordinator", address, Recorder())
+        connection = await TlsNetwork(credentials).dial("coordinator", address, Inbox())
         connection.send(MODEL)
         connection.close()  # what is queued still goes
         peer, message = await recorder.messages.get()
@@ -78,7 +78,7 @@ async def test_an_enrolled_node_is_known_by_its_certificate_under_tls_13():
 async def test_small_frames_are_not_held_back_at_either_end():
     async with coordinator() as (registrar, address, recorder):
         network = TlsNetwork(await enrol(address, registrar.code, "edge-0"))
-        connection = await network.dial("coordinator", address, Recorder())
+        connection = await network.dial("coordinator", address, Inbox())
         connection.send(Model(weights=MODEL.weights[:1]))
         await recorder.messages.get()
         for end in (connection, recorder.connections[0]):
@@ -107,7 +107,7 @@ async def test_a_listener_with_another_name_is_not_talked_to():
     async with coordinator() as (registrar, address, _):
         network = TlsNetwork(await enrol(address, registrar.code, "edge-0"))
         with pytest.raises(ConnectionError, match="is not cloud"):
-            await network.dial("cloud", address, Recorder())
+            await network.dial("cloud", address, Inbox())
 
 
 @asynchronous

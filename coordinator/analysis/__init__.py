@@ -1,0 +1,1 @@
+"""Metrics, confidence intervals, and the statistics of a study."""

@@ -1,0 +1,1 @@
+"""Measuring response time at the edge, the fog and the cloud."""

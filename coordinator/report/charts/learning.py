@@ -1,0 +1,174 @@
+"""Charts of what was learnt: curves, sites, confusion, ROC, PSO's weights and synthetic rows."""
+
+from collections.abc import Mapping, Sequence
+from math import ceil
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from fedrig.coordinator.report.charts.style import COLOURS, Chart, panels
+
+Facts = Mapping[str, Any]
+MOST_NAMED = 24  # along one axis
+
+
+def short(name: object) -> str:
+    return text if len(text := str(name)) <= 32 else f"{text[:31]}…"
+
+
+def name_ticks(axis: Any, names: Sequence[object], **style: Any) -> None:
+    step = ceil(len(names) / MOST_NAMED)
+    axis.set_ticks(range(0, len(names), step), [short(name) for name in names[::step]], **style)
+
+
+def by_round(axes: Any) -> None:
+    axes.set_xlabel("Round")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def curves(
+    lines: Mapping[str, Mapping[str, Sequence[float]]], caption: str, along: str = "Round"
+) -> Chart:
+    """`lines` holds, under each panel's label, the series by name."""
+    figure, axes = panels(len(lines), height=3.1)
+    for panel, (label, series) in zip(axes, lines.items(), strict=True):
+        drawn = [
+            panel.plot(
+                range(1, len(values) + 1), np.array(values, float), marker="." * (len(values) < 6)
+            )[0]
+            for values in series.values()
+        ]
+        panel.set_ylabel(label)
+        by_round(panel)
+        panel.set_xlabel(along)
+        if len(series) > 4:
+            figure.legend(drawn, map(short, series), loc="outside right upper")
+        elif len(series) > 1:
+            panel.legend(drawn, map(short, series))
+    return Chart(caption, figure)
+
+
+def sites(parts: Facts) -> Chart:
+    figure, [axes] = panels()
+    for offset, kind in ((-0.2, "global"), (0.2, "personalised")):
+        values = [(part[kind] or {}).get("accuracy", np.nan) for part in parts.values()]
+        axes.bar(np.arange(len(parts)) + offset, values, 0.4, label=f"{kind.capitalize()} model")
+    name_ticks(axes.xaxis, list(parts), rotation=45 * (len(parts) > 8))
+    axes.set(ylabel="Accuracy on its own test rows", ylim=(0, 1))
+    figure.legend(loc="outside right upper")
+    return Chart("A personalised model is an edge's own, after its last local training.", figure)
+
+
+def _confusion(axes: Any, counts: Any, classes: Sequence[str]) -> None:
+    axes.imshow(counts := np.array(counts), cmap="Blues", vmin=0)
+    for (true, said), count in np.ndenumerate(counts) if len(classes) <= 10 else ():
+        colour = "white" if count > counts.max() / 2 else "black"
+        axes.text(said, true, f"{count:,}", ha="center", va="center", color=colour)
+    name_ticks(axes.xaxis, classes, rotation=90 * (len(classes) > 4))
+    name_ticks(axes.yaxis, classes)
+    axes.set(xlabel="Predicted class", ylabel="True class")
+
+
+def confusions(matrices: Facts, classes: Sequence[str], caption: str) -> Chart:
+    figure, axes = panels(min(4, len(matrices)), ceil(len(matrices) / 4), 2.2)
+    for panel, (name, counts) in zip(axes, matrices.items(), strict=False):
+        _confusion(
+            panel,
+            counts,
+            classes if len(classes) == len(counts) else list(map(str, range(len(counts)))),
+        )
+        panel.set_title(short(name))
+    for panel in axes[len(matrices) :]:
+        panel.set_visible(False)
+    return Chart(caption, figure)
+
+
+def roc(lines: Facts, caption: str, confusion: tuple[Any, Sequence[str]] | None = None) -> Chart:
+    figure, axes = panels(2 if confusion else 1, height=3.3)
+    if confusion:
+        _confusion(axes[0], *confusion)
+    drawn = [axes[-1].plot(*np.reshape(points, (-1, 2)).T)[0] for points in lines.values()]
+    axes[-1].plot([0, 1], [0, 1], color=COLOURS[-1], linewidth=0.5)
+    axes[-1].set(xlabel="False positive rate", ylabel="True positive rate", aspect="equal")
+    if len(lines) > 1:
+        axes[-1].legend(drawn, map(short, lines), loc="upper left", bbox_to_anchor=(1, 1))
+    return Chart(caption, figure)
+
+
+def intervals(variants: Facts, labels: Mapping[str, str], caption: str) -> Chart:
+    figure, axes = panels(len(labels), height=1 + 0.25 * len(variants))
+    for panel, (key, label) in zip(axes, labels.items(), strict=True):
+        for row, variant in enumerate(variants.values()):
+            panel.plot(
+                variant[key]["interval"] or [],
+                [row] * len(variant[key]["interval"] or ()),
+                "-",
+                color=COLOURS[0],
+            )
+            panel.plot(np.array([variant[key]["mean"]], float), [row], "o", color=COLOURS[0])
+        panel.set_yticks(range(len(variants)), [short(n) * (panel is axes[0]) for n in variants])
+        panel.set(xlabel=label, ylim=(len(variants) - 0.5, -0.5))
+        panel.xaxis.set_major_locator(MaxNLocator(4))
+        panel.grid(alpha=0.3)
+    return Chart(caption, figure)
+
+
+def pso(events: Sequence[Facts]) -> Chart | None:
+    # A node's first search in a round, which at a fog is the one over its edges.
+    server = {(e["round"], e["node"]): e for e in reversed(events) if e.get("layer") == "server"}
+    client = {e["node"]: e["weights"] for e in events if e.get("layer") == "client"}
+    if not server and not client:
+        return None
+    figure, axes = panels(bool(server) + bool(client), height=3.2)
+    if server:
+        busiest = max(server.values(), key=lambda event: len(event["sources"]))["node"]
+        own = {round: e for (round, node), e in sorted(server.items()) if node == busiest}
+        sources = list(
+            dict.fromkeys(source for event in own.values() for source in event["sources"])
+        )
+        shares = np.full((len(sources), max(own)), np.nan)
+        for round, event in own.items():
+            shares[[sources.index(source) for source in event["sources"]], round - 1] = event[
+                "weights"
+            ]
+        extent = 0.5, max(own) + 0.5, len(sources) - 0.5, -0.5
+        image = axes[0].imshow(shares, aspect="auto", extent=extent, vmin=0, vmax=1, cmap="Blues")
+        name_ticks(axes[0].yaxis, sources)
+        axes[0].set_title(f"How much each update counted at {busiest}")
+        by_round(axes[0])
+    if client:
+        image = axes[-1].imshow(list(client.values()), aspect="auto", vmin=0, vmax=1, cmap="Blues")
+        name_ticks(axes[-1].yaxis, list(client))
+        axes[-1].set(
+            title="Each edge's last position weights", xlabel="Position in the convolution"
+        )
+    figure.colorbar(image, ax=axes, label="Weight")
+    return Chart("The weights that the swarms chose.", figure)
+
+
+def histograms(columns: Sequence[Facts]) -> Chart | None:
+    if not (columns := [column for column in columns if column["real"]][:16]):
+        return None
+    figure, axes = panels(4, ceil(len(columns) / 4), 1.7)
+    for panel, column in zip(axes, columns, strict=False):
+        if edges := column.get("edges"):
+            panel.stairs(
+                column["real"], edges, fill=True, alpha=0.6, color=COLOURS[0], label="Real"
+            )
+            panel.stairs(
+                column["synthetic"], edges, color=COLOURS[1], linewidth=1.5, label="Synthetic"
+            )
+        else:
+            at = np.arange(len(column["real"]))
+            panel.bar(at - 0.2, column["real"], 0.4, alpha=0.6, color=COLOURS[0], label="Real")
+            panel.bar(at + 0.2, column["synthetic"], 0.4, color=COLOURS[1], label="Synthetic")
+            name_ticks(
+                panel.xaxis, [label[:8] for label in column["labels"]], rotation=90 * (len(at) > 4)
+            )
+        panel.set_title(short(column["name"]))
+    for panel in axes[len(columns) :]:
+        panel.set_visible(False)
+    figure.supylabel("Share of rows", fontsize=9)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
+    return Chart("The first columns of the training rows, and of the rows that were made.", figure)

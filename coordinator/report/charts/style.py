@@ -1,0 +1,46 @@
+"""What all charts share: colours, fonts and the layout of panels."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+from cycler import cycler
+from matplotlib.figure import Figure
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999")
+_STYLE: Any = {
+    "axes.prop_cycle": cycler("linestyle", ["-", "--", ":"]) * cycler("color", COLOURS),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 10,
+    "font.size": 9,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    "svg.fonttype": "none",
+    "text.parse_math": False,  # a $ in a user's label is a $
+}
+
+
+@dataclass(frozen=True)
+class Chart:
+    caption: str
+    figure: Figure
+
+
+@contextmanager
+def drawing() -> Iterator[None]:
+    """Around making and writing a page. The browser has the glyphs that Matplotlib lacks."""
+    with (
+        matplotlib.rc_context(_STYLE),
+        warnings.catch_warnings(action="ignore", category=UserWarning),
+    ):
+        yield
+
+
+def panels(columns: int = 1, rows: int = 1, height: float = 2.8) -> tuple[Figure, list[Any]]:
+    figure = Figure((9, height * rows), layout="constrained")
+    return figure, list(figure.subplots(rows, columns, squeeze=False).ravel())

@@ -1,0 +1,55 @@
+"""One report on several runs or studies."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from fedrig.coordinator.report.charts import learning
+from fedrig.coordinator.report.html import Page, PageSection
+from fedrig.coordinator.report.run_page import _HEADLINES, run_page
+from fedrig.coordinator.report.study_page import study_page
+from fedrig.coordinator.report.tables import TextTable
+
+
+def page_of(folders: Sequence[Path]) -> Page:
+    pages = [study_page(f) if (f / "study.json").is_file() else run_page(f) for f in folders]
+    if len(pages) == 1:
+        return pages[0]
+    names = [f.name if [g.name for g in folders].count(f.name) == 1 else str(f) for f in folders]
+    runs = {n: f for n, f in zip(names, folders, strict=True) if (f / "rounds.csv").is_file()}
+    rows = [
+        [name, page.title, *(value for value, _ in page.figures)]
+        for name, page in zip(names, pages, strict=True)
+        if name in runs
+    ]
+    overview = TextTable(
+        "One run each. To tell a difference from chance, use fedrig compare.",
+        ["Run", "What", *_HEADLINES],
+        rows,
+        2,
+    )
+    curves = {
+        name: pd.read_csv(folder / "rounds.csv").accuracy.tolist() for name, folder in runs.items()
+    }
+    sections = (
+        [
+            PageSection(
+                "Side by side",
+                [overview, learning.curves({"Test accuracy": curves}, "After each round.")],
+            )
+        ]
+        if runs
+        else []
+    )
+    for name, page in zip(names, pages, strict=True):
+        sections.append(PageSection(f"{name}: {page.title}", page.answer))
+        sections += [
+            PageSection(f"{name}: {section.title}", section.blocks) for section in page.sections
+        ]
+    return Page(
+        ", ".join(names),
+        [f"{n}: {page.answer[0]}" for n, page in zip(names, pages, strict=True)],
+        [],
+        sections,
+    )

@@ -1,0 +1,177 @@
+"""The run folder. It is never overwritten, and its tables grow as the run goes."""
+
+import csv
+import json
+import os
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any, TextIO
+
+from filelock import FileLock, Timeout
+
+from fedrig.coordinator.results.files import as_csv, write_whole
+from fedrig.protocols.config import plugins
+from fedrig.protocols.config.files import FRAME_FILE, as_toml
+from fedrig.protocols.config.schema import GRAPHS, Experiment
+from fedrig.protocols.errors import BadInput
+
+RUNS = Path("runs")
+GROWING = ("rounds.csv", "meters.csv")
+
+
+def check_unused(path: Path) -> None:
+    try:
+        is_used = path.exists() and (not path.is_dir() or any(path.iterdir()))
+    except OSError as error:
+        raise BadInput(f"Cannot use {path}: {error.strerror}. Choose another --out.") from None
+    if is_used:
+        raise BadInput(f"{path} is in use, and fedrig overwrites nothing. Choose another --out.")
+
+
+def fresh_folder(out: Path | None, kind: str) -> Path:
+    """Makes `out`, or else a new dated folder under runs/."""
+    try:
+        if out:
+            check_unused(out)
+            out.mkdir(parents=True, exist_ok=True)
+            return out.absolute()
+        stem = f"{datetime.now():%Y-%m-%d-%H%M%S}-{kind}"
+        RUNS.mkdir(exist_ok=True)
+        for attempt in count(1):
+            with suppress(FileExistsError):
+                (path := RUNS / (stem if attempt == 1 else f"{stem}-{attempt}")).mkdir()
+                break
+    except OSError as error:
+        raise BadInput(
+            f"Cannot make {out or RUNS}: {error.strerror}. Choose another --out."
+        ) from None
+    return path.absolute()
+
+
+class RunFolder:
+    """Holds the folder's lock until it is closed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._files: dict[str, TextIO] = {}
+        self._is_ours = False
+        self._lock = FileLock(path / ".lock", blocking=False, thread_local=False)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise BadInput(f"{path} is in use by a run that is still going.") from None
+        except OSError as error:
+            raise BadInput(
+                f"Cannot write in {path}: {error.strerror}. Choose another --out."
+            ) from None
+
+    @classmethod
+    def create(cls, out: Path | None, settings: Experiment) -> "RunFolder":
+        existed = out is not None and out.exists()
+        folder = cls(
+            fresh_folder(out, "run" if plugins.split(settings.topology) else settings.topology)
+        )
+        folder._is_ours = not existed
+        try:
+            folder.describe(settings)
+        except OSError as error:
+            folder.discard()
+            raise BadInput(
+                f"Cannot write in {folder.path}: {error.strerror}. Choose another --out."
+            ) from None
+        return folder
+
+    def describe(self, settings: Experiment) -> None:
+        write_whole(self.path / "experiment.toml", as_toml(self._copied(settings)))
+
+    @property
+    def has_logs(self) -> bool:
+        return (self.path / "logs").exists()
+
+    @property
+    def rounds_written(self) -> int:
+        path = self.path / "rounds.csv"
+        return max(0, path.read_bytes().count(b"\n") - 1) if path.exists() else 0
+
+    def file_bytes(self) -> dict[str, int]:
+        """How long the tables are, once that much is safely on the disk."""
+        for name in GROWING:
+            os.fsync(self._file(name).fileno())
+        return {name: self._file(name).tell() for name in GROWING}
+
+    def cut_back(self, file_bytes: Mapping[str, int]) -> None:
+        """Forgets the rounds since a checkpoint. Their events stay, up to the last whole line."""
+        events = self.path / "events.jsonl"
+        lengths = {name: file_bytes.get(name, 0) for name in GROWING}
+        lengths[events.name] = events.read_bytes().rfind(b"\n") + 1 if events.exists() else 0
+        for name, length in lengths.items():
+            if (self.path / name).exists():
+                os.truncate(self.path / name, min(length, (self.path / name).stat().st_size))
+
+    def replace(self, name: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        write_whole(self.path / name, as_csv(dict(zip(columns, row, strict=True)) for row in rows))
+
+    def _copied(self, settings: Experiment) -> Experiment:
+        """Copies the user's code, graph and DataFrame here. Returns settings naming the copies."""
+        copies: dict[str, str] = {}
+        for key, file in plugins.own_code(settings).items():
+            pairs = [(s, s.relative_to(file.parent)) for s in plugins.sources(file)]
+            clash = any(
+                (self.path / name).exists()
+                and (self.path / name).read_bytes() != source.read_bytes()
+                for source, name in pairs
+            )
+            inside = Path(key if clash else "")
+            for source, name in pairs:
+                (self.path / inside / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, self.path / inside / name)
+            copies[key] = (inside / file.name).as_posix()
+        if settings.graph not in GRAPHS and Path(settings.graph).is_file():
+            shutil.copyfile(settings.graph, self.path / "graph.txt")
+            settings = settings.model_copy(update={"graph": "graph.txt"})
+        if Path(settings.data).name == FRAME_FILE:
+            shutil.copyfile(settings.data, self.path / FRAME_FILE)
+            settings = settings.model_copy(update={"data": FRAME_FILE})
+        return plugins.with_code(settings, copies)
+
+    def _file(self, name: str) -> TextIO:
+        if name not in self._files:
+            self._files[name] = (self.path / name).open("a", encoding="utf-8", newline="")
+        return self._files[name]
+
+    def append(self, name: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        file = self._file(name)
+        writer = csv.writer(file, lineterminator="\n")
+        if file.tell() == 0:
+            writer.writerow(columns)
+        writer.writerows(rows)
+        file.flush()
+
+    def log(self, event: Mapping[str, object]) -> None:
+        file = self._file("events.jsonl")
+        file.write(json.dumps(event, ensure_ascii=False) + "\n")
+        file.flush()
+
+    def keep_log(self, name: str, text: str) -> None:
+        if text.strip():
+            (self.path / "logs").mkdir(exist_ok=True)
+            with (self.path / "logs" / f"{name}.log").open("a", encoding="utf-8") as file:
+                file.write(text)
+
+    def close(self) -> None:
+        while self._files:
+            with suppress(OSError):  # every line was flushed, so a full disk was reported then
+                self._files.popitem()[1].close()
+        if self._lock.is_locked:
+            self._lock.release()
+            (self.path / ".lock").unlink(missing_ok=True)
+
+    def discard(self) -> None:
+        """For a run that never began, so that the same command can be given again."""
+        self.close()
+        for entry in [self.path] if self._is_ours else list(self.path.iterdir()):
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()

@@ -1,0 +1,1 @@
+"""The round loop, and its steps between rounds: quorum, evaluation and checkpoints."""

@@ -1,0 +1,1 @@
+"""What happens between the nodes' joining and round 1."""

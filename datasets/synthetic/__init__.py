@@ -1,0 +1,1 @@
+"""Synthetic rows: how many to make, the form that a GAN learns, and their quality."""

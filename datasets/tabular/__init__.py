@@ -1,0 +1,1 @@
+"""Tables: reading files, understanding columns, and encoding rows as a model's inputs."""

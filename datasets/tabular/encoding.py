@@ -1,0 +1,183 @@
+"""From raw rows to a model's inputs, using only summaries that edges can share and merge."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from fedrig.datasets.tabular.table import Column, DataError, Schema, folded
+
+COMMON = 5  # a category seen less often could point to one person, and teaches nothing
+MAX_INPUTS = 20_000
+# A stray 1e12 in a column of ages would otherwise overflow the model for that row.
+MAX_DEVIATIONS = 100
+_ROWS_AT_ONCE = 2048  # so that the work stays in the cache
+
+
+class ColumnSummary(BaseModel, frozen=True):
+    """Count, sum and sum of squares, kept as mean and squared deviations, which lose no digits."""
+
+    count: int = 0
+    mean: float = 0.0
+    squares: float = 0.0
+    categories: dict[str, int] = {}
+
+
+class TableSummary(BaseModel, frozen=True):
+    columns: dict[str, ColumnSummary]
+
+    @classmethod
+    def of(cls, schema: Schema, values: NDArray[np.float64], least: int = 1) -> Self:
+        """Categories, and columns of numbers, seen fewer than `least` times are left out."""
+        columns = {}
+        for column, cells in zip(schema.columns, values.T, strict=True):
+            known = cells[~np.isnan(cells)]
+            if column.kind == "category":
+                seen = np.bincount(known.astype(np.intp), minlength=len(column.categories))
+                counts = zip(column.categories, seen.tolist(), strict=True)
+                summary = ColumnSummary(
+                    categories={folded(name): n for name, n in counts if n >= least}
+                )
+            elif len(known) >= least:
+                mean = known.mean()
+                squares = np.square(known - mean).sum()
+                summary = ColumnSummary(count=len(known), mean=mean, squares=squares)
+            else:
+                summary = ColumnSummary()
+            columns[folded(column.name)] = summary
+        return cls(columns=columns)
+
+
+class Input(Column, frozen=True):
+    """A number becomes (x − mean) / scale, and a category one 0-or-1 input per category.
+
+    A missing cell, or a category that is not listed, becomes zeros. Categories are in lower case.
+    """
+
+    mean: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) if self.kind == "category" else 1
+
+
+class Encoding(BaseModel, frozen=True):
+    """What `encoding.json` holds."""
+
+    format: Literal[1] = 1
+    columns: list[Input]
+    target: str
+    classes: list[str]
+    # With groups, a row has only its own group's inputs, followed by a 0-or-1 input per group.
+    # In slots, every group's inputs start at the first. In a union, each column keeps its place.
+    column_groups: dict[str, list[str]] = {}
+    layout: Literal["slots", "union"] = "slots"
+
+    @property
+    def width(self) -> int:
+        if self.column_groups and self.layout == "slots":
+            return max(map(len, self.group_inputs())) + len(self.column_groups)
+        return sum(column.width for column in self.columns) + len(self.column_groups)
+
+    def group_inputs(self) -> list[list[int]]:
+        owners = [column.name for column in self.columns for _ in range(column.width)]
+        return [
+            [at for name in group for at, owner in enumerate(owners) if owner == name]
+            for group in self.column_groups.values()
+        ]
+
+    @classmethod
+    def merged(cls, schema: Schema, summaries: Sequence[TableSummary], union: bool = False) -> Self:
+        inputs = [
+            _merged(column, [summary.columns[folded(column.name)] for summary in summaries])
+            for column in schema.columns
+        ]
+        encoding = cls(
+            columns=inputs,
+            target=schema.target,
+            classes=schema.classes,
+            column_groups=schema.column_groups,
+            layout="union" if union else "slots",
+        )
+        if encoding.width == len(schema.column_groups):
+            raise DataError(
+                f"No column is left to learn from: none has numbers, or a category that is in "
+                f"{COMMON} or more training rows. Give more rows."
+            )
+        if encoding.width > MAX_INPUTS:
+            widest = max(inputs, key=lambda column: column.width)
+            raise DataError(
+                f"The columns make {encoding.width:,} inputs, and the limit is {MAX_INPUTS:,}. "
+                f'Leave some out with --drop; "{widest.name}" alone makes {widest.width:,}.'
+            )
+        return encoding
+
+
+class Encoder:
+    """Encodes values that are laid out as `columns`. Columns and categories are matched by name."""
+
+    def __init__(self, encoding: Encoding, columns: Sequence[Column]) -> None:
+        self._encoding, self._groups = encoding, encoding.group_inputs()
+        position = {folded(column.name): index for index, column in enumerate(columns)}
+        starts = np.cumsum([0, *(column.width for column in encoding.columns)])
+        self._inputs, self._categories = int(starts[-1]), []
+        numbers = []
+        for wanted, start in zip(encoding.columns, starts.tolist(), strict=False):
+            source = position[folded(wanted.name)]
+            if wanted.kind == "category":
+                slot_of = {name: start + slot for slot, name in enumerate(wanted.categories)}
+                slots = [slot_of.get(folded(name), -1) for name in columns[source].categories]
+                self._categories.append((source, np.array([*slots, -1])))
+            else:
+                numbers.append((source, start, wanted.mean, wanted.scale))
+        table = np.array(numbers).reshape(-1, 4).T
+        (self._sources, self._places), (self._means, self._scales) = (
+            table[:2].astype(np.intp),
+            table[2:],
+        )
+
+    def __call__(
+        self, values: NDArray[np.float64], column_group_ids: NDArray[np.int32] | None = None
+    ) -> NDArray[np.float32]:
+        every = np.zeros((len(values), self._inputs), np.float32)
+        for at in range(0, len(values), _ROWS_AT_ONCE):
+            some, encoded = values[at : at + _ROWS_AT_ONCE], every[at : at + _ROWS_AT_ONCE]
+            scaled = (some[:, self._sources] - self._means) / self._scales
+            scaled[np.isnan(scaled)] = 0
+            encoded[:, self._places] = np.minimum(
+                np.maximum(scaled, -MAX_DEVIATIONS), MAX_DEVIATIONS
+            )
+            for source, slots in self._categories:
+                cells = some[:, source]
+                chosen = slots[
+                    np.where((cells >= 0) & (cells < len(slots)), cells, -1).astype(np.intp)
+                ]
+                encoded[chosen >= 0, chosen[chosen >= 0]] = 1
+        if not self._groups:
+            return every
+        encoded = np.zeros((len(values), self._encoding.width), np.float32)
+        for column_group, inputs in enumerate(self._groups):
+            rows = np.flatnonzero(column_group_ids == column_group)[:, None]
+            places = inputs if self._encoding.layout == "union" else list(range(len(inputs)))
+            encoded[rows, places] = every[rows, inputs]
+            encoded[rows, column_group - len(self._groups)] = 1
+        return encoded
+
+
+def _merged(column: Column, parts: Sequence[ColumnSummary]) -> Input:
+    if column.kind == "category":
+        seen = sum((Counter(part.categories) for part in parts), Counter[str]())
+        common = sorted(name for name, count in seen.items() if count >= COMMON)
+        return Input(name=column.name, kind=column.kind, categories=common)
+    count = max(1, sum(part.count for part in parts))
+    mean = sum(part.count * part.mean for part in parts) / count
+    squares = sum(part.squares + part.count * (part.mean - mean) ** 2 for part in parts)
+    deviation = (squares / count) ** 0.5
+    is_constant = deviation <= 1e-13 * abs(mean)  # what is left is rounding
+    return Input(
+        name=column.name, kind=column.kind, mean=mean, scale=1 if is_constant else deviation
+    )

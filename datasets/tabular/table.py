@@ -1,0 +1,125 @@
+"""A table once it is understood: named columns over one matrix of numbers. No pandas here."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+IDENTIFIER = "an identifier"
+Values = NDArray[np.float64]  # cells as numbers: see `Rows`
+
+
+def folded(name: str) -> str:
+    """Names and categories that differ only in case, spacing or letter width are the same."""
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
+
+
+def in_label_order(names: Iterable[str]) -> list[str]:
+    """By value if all are numbers, and otherwise by the alphabet."""
+    keys = sorted(names)
+    return (
+        sorted(keys, key=float)
+        if all(re.fullmatch(r"-?\d+(\.\d+)?", key) for key in keys)
+        else keys
+    )
+
+
+class DataError(ValueError):
+    """A table cannot be used as asked. The message names the cause and the remedy."""
+
+
+class Column(BaseModel, frozen=True):
+    name: str
+    kind: Literal["number", "category", "date"]
+    categories: list[str] = []
+
+
+class Schema(BaseModel, frozen=True):
+    columns: list[Column]
+    target: str
+    classes: list[str]
+    column_groups: dict[str, list[str]] = {}
+
+    def seen_through(self, rows: "Rows", column_group_ids: NDArray[np.int32]) -> "Rows":
+        """The rows with every column outside each one's group missing."""
+        names = [column.name for column in self.columns]
+        visible = np.array([np.isin(names, group) for group in self.column_groups.values()])
+        return Rows(
+            np.where(visible[column_group_ids], rows.values, np.nan), rows.labels, column_group_ids
+        )
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A category is held as its position in the column's list, and a missing cell as NaN."""
+
+    values: NDArray[np.float64]
+    labels: NDArray[np.int32]
+    column_group_ids: NDArray[np.int32] | None = (
+        None  # for each row, the group of columns that it has
+    )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, which: NDArray[np.intp]) -> "Rows":
+        return Rows(self.values[which], self.labels[which])
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """A column that sorts the rows, such as the site, and is not shown to the model."""
+
+    column: str
+    names: list[str]
+    codes: NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    schema: Schema
+    rows: Rows
+    sites: Grouping | None = None
+    groups: Grouping | None = None
+    simulated: bool = False
+    notes: tuple[str, ...] = ()  # what the user should know about how it was read
+    header: tuple[str, ...] = ()  # every column, in the file's order
+    left_out: Mapping[str, str] = field(default_factory=dict)  # why, by column
+    giveaways: tuple[
+        tuple[Column, NDArray[np.float64]], ...
+    ] = ()  # left out for restating the target
+
+    reported: Sequence[int] = ()  # each class's rows, for a table whose rows stay on their edges
+
+    @cached_property
+    def sha256(self) -> str:
+        """Of the table as it was understood, so that two savings of one table agree."""
+        digest = hashlib.sha256(self.schema.model_dump_json().encode())
+        sorters = [part.codes for part in (self.sites, self.groups) if part]
+        for array in (*self.rows.values.T, self.rows.labels, *sorters):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+    def beside_inputs(self) -> Iterator[tuple[Column, NDArray[np.float64]]]:
+        """The columns that say something about a row, yet are not shown to a model."""
+        yield from self.giveaways
+        if self.sites:
+            column = Column(name=self.sites.column, kind="category", categories=self.sites.names)
+            yield column, self.sites.codes.astype(float)
+
+    def counts(self) -> dict[str, object]:
+        per_class = np.bincount(self.rows.labels, minlength=len(self.schema.classes))
+        per_class = np.array(self.reported) if self.reported else per_class
+        return {
+            "rows": int(per_class.sum()),
+            "features": len(self.schema.columns),
+            "classes": dict(zip(self.schema.classes, per_class.tolist(), strict=True)),
+        }

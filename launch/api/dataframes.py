@@ -1,0 +1,38 @@
+"""Lets a DataFrame stand wherever a table's file can."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+
+from fedrig.protocols.config.files import FRAME_FILE
+from fedrig.protocols.errors import BadInput
+
+
+@contextmanager
+def as_file(data: object) -> Iterator[object]:
+    """A DataFrame becomes a Parquet file for the time being. A run's folder keeps a copy of it."""
+    if data is None or isinstance(data, str | PathLike):
+        yield data
+        return
+    import pandas as pd
+
+    from fedrig.datasets.tabular.files import from_frame
+    from fedrig.datasets.tabular.parsing import tidy
+    from fedrig.launch.run.planning import as_bad_input
+
+    if not isinstance(data, pd.DataFrame):
+        raise BadInput(f"A table is a name, a file or a DataFrame, not a {type(data).__name__}.")
+    with as_bad_input():
+        frame = from_frame("The DataFrame", data).frame.reindex(pd.RangeIndex(1, len(data) + 1))
+    for name, column in frame.items():  # with its empty rows, so that row numbers still hold
+        if isinstance(column.dtype, pd.SparseDtype):
+            frame[name] = column.to_numpy()
+        elif (
+            column.dtype.kind == "O" and column.dtype != "str"
+        ):  # Parquet has no column of mixed types, or of intervals
+            frame[name] = column.astype(object).map(tidy, na_action="ignore").astype("str")
+    with tempfile.TemporaryDirectory() as folder:
+        frame.to_parquet(path := Path(folder, FRAME_FILE), index=False)
+        yield path

@@ -1,0 +1,1 @@
+"""The subcommands. Each imports what is slow to load only when it runs."""

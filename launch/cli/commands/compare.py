@@ -1,0 +1,92 @@
+"""fedrig compare"""
+
+import re
+from typing import Any
+
+import click
+
+from fedrig.launch.cli.options import (
+    json_option,
+    key_and_value,
+    overrides,
+    place_options,
+    places_in,
+    print_json,
+    setting_options,
+    typed,
+)
+from fedrig.protocols.config.schema import METRICS
+from fedrig.protocols.errors import BadInput, RunFailed
+
+_VALUE = re.compile(r"""(?:\[[^\]]*\]|\{[^}]*\}|"[^"]*"|[^,])+""")
+
+
+@click.command()
+@click.argument("experiment", required=False, metavar="[EXPERIMENT.toml]")
+@click.option(
+    "--vary",
+    multiple=True,
+    metavar="KEY=A,B",
+    help="A setting and its values, such as strategy=fedavg,krum or 'hidden=[32],[64,32]'. "
+    "Repeat it for a grid. The first values are the baseline.",
+)
+@click.option("--seeds", type=int, help="Repeat each variant over so many seeds.  [default: 5]")
+@click.option("--folds", type=int, help="Or over the folds of a cross-validation.")
+@click.option("--target-accuracy", type=float, help="[default: 98% of the best variant's]")
+@click.option("--all-pairs", is_flag=True, help="Test every pair, not only against the baseline.")
+@click.option("--metric", type=click.Choice(METRICS), default="accuracy", help="The one to test.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "csv", "json", "markdown", "latex"]),
+    default="text",
+    help="What to print. The study's folder gets them all.",
+)
+@setting_options()
+@place_options
+@click.option("--out", metavar="FOLDER", help="The study's folder.  [default: under runs/]")
+@json_option
+def command(
+    experiment: str | None,
+    vary: tuple[str, ...],
+    metric: str,
+    form: str,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Run a grid of experiments on the same splits, with intervals and paired tests.
+
+    Give the same command again to go on where it stopped.
+    """
+    from fedrig.launch.api.studies import compare
+
+    varied: dict[str, list[object]] = {}
+    for key, text in (key_and_value(pair, "--vary") for pair in vary):
+        if not (values := [typed(key, value.strip()) for value in _VALUE.findall(text)]):
+            raise BadInput(f"--vary {key} has no values. Write {key}=A,B.")
+        varied.setdefault(key, []).extend(values)
+    own = {key: given[key] for key in ("seeds", "folds", "target_accuracy", "all_pairs", "out")}
+    settings = overrides(given)
+    if "folds" in settings:
+        raise BadInput("In a study, folds are given with --folds.")
+    study = compare(experiment, vary=varied, **own, **places_in(given), **settings)
+
+    from fedrig.coordinator.report.study_tables import sheets, summary_records
+    from fedrig.coordinator.results.files import as_csv
+    from fedrig.launch.terminal.output import console, show_sheets, shown_path
+
+    if as_json or form == "json":
+        print_json(study.result)
+    elif form == "csv":
+        click.echo(as_csv(summary_records(study.result)), nl=False)
+    elif form == "text":
+        show_sheets(sheets(study.result, metric))
+        console().print(f"\nFolder  {shown_path(study.folder)}")
+    else:
+        click.echo("\n".join(getattr(s, form)() for s in sheets(study.result, metric)), nl=False)
+    if failed := [cell for cell in study.result["cells"] if cell["error"]]:
+        first = failed[0]
+        raise RunFailed(
+            f"{len(failed)} of {len(study.result['cells'])} runs failed; cells.csv lists them. "
+            f"The first was {first['variant']}, {first['repeat']}: {first['error']}"
+        )

@@ -1,0 +1,61 @@
+"""fedrig data"""
+
+from typing import Any
+
+import click
+
+from fedrig.launch.cli.options import DATA_KEYS, json_option, overrides, print_json, setting_options
+
+
+@click.command()
+@click.argument("table", metavar="NAME_OR_FILE")
+@setting_options(*DATA_KEYS)
+@json_option
+@click.option("--details", is_flag=True, help="With --json, add columns, sites and notes.")
+def command(table: str, as_json: bool, details: bool, **given: Any) -> None:
+    """Show how a table is read, without training."""
+    from fedrig.launch.api.data import data
+
+    found = data(table, **overrides(given))
+    if as_json:
+        print_json(found if details else {k: found[k] for k in ("rows", "features", "classes")})
+        for note in found["notes"]:
+            click.echo(f"Note: {note}", err=True)
+    else:
+        _show(found)
+
+
+def _show(found: dict[str, Any]) -> None:
+    from fedrig.coordinator.report.format import count_of, data_name, listing
+    from fedrig.launch.terminal.output import console, plain_table
+
+    out, table = console(), plain_table("Column", "Kind", "Values", "Missing", left=3)
+    name = data_name(found["name"], found["simulated"])
+    out.print(f"{name}: {count_of(found['rows'], 'row')}, {count_of(found['features'], 'input')}\n")
+    for column in found["columns"]:
+        ends = [
+            f"{end:.6g}" if column["kind"] == "number" else end for end in column.get("range", ())
+        ]
+        values = " to ".join(ends) or listing(column["categories"], 5)
+        table.add_row(column["name"], column["kind"], values, f"{column['missing']:.1%}")
+    out.print(table, soft_wrap=False)
+    out.print()
+
+    def counted(counts: dict[str, int]) -> str:
+        return listing([f"{name} ({count:,})" for name, count in counts.items()], 20)
+
+    groups = found["groups"]
+    lines = {
+        "Classes": f"{found['target']}: {counted(found['classes'])}"
+        if found["target"]
+        else "none yet: name the column to predict with --target",
+        "Sites": counted(found["sites"]),
+        "Groups": groups and f"{groups['count']:,}, by {groups['column']}",
+        "Copies": f"{count_of(found['copies'], 'row')} with the same inputs as an earlier one",
+        "Dropped": listing([n for n, why in found["left_out"].items() if why == "as asked"], 20),
+    }
+    for label, text in lines.items():
+        if text:
+            out.print(f"{label:<9}{text}")
+    for note in found["notes"]:
+        out.print(f"{'Note':<9}{note}", style="yellow")

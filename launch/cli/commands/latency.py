@@ -1,0 +1,59 @@
+"""fedrig latency"""
+
+from typing import Any
+
+import click
+
+from fedrig.launch.cli.options import (
+    json_option,
+    key_and_value,
+    overrides,
+    place_options,
+    places_in,
+    print_json,
+    setting_options,
+)
+from fedrig.protocols.errors import BadInput
+
+
+@click.command()
+@click.argument("run", metavar="RUN")
+@click.option("--rate", type=float, default=200, show_default=True, help="Requests a second.")
+@click.option("--clients", type=int, default=4, show_default=True, help="Connections to send on.")
+@click.option("--requests", type=int, help="For each tier.  [default: 2 s worth, at least 1,000]")
+@click.option(
+    "--queue", type=int, default=1024, show_default=True, help="Rows that may wait at a node."
+)
+@click.option(
+    "--sweep", metavar="rate=A,B|wan=A,B", help="Also at other rates, or wide-area delays in ms."
+)
+@setting_options("links", "devices", "data", "seed", defaults=False)
+@place_options
+@json_option
+def command(run: str, sweep: str | None, as_json: bool, **given: Any) -> None:
+    """Measure response time at the edge, the fog and cloud-only.
+
+    On one machine it emulates the run's links, or else Wi-Fi, and the run's devices.
+    """
+    from fedrig.launch.api.latency import latency
+
+    swept = None
+    if sweep:
+        key, text = key_and_value(sweep, "--sweep")
+        try:
+            swept = {key: [float(value) for value in text.split(",")]}
+        except ValueError:
+            raise BadInput("Write --sweep with numbers, such as rate=100,1000.") from None
+    load = {key: given[key] for key in ("rate", "clients", "requests", "queue")}
+    found = latency(run, sweep=swept, **load, **places_in(given), **overrides(given))
+    if as_json:
+        print_json(found)
+        return
+
+    from fedrig.coordinator.report import latency_tables
+    from fedrig.launch.terminal.output import console, show_sheets, shown_path
+
+    console().print(latency_tables.conditions(found), soft_wrap=False)
+    show_sheets(latency_tables.sheets(found))
+    console().print(f"\n{latency_tables.verdict(found)}", soft_wrap=False)
+    console().print(f"\nSaved as {shown_path(found['file'])}")

@@ -1,0 +1,88 @@
+"""fedrig synth"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fedrig.launch.cli.options import DATA_KEYS, json_option, overrides, print_json, setting_options
+from fedrig.protocols.errors import BadInput
+
+
+@click.command()
+@click.argument("table", metavar="NAME_OR_FILE")
+@click.option("--rows", type=int, help="How many to make.  [default: as many as the table has]")
+@click.option("--out", required=True, metavar="FILE", help="A new CSV file.")
+@click.option("--balance", is_flag=True, help="Make every class equally large.")
+@click.option("--classes", metavar="A=N,B=M", help="Or make exactly so many of each.")
+@setting_options(*DATA_KEYS, "seed")
+@json_option
+def command(
+    table: str,
+    rows: int | None,
+    out: str,
+    balance: bool,
+    classes: str | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Make rows with a GAN, in the table's own columns, types, ranges and categories."""
+    from fedrig.launch.api.synthesis import synth
+
+    path = Path(out)
+    if path.exists():
+        raise BadInput(f"{out} exists, and fedrig overwrites nothing. Choose another --out.")
+    if not path.parent.is_dir():
+        raise BadInput(f"There is no folder {path.parent}. Make it, or choose another --out.")
+    try:
+        pairs = [pair.rpartition("=") for pair in classes.split(",")] if classes else []
+        counts = {name.strip(): int(count) for name, _, count in pairs}
+    except ValueError:
+        raise BadInput("Write --classes as names and counts, such as yes=500,no=500.") from None
+    frame = synth(table, rows, classes=counts, balance=balance, **overrides(given))
+
+    from fedrig.launch.terminal.csv_output import write_csv
+
+    try:
+        with path.open("xb") as file:
+            write_csv(frame, file)
+    except OSError as error:
+        raise BadInput(f"Cannot write {out}: {error.strerror}. Choose another --out.") from None
+    facts = {str(key): value for key, value in frame.attrs.items()}
+    for note in facts["notes"]:
+        click.echo(f"Note: {note}", err=True)
+    if as_json:
+        print_json(facts | {"file": str(path.absolute())})
+    else:
+        _show(facts, out)
+
+
+def _show(facts: dict[str, Any], out: str) -> None:
+    from fedrig.coordinator.report.format import listing
+    from fedrig.launch.terminal.output import console
+
+    errors = [f"{name} {error:.3f}" for name, error in facts["column_errors"].items()]
+    copies = f"{facts['copied_share']:.1%} are exact copies of real rows"
+    lines = {
+        "Columns": f"mean distance {facts['column_error']:.3f} (0 is alike): {listing(errors, 40)}",
+        "Pairs": f"correlations drift by {facts['pair_error']:.3f} on average",
+        "Copies": copies
+        + ": the table has too few possible rows to avoid that" * bool(facts["copied_share"]),
+    }
+    if facts.get("accuracy_from_real") is not None:
+        lines["Accuracy"] = (
+            f"{facts['accuracy_from_synthetic']:.3f} on held-out real rows, for a random forest "
+            f"trained on synthetic ones; {facts['accuracy_from_real']:.3f} if trained on real ones"
+        )
+    if "distance_of_synthetic" in facts:
+        lines["Nearest"] = (
+            f"a real training row is {facts['distance_of_synthetic']:.2f} from a "
+            "synthetic row, and "
+            f"{facts['distance_of_held_out']:.2f} from a held-out one, at the median"
+        )
+    source = " The table itself is simulated." * facts["simulated_data"]
+    console().print(
+        f"Wrote {facts['rows']:,} synthetic rows to {out}. They are not anonymous.{source}\n"
+    )
+    for label, text in lines.items():
+        console().print(f"{label:<9}{text}")

@@ -1,0 +1,122 @@
+"""Command-line options, made from the settings model."""
+
+import json
+import tomllib
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import click
+
+from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.errors import BadInput
+
+F = TypeVar("F", bound=Callable[..., Any])
+DATA_KEYS = ("target", "site", "group", "drop")
+# The keys with an option of their own, and what each takes. Every other key is for --set.
+OPTIONS = {
+    "topology": "NAME",
+    "edges": "N",
+    "fogs": "N",
+    "graph": "NAME|FILE",
+    "fraction": "SHARE",
+    "fog_rounds": "N",
+    "data": "NAME|FILE",
+    "target": "COLUMN",
+    "site": "COLUMN",
+    "group": "COLUMN",
+    "drop": "COLUMNS",
+    "partition": "site|iid|dirichlet",
+    "model": "NAME",
+    "strategy": "NAME",
+    "augment": "none|gan|oversample",
+    "rounds": "N",
+    "epochs": "N",
+    "batch_size": "N",
+    "optimizer": "sgd|adam",
+    "learning_rate": "RATE",
+    "links": "PROFILE",
+    "devices": "PROFILE",
+    "deadline": "SECONDS",
+    "seed": "N",
+}
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+
+set_option = click.option(
+    "--set", "pairs", multiple=True, metavar="KEY=VALUE", help="Any other setting. May be repeated."
+)
+
+
+def place_options(command: F) -> F:
+    command = click.option(
+        "--slurm-args", metavar="TEXT", help='More for Slurm, such as "-N 3 -p short".'
+    )(command)
+    command = click.option("--slurm", is_flag=True, help="Place the nodes through Slurm.")(command)
+    return click.option("--hosts", metavar="HOSTS.toml", help="Place the nodes over SSH.")(command)
+
+
+def listen_options(command: F) -> F:
+    command = click.option("--wait", type=int, metavar="N", help="How many edges will join.")(
+        command
+    )
+    return click.option("--listen", metavar="HOST:PORT", help="Let edges join by hand.")(command)
+
+
+def places_in(given: Mapping[str, Any]) -> dict[str, Any]:
+    chosen = {key: given[key] for key in ("hosts", "listen", "wait") if key in given}
+    return chosen | {"slurm": given["slurm_args"] or given["slurm"]}
+
+
+def setting_options(*keys: str, defaults: bool = True) -> Callable[[F], F]:
+    """Options for these settings, or for all that have one, and --set."""
+
+    def decorate(command: F) -> F:
+        command = set_option(command)
+        for key in reversed(keys or list(OPTIONS)):
+            field = Experiment.model_fields[key]
+            text = field.description or ""
+            if defaults and isinstance(field.default, str | int | float):
+                text += f"  [default: {field.default}]"
+            name = f"--{key.replace('_', '-')}"
+            option = click.option(name, metavar=OPTIONS[key], help=text, multiple=key == "drop")
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def overrides(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings among a command's arguments. Checking them is left to the settings model."""
+    found: dict[str, object] = {}
+    for key, value in given.items():
+        if key in OPTIONS and value not in (None, ()):
+            found[key] = ",".join(value) if key == "drop" else value
+    for pair in given.get("pairs", ()):
+        key, value = key_and_value(pair, "--set")
+        if key.partition(".")[0].replace("-", "_") not in Experiment.model_fields:
+            from fedrig.launch.run.loading import load
+
+            load(None, {key: value})  # says that there is no such key, and which is nearest
+        found[key] = typed(key, value)
+    return found
+
+
+def key_and_value(pair: str, option: str) -> tuple[str, str]:
+    key, equals, value = pair.partition("=")
+    if not equals or not key.strip():
+        raise BadInput(f'{option} takes KEY=VALUE, and "{pair}" is not of that form.')
+    return key.strip(), value.strip()
+
+
+def typed(key: str, text: str) -> object:
+    """Lists and tables are read as TOML. Other text is left for its setting to interpret."""
+    if text.startswith(("[", "{", '"')) or key.startswith("options."):
+        try:
+            return tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            pass
+    return text
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2, allow_nan=False))

@@ -1,0 +1,210 @@
+"""The machines of a run or a study, and starting nodes on them.
+
+Launchers differ only in how they start one host process on each machine.
+"""
+
+import asyncio
+import os
+import secrets
+import socket
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import platformdirs
+
+from fedrig.coordinator.coordinator import ProgressListener
+from fedrig.coordinator.membership.connections import NodeConnections
+from fedrig.launch.cluster import slurm, ssh
+from fedrig.launch.cluster.placement import Placement, port_range, spread
+from fedrig.launch.forkserver.client import CLOSE_SECONDS, ForkServerClient, Job, local_forkserver
+from fedrig.protocols.config import plugins
+from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.emulation.links import any_shaped
+from fedrig.protocols.errors import BadInput, RunFailed
+from fedrig.protocols.wire.connection import Address
+from fedrig.protocols.wire.enrolment import Registrar
+from fedrig.protocols.wire.tls import TlsNetwork, listening_socket
+
+LOOPBACK, EVERYWHERE = "127.0.0.1", "0.0.0.0"
+PORTS_AFTER = 200  # with --listen, the cloud and the fogs take the ports that follow it
+
+
+@dataclass(frozen=True)
+class Machine:
+    process: ForkServerClient | None  # None for this machine's own
+    coordinator: Address  # as it is reached from there
+    options: dict[str, Any] = field(default_factory=dict)  # for `node.post.Options`
+    wishes: Sequence[str] = ()
+
+
+class Cluster:
+    """It keeps one listening socket, since an SSH tunnel leads to one port for all its runs."""
+
+    def __init__(self, placement: Placement) -> None:
+        self.placement, self._closing = placement, ExitStack()
+        self._machines: list[Machine] = []
+
+    def __enter__(self) -> Self:
+        with self._closing as closing:
+            self._open()
+            self._closing = closing.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.close()
+
+    def _open(self) -> None:
+        placement = self.placement
+        wanted = Address(LOOPBACK if placement.slurm is None else EVERYWHERE, 0)
+        wanted = Address.read(placement.listen) if placement.listen else wanted
+        try:
+            self._socket = self._closing.enter_context(listening_socket(wanted))
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise BadInput(
+                f"Cannot listen on {wanted}: {reason}. Choose another --listen."
+            ) from None
+        self.address = Address(wanted.host, port := self._socket.getsockname()[1])
+        starters: list[Callable[[], Machine]] = []
+        if hosts := placement.hosts:
+
+            def over_ssh(index: int) -> Machine:
+                host = hosts.host[index]
+                process, tunnel = ssh.start(hosts, host, port)
+                ports = port_range(host.ports) if host.ports else (0, 0)
+                bind = "::" if ":" in host.dialed else EVERYWHERE
+                options = {"bind": bind, "advertise": host.dialed, "ports": ports, "host": host.ssh}
+                return Machine(process, Address(LOOPBACK, tunnel), options, host.nodes)
+
+            starters = [partial(over_ssh, index) for index in range(len(hosts.host))]
+        elif placement.slurm is not None:
+
+            def through_slurm(name: str, command: list[str]) -> Machine:
+                process = slurm.start(name, command)
+                options = {"bind": EVERYWHERE, "advertise": process.hostname, "host": name}
+                return Machine(process, Address(socket.gethostname(), port), options)
+
+            steps = self._closing.enter_context(slurm.allocation(placement.slurm))
+            starters = [partial(through_slurm, *step) for step in steps]
+        elif placement.listen:
+            ports = (port + 1, min(65535, port + PORTS_AFTER)) if wanted.port else (0, 0)
+            here = {EVERYWHERE: LOOPBACK, "::": "::1"}.get(wanted.host, wanted.host)
+            options = {"bind": wanted.host, "advertise": "", "ports": ports}
+            self._machines = [Machine(None, Address(here, port), options)]
+        else:
+            self._machines = [Machine(None, self.address)]
+        self._start_all(starters)
+
+    def _start_all(self, starters: Sequence[Callable[[], Machine]]) -> None:
+        pool, troubles = ThreadPoolExecutor(32), []
+        try:
+            for starting in [pool.submit(start) for start in starters]:
+                try:
+                    self._machines.append(machine := starting.result())
+                except RunFailed as error:
+                    troubles.append(str(error))
+                else:
+                    assert machine.process
+                    self._closing.callback(machine.process.close)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        if troubles:
+            raise RunFailed("\n".join(troubles))
+
+    @asynccontextmanager
+    async def nodes(
+        self,
+        roll: NodeConnections,
+        code: Mapping[str, Path],
+        onlooker: ProgressListener,
+        keep_log: Callable[[str, str], None] = lambda name, text: None,
+        run: Experiment | None = None,
+    ) -> AsyncIterator[None]:
+        """Inside, every node of the roll has joined. Afterwards, none that we started is left."""
+        registrar, next_code = self._registrars()
+        network = TlsNetwork(
+            registrar.authority.credentials, partial(registrar.answer, assign=roll.assign)
+        )
+        listener = await network.listen(self._socket.dup(), roll)
+        if self.placement.listen:
+            shown = self.address
+            if shown.host in (EVERYWHERE, "::"):
+                shown = Address(socket.gethostname(), shown.port)
+            onlooker.tell(
+                f"On each edge, run: fedrig node --join {shown}\n"
+                f"Join code: {registrar.code.spelled()}"
+            )
+        jobs: dict[str, Job] = {}
+        faults = run.faults if run else []
+        keeps_time = run is None or bool(faults) or any_shaped(run.links)
+        returns = {f.node: f.seconds for f in faults if f.do == "kill" and f.seconds is not None}
+        alike = {"join_code": registrar.code.spelled(), "keeps_time": keeps_time}
+
+        async def mind(name: str, machine: Machine) -> None:
+            while True:
+                jobs[name] = _start(machine, code, name=name, **alike)
+                ended = await asyncio.wrap_future(jobs[name].ended)
+                with suppress(OSError):
+                    keep_log(name, ended.log)
+                roll.drop(name, str(ended))
+                if name not in returns or await roll.watch.until(
+                    lambda: roll.is_over, returns.pop(name)
+                ):
+                    return
+
+        ours = [name for name in roll.names if name not in roll.by_hand]
+        placed = zip(spread(ours, [m.wishes for m in self._machines]), self._machines, strict=True)
+        minding = [asyncio.create_task(mind(name, m)) for names, m in placed for name in names]
+        watching = asyncio.create_task(roll.keep_watch())
+        try:
+            await roll.assemble(onlooker)
+            yield
+        finally:
+            watching.cancel()
+            listener.close()
+            await roll.dismiss(next_code)
+            for job in jobs.values():
+                job.kill()
+            await asyncio.wait(minding, timeout=CLOSE_SECONDS if roll.hellos else 0)
+
+    def _registrars(self) -> tuple[Registrar, str]:
+        """This run's authority, and the code of the next run on this port, for nodes that stay.
+
+        The next one's seed waits in a private file, and is used once.
+        """
+        if not self.placement.listen:
+            return Registrar(), ""
+        folder = Path(platformdirs.user_state_dir("fedrig"))
+        path, seed, following = (
+            folder / f"next-run-on-{self.address.port}",
+            None,
+            secrets.token_bytes(32),
+        )
+        with suppress(OSError):
+            seed = path.read_bytes()
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.touch(mode=0o600)
+            path.write_bytes(following)
+        except OSError:
+            return Registrar(), ""
+        return Registrar(seed), Registrar(following).code.spelled()
+
+
+def _start(machine: Machine, code: Mapping[str, Path], **arguments: object) -> Job:
+    arguments |= {"coordinator": machine.coordinator, "options": machine.options}
+    if machine.process is None:
+        paths = {key: str(file) for key, file in code.items()}
+        return local_forkserver().start("node", **arguments, code=paths, cwd=os.getcwd())
+    files = {
+        f"{key}/{source.relative_to(file.parent).as_posix()}": source.read_bytes().hex()
+        for key, file in code.items()
+        for source in plugins.sources(file)
+    }
+    paths = {key: f"{key}/{file.name}" for key, file in code.items()}
+    return machine.process.start("node", **arguments, code=paths, files=files)

@@ -1,0 +1,94 @@
+"""Installing this very fedrig on other machines. It is on no index, so it is packed and sent."""
+
+import base64
+import hashlib
+import io
+import json
+import subprocess
+import zipfile
+from contextlib import suppress
+from importlib import metadata
+
+from fedrig.launch.cluster import ssh
+from fedrig.launch.cluster.placement import HostsFile, SshHost
+from fedrig.protocols.errors import RunFailed
+from fedrig.protocols.version import VERSION, package_files
+
+INSTALL_SECONDS = 3600
+PINNED = ("tensorflow", "keras", "numpy")  # these decide a run's bits
+# Runs on whatever python3 the host has, and looks for a newer one if that is too old.
+_INSTALLER = """
+import json, os, shutil, subprocess, sys, tempfile
+venv, name, pins = json.loads(sys.argv[1])
+newer = [shutil.which("python3.%d" % minor) for minor in (11, 12, 13)]
+python = sys.executable if sys.version_info >= (3, 11) else next(filter(None, newer), None)
+if not python:
+    sys.exit("It has Python %d.%d. Install 3.11 or newer there" % sys.version_info[:2])
+with tempfile.TemporaryDirectory() as folder:
+    wheel, constraints = os.path.join(folder, name), os.path.join(folder, "pins.txt")
+    with open(wheel, "wb") as file, open(constraints, "w") as text:
+        file.write(sys.stdin.buffer.read())
+        text.write(pins)
+    if not os.path.exists(venv + "/bin/pip") and subprocess.call([python, "-m", "venv", venv]):
+        sys.exit("Python cannot make a virtual environment. Install python3-venv there")
+    pip = [venv + "/bin/python", "-m", "pip", "install", "-q", "--disable-pip-version-check", wheel]
+    failed = subprocess.call(pip + ["-c", constraints])
+    sys.exit(failed or subprocess.call(pip + ["--force-reinstall", "--no-deps"]))
+"""
+
+
+def wheel() -> bytes:
+    info = f"fedrig-{VERSION}.dist-info"
+    needs = [line for line in metadata.requires("fedrig") or () if "extra ==" not in line]
+    heading = ["Metadata-Version: 2.1", "Name: fedrig", f"Version: {VERSION}"]
+    files = {name: file.read_bytes() for name, file in package_files()} | {
+        f"{info}/METADATA": "\n".join(
+            [*heading, *(f"Requires-Dist: {n}" for n in needs), ""]
+        ).encode(),
+        f"{info}/WHEEL": b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/entry_points.txt": b"[console_scripts]\nfedrig = fedrig.launch.cli.main:main\n",
+    }
+    record = [
+        f"{name},sha256={base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode()[:-1]},{len(data)}"
+        for name, data in files.items()
+    ]
+    files[f"{info}/RECORD"] = "\n".join([*record, f"{info}/RECORD,,", ""]).encode()
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return packed.getvalue()
+
+
+def _pins() -> str:
+    pins = []
+    for name in (*PINNED, "tensorflow-cpu"):
+        with suppress(metadata.PackageNotFoundError):
+            names = ("tensorflow", "tensorflow-cpu") if "tensorflow" in name else (name,)
+            pins += [f"{each}=={metadata.version(name)}" for each in names]
+    return "\n".join(pins)
+
+
+def install(hosts: HostsFile, host: SshHost, packed: bytes) -> str:
+    """Returns a line that says what was done."""
+    if host.python:
+        return f"{host.ssh}: left alone, since it names its own python"
+    details = json.dumps([ssh.VENV, f"fedrig-{VERSION}-py3-none-any.whl", _pins()])
+    command = ssh.command(hosts, host, ["python3", "-c", _INSTALLER, details])
+    try:
+        done = subprocess.run(
+            command,
+            input=packed,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=INSTALL_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise RunFailed(f"{host.ssh}: the install took over an hour. Check its network.") from None
+    output = done.stdout.decode(errors="replace")
+    if done.returncode == 255:  # ssh's own
+        raise RunFailed(ssh.explained(host, output))
+    if done.returncode:
+        raise RunFailed(
+            f"{host.ssh}: the install failed. {' '.join(output.strip().splitlines()[-2:]):.600}"
+        )
+    return f"{host.ssh}: installed in ~/{ssh.VENV}"

@@ -1,0 +1,121 @@
+"""Where a run's nodes go: this machine, the hosts of a file, Slurm, or machines that join."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from pydantic import Field, field_validator
+
+from fedrig.launch.run.loading import validated
+from fedrig.protocols.config.files import read_toml
+from fedrig.protocols.config.schema import MAX_EDGES
+from fedrig.protocols.config.section import Names, Section
+from fedrig.protocols.errors import BadInput
+
+_NODE = re.compile(r"cloud|sensor|(edge|fog)-(0|[1-9]\d*)")
+
+
+def port_range(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,5})\s*(?:[-–:]\s*(\d{1,5})\s*)?", text)
+    if not match or not 0 < int(match[1]) <= int(match[2] or match[1]) < 65536:
+        raise ValueError('Write ports like "7000-7010"')
+    return int(match[1]), int(match[2] or match[1])
+
+
+class SshHost(Section):
+    ssh: str
+    address: str | None = None  # what other nodes dial; by default, the name in `ssh`
+    nodes: Names = []
+    ports: str | None = None
+    python: str | None = None
+
+    @field_validator("ssh", "address")
+    @classmethod
+    def _is_one_word(cls, text: str) -> str:
+        if not re.fullmatch(r"[\w\[:][\w.@:/%\[\]+-]*", text := text.strip()):
+            raise ValueError("Give only a name, such as ubuntu@vm1. Options go into ssh_config")
+        return text
+
+    @field_validator("nodes")
+    @classmethod
+    def _are_nodes(cls, names: list[str]) -> list[str]:
+        if not all(map(_NODE.fullmatch, names)):
+            raise ValueError("Nodes are called cloud, fog-0, edge-0 and so on")
+        return names
+
+    @field_validator("ports")
+    @classmethod
+    def _is_a_range(cls, text: str) -> str:
+        port_range(text)
+        return text
+
+    @property
+    def dialed(self) -> str:
+        name = self.ssh.rpartition("@")[2]
+        return self.address or re.sub(r":\d+/?$", "", name.removeprefix("ssh://")).strip("[]")
+
+
+class HostsFile(Section):
+    ssh_config: str | None = None
+    host: list[SshHost] = Field(min_length=1, max_length=MAX_EDGES)
+
+    @classmethod
+    def read(cls, path: Path) -> "HostsFile":
+        try:
+            hosts = validated(cls, read_toml(path))
+        except BadInput as error:
+            raise BadInput(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+        placed = [name for host in hosts.host for name in host.nodes]
+        if twice := [name for name in placed if placed.count(name) > 1]:
+            raise BadInput(f"{path} places {twice[0]} twice. Keep one.")
+        if hosts.ssh_config is None:
+            return hosts
+        config = (path.parent / Path(hosts.ssh_config).expanduser()).absolute()
+        if not config.is_file():
+            raise BadInput(f"{path} names {config} as ssh_config, and there is no such file.")
+        return hosts.model_copy(update={"ssh_config": str(config)})
+
+
+def spread(names: Sequence[str], wishes: Sequence[Sequence[str]]) -> list[list[str]]:
+    """Each host's nodes: those that it asks for, and the rest evenly over those that ask for none.
+
+    A sensor goes with its edge.
+    """
+    placed = [[name for name in wish if name in names] for wish in wishes]
+    free = [nodes for nodes, wish in zip(placed, wishes, strict=True) if not wish] or placed
+    taken = {name for nodes in placed for name in nodes}
+    for name in sorted((name for name in names if name not in taken), key="sensor".__eq__):
+        beside = [nodes for nodes in placed if "edge-0" in nodes] if name == "sensor" else free
+        min(beside, key=len).append(name)
+    return placed
+
+
+@dataclass(frozen=True)
+class Placement:
+    hosts: HostsFile | None = None
+    slurm: str | None = None  # further arguments for Slurm
+    listen: str | None = None
+    wait: int = 0  # edges that are started by hand
+
+    @classmethod
+    def chosen(
+        cls,
+        hosts: str | PathLike[str] | None = None,
+        slurm: bool | str = False,
+        listen: str | None = None,
+        wait: int | None = None,
+    ) -> "Placement":
+        if sum(map(bool, (hosts, slurm, listen))) > 1:
+            raise BadInput("Choose one of --hosts, --slurm and --listen.")
+        if bool(listen) != (wait is not None) or not 0 < (1 if wait is None else wait) <= MAX_EDGES:
+            raise BadInput(
+                "Give --listen HOST:PORT together with --wait N, the edges that will join."
+            )
+        arguments = slurm if isinstance(slurm, str) else "" if slurm else None
+        return cls(HostsFile.read(Path(hosts)) if hosts else None, arguments, listen, wait or 0)
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.hosts or self.listen) or self.slurm is not None

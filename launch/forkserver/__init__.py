@@ -1,0 +1,1 @@
+"""The process on each machine that imports TensorFlow once, and forks the nodes."""

@@ -1,0 +1,142 @@
+"""The launcher's end of a host process. Light to import, so that the host can start first."""
+
+import atexit
+import json
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+
+from fedrig.protocols.version import build
+
+CLOSE_SECONDS = 5.0
+# -P keeps a stray keras.py from hiding the real one.
+SERVER_ARGUMENTS = ("-P", "-m", "fedrig.launch.forkserver.server")
+
+
+@dataclass(frozen=True)
+class JobExit:
+    code: int  # negative for a signal
+    log: str
+
+    def __str__(self) -> str:
+        how = f"was killed by signal {-self.code}" if self.code < 0 else "ended"
+        last_line = self.log.strip().rpartition("\n")[2]
+        return f"its process {how}" + (
+            f" ({last_line:.300})" if last_line and self.code > 0 else ""
+        )
+
+
+@dataclass(frozen=True)
+class Job:
+    host: "ForkServerClient"
+    id: int
+    ended: Future[JobExit]
+
+    def kill(self) -> None:
+        self.host.request({"do": "kill", "id": self.id})
+
+
+class ForkServerClient:
+    """Its standard input is its lifeline: however this process ends, that one follows."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self._process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            start_new_session=True,  # Ctrl-C is for the launcher to handle
+        )
+        self._ids = count()
+        self._running: dict[int, Future[JobExit]] = {}
+        self._lock = threading.Lock()
+        self._gone: JobExit | None = None
+        self._greeted = threading.Event()
+        self._version = self.hostname = ""
+        self._reader = threading.Thread(target=self._read_reports, daemon=True)
+        self._reader.start()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._gone is None and self._process.poll() is None
+
+    def trouble(self, seconds: float) -> str:
+        """Waits for its greeting. Says what is wrong, if it gives none or is another fedrig."""
+        self._greeted.wait(seconds)
+        if not self._version:
+            return (
+                (self._gone.log or "it ended without a word")
+                if self._gone
+                else f"no answer within {seconds:g} s"
+            )
+        if self._version != build():
+            return f"it has fedrig {self._version}, and this machine has {build()}"
+        return ""
+
+    def start(self, what: str, **arguments: object) -> Job:
+        """Starts one of `launch.jobs`."""
+        job = Job(self, next(self._ids), Future())
+        job.ended.set_running_or_notify_cancel()
+        with self._lock:
+            if self._gone:
+                job.ended.set_result(self._gone)
+            else:
+                self._running[job.id] = job.ended
+        self.request({"do": what, "id": job.id, "with": arguments})
+        return job
+
+    def request(self, request: Mapping[str, object]) -> None:
+        assert self._process.stdin
+        with suppress(OSError, ValueError):  # a host that is gone is reported by the reader
+            self._process.stdin.write(json.dumps(request).encode() + b"\n")
+            self._process.stdin.flush()
+
+    def _read_reports(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as lines, self._errors:
+            for line in lines:
+                with suppress(ValueError, KeyError, TypeError):  # a login script's greeting
+                    report = json.loads(line)
+                    if "hello" in report:
+                        self._version, self.hostname = report["hello"], report["hostname"]
+                        self._greeted.set()
+                    self._running.pop(report["id"]).set_result(
+                        JobExit(report["code"], report["log"])
+                    )
+            code = self._process.wait()
+            self._errors.seek(0)
+            gone = JobExit(code or 1, self._errors.read().decode(errors="replace"))
+        with self._lock:
+            self._gone = gone
+        self._greeted.set()
+        for ended in self._running.values():
+            ended.set_result(gone)
+
+    def close(self) -> None:
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
+        self._reader.join(CLOSE_SECONDS)
+        if self._reader.is_alive():
+            self._process.kill()
+
+
+_local: ForkServerClient | None = None
+_making = threading.Lock()
+
+
+def local_forkserver() -> ForkServerClient:
+    """This machine's host process. It is kept, so that later runs need not import TensorFlow."""
+    global _local
+    with _making:
+        if _local is None or not _local.is_alive:
+            _local = ForkServerClient([sys.executable, *SERVER_ARGUMENTS])
+            atexit.register(_local.close)
+        return _local

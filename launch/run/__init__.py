@@ -1,0 +1,1 @@
+"""One run, from the user's settings to a finished folder."""

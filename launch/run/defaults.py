@@ -1,0 +1,62 @@
+"""The defaults that depend on other settings, or on the table."""
+
+from fedrig.datasets.builtin import BUILT_IN
+from fedrig.datasets.tabular.table import Table
+from fedrig.node.strategies.registry import strategy_of
+from fedrig.protocols.config.schema import MAX_EDGES, OWN_DATA, Experiment
+from fedrig.protocols.errors import BadInput
+
+DEFAULT_EDGES = 4
+HIDDEN = {"logistic": [], "mlp": [32], "gru": [32], "lstm": [32], "cnn": [8, 8]}
+CNN_DROPOUT = 0.2  # with the widths above, the PSOFed-HD paper's network
+LEARNING_RATES = {"sgd": 0.05, "adam": 0.005}
+VALIDATION_SHARE = 0.1
+VALIDATION_KEYS = ("edge_validation", "aggregator_validation")
+
+
+def with_defaults(given: Experiment, table: Table) -> Experiment:
+    partition = given.partition or ("site" if table.sites else "iid")
+    edges = DEFAULT_EDGES
+    if partition == "site" and table.sites:
+        edges = len(table.sites.names)
+        if edges > MAX_EDGES and not given.edges:
+            raise BadInput(
+                f'"{table.sites.column}" names {edges:,} sites, and a run has at most '
+                f"{MAX_EDGES:,} edges. Give --edges, so that sites share edges."
+            )
+    if given.model not in HIDDEN and (given.hidden or given.dropout):
+        raise BadInput("hidden and dropout shape the built-in models only. Leave them out.")
+    if given.model == "logistic" and given.hidden:
+        raise BadInput("A logistic model has no hidden layers. Use --model mlp.")
+    if given.fold >= (given.folds or 1):
+        raise BadInput(f"There is no fold {given.fold}. Set folds above it: they count from 0.")
+    needs, is_cnn = strategy_of(given).needs, given.model == "cnn"
+    column_groups = given.column_groups
+    if not column_groups and (built_in := BUILT_IN.get(given.data)):
+        inputs = {column.name for column in table.schema.columns}
+        column_groups = {
+            group: [column for column in columns if column in inputs]
+            for group, columns in built_in.column_groups.items()
+        }
+    pooling = "weighted" if needs.positions or column_groups else "flatten"
+    wants_adam = given.model in ("gru", "lstm", "cnn") and not needs.full_batch
+    optimizer = given.optimizer or ("adam" if wants_adam else "sgd")
+    worked_out = {
+        "data": OWN_DATA if table.reported else given.data,
+        "target": table.schema.target,
+        "site": table.sites and table.sites.column,
+        "group": table.groups and table.groups.column,
+        "partition": partition,
+        "edges": given.edges or edges,
+        "column_groups": column_groups,
+        "flip_labels": [f"edge-{edge}" if edge.isdigit() else edge for edge in given.flip_labels],
+        "hidden": given.hidden or HIDDEN.get(given.model),
+        "dropout": CNN_DROPOUT if is_cnn and given.dropout is None else given.dropout,
+        "pooling": given.pooling or (pooling if is_cnn else None),
+        "optimizer": optimizer,
+        "learning_rate": given.learning_rate or LEARNING_RATES[optimizer],
+    }
+    for key in VALIDATION_KEYS:
+        if getattr(given, key) is None:
+            worked_out[key] = VALIDATION_SHARE * getattr(needs, key)
+    return given.model_copy(update=worked_out)

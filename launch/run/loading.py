@@ -1,0 +1,120 @@
+"""Experiments as users write them: reading, overriding and checking, and writing them back."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+
+from fedrig.protocols.config import plugins
+from fedrig.protocols.config.files import TomlTable, read_toml
+from fedrig.protocols.config.schema import GRAPHS, PLUGINS, Device, Experiment, expand_shorthand
+from fedrig.protocols.errors import BadInput, suggestion
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def load(file: Path | None = None, *overrides: Mapping[str, object]) -> Experiment:
+    """The file's settings with the overrides on top. Keys may be dotted, as `links.cloud.mbps`."""
+    values: TomlTable = {}
+    if file:
+        _merge(values, anchored(read_toml(file), file.parent))
+    for layer in overrides:
+        _merge(values, anchored(layer))
+    settings = validated(Experiment, values)
+    for key, built_in in PLUGINS.items():
+        spec: str = getattr(settings, key)
+        if own := plugins.split(spec):
+            plugins.check(*own)
+        elif spec.endswith(".py"):
+            raise BadInput(f"Say which name in {spec} is the {key}, as {spec}:NAME.")
+        elif spec not in built_in:
+            raise BadInput(f'There is no {key} "{spec}". {suggestion(spec, built_in)}')
+    return settings
+
+
+def changed(settings: Experiment, overrides: Mapping[str, object]) -> Experiment:
+    values = settings.model_dump(exclude_none=True)
+    _merge(values, overrides)
+    return validated(Experiment, values)
+
+
+def _merge(values: TomlTable, overrides: Mapping[str, object]) -> None:
+    for dotted, given in overrides.items():
+        key, _, rest = dotted.partition(".")
+        if key.replace("-", "_") in _KEYS:
+            key = key.replace("-", "_")
+        value = expand_shorthand(key, {rest: given} if rest else given)
+        if isinstance(value, Mapping):
+            if not isinstance(values.get(key), dict):
+                values[key] = {}
+            _merge(values[key], value)
+        else:
+            values[key] = value
+
+
+def anchored(values: Mapping[str, object], folder: Path = Path()) -> TomlTable:
+    """Paths in a file are relative to that file, and others to the working folder."""
+    found = dict(values)
+    for key, value in values.items():
+        if key in PLUGINS and callable(value):
+            raise BadInput(
+                f"Nodes are processes of their own, so save the {key} in a file, "
+                f'and pass {key}="FILE.py:NAME".'
+            )
+        if not isinstance(value, str | Path):
+            continue
+        text = str(value)
+        path = (folder / Path(text).expanduser()).absolute()
+        if key in PLUGINS:
+            is_path = plugins.split(text) is not None
+        elif key == "graph":
+            is_path = text not in GRAPHS and (path.is_file() or bool(path.suffix))
+        else:
+            is_path = key == "data" and (path.is_file() or bool(path.suffix))
+        found[key] = str(path) if is_path else text
+    return found
+
+
+def validated(model: type[S], values: Mapping[str, object]) -> S:
+    """Validates, and turns the first complaint into a message for the user."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        # A table given for "a name or a table" also fails as a name, which is beside the point.
+        problems = [p for p in error.errors() if p["loc"][-1:] != ("str",)] or error.errors()
+    problem = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+    key = ".".join(str(part) for part in problem["loc"] if part != Device.__name__)
+    if problem["type"] == "extra_forbidden":
+        known = [name for name, _ in dotted_keys(model)]
+        if any(isinstance(part, int) for part in problem["loc"]):  # in a list of tables
+            key = re.sub(r"\.\d+", "", key)
+        if Device.__name__ in problem["loc"]:
+            known = [f"{key.rpartition('.')[0]}.{name}" for name in Device.model_fields]
+        last = key.rpartition(".")[2]
+        elsewhere = [name for name in known if name.rpartition(".")[2] == last]
+        hint = f'Did you mean "{elsewhere[0]}"?' if elsewhere else suggestion(key, known)
+        raise BadInput(f'There is no setting "{key}". {hint}')
+    if problem["type"] == "missing":
+        raise BadInput(f'The setting "{key}" is missing. Add it.')
+    rule = problem["msg"].replace("Input should", "It should").removeprefix("Value error, ")
+    if problem["type"] == "model_type":
+        rule = f"It is a table: set its keys, as {key}.KEY"
+    raise BadInput(f"{key} cannot be {json.dumps(problem['input'], default=str):.80}. {rule}.")
+
+
+def dotted_keys(
+    model: type[BaseModel] = Experiment, prefix: str = ""
+) -> Iterator[tuple[str, FieldInfo]]:
+    """Every dotted key, sections and their contents alike."""
+    for name, field in model.model_fields.items():
+        yield prefix + name, field
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, BaseModel) and kind is not Device:
+                yield from dotted_keys(kind, f"{prefix}{name}.")
+
+
+_KEYS = {name.rpartition(".")[2] for name, _ in dotted_keys()} | set(Device.model_fields)

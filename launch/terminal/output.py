@@ -1,0 +1,44 @@
+"""Printing tables and paths, so that users' text stays text."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from fedrig.coordinator.report.tables import TextTable
+
+
+def console(stderr: bool = False) -> Console:
+    """Users' text stays text, and paths stay on one line."""
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def plain_table(*headings: str, left: int = 1) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for index, heading in enumerate(headings):
+        table.add_column(heading, justify="left" if index < left else "right", overflow="fold")
+    return table
+
+
+def show_sheets(sheets: Iterable[TextTable]) -> None:
+    out = console()
+    if not out.is_terminal:
+        out.width = 1000  # a file or a pipe has no edge to wrap at
+    for sheet in sheets:
+        table = plain_table(*sheet.headings, left=sheet.left)
+        for row in sheet.rows:
+            table.add_row(*row)
+        if out.measure(table, options=out.options.update(width=1000)).maximum > out.width:
+            table = plain_table(*sheet.headings, left=sheet.left)
+            for row in sheet.rows:  # intervals go under their means
+                table.add_row(*(re.sub(r" \((\S+) to (\S+)\)$", r"\n\1,\2", cell) for cell in row))
+        out.print(f"\n{sheet.caption}\n", style="bold", soft_wrap=False)
+        out.print(table, soft_wrap=False)
+
+
+def shown_path(path: str | os.PathLike[str]) -> str:
+    here = os.getcwd() + os.sep
+    return os.fspath(path).removeprefix(here)

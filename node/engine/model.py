@@ -1,0 +1,159 @@
+"""A Keras model seen as a pure function of one vector of weights."""
+
+import gc
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from fedrig.node.engine import architectures
+from fedrig.node.engine.xla.compile import Tensor
+from fedrig.protocols.arrays import FloatRows, Floats
+from fedrig.protocols.config import plugins
+from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.errors import BadInput
+
+LARGE = 1_000_000  # weights
+
+
+class NeuralNet:
+    """The vector holds trainable weights, then other floating-point ones, such as BatchNorm's.
+
+    Integer weights and dropout's generators are not in it: they never leave their node.
+    """
+
+    def __init__(self, settings: Experiment, features: int, classes: int, groups: int = 0) -> None:
+        self.features, self.classes = features, classes
+        self._spec = settings.model
+        self.model = architectures.build(settings, features, classes, groups)
+        self._input_shape: tuple[int, ...] = (features,)
+        with self.blaming():
+            self._check_shapes()
+        self.trainable = list(self.model.trainable_variables)
+        self._others = list(self.model.non_trainable_variables)
+        weights = {id(variable) for variable in self.model.weights}
+        self.statistics = [v for v in self._others if id(v) in weights and "float" in v.dtype]
+        self.counters = [v for v in self._others if id(v) in weights and "float" not in v.dtype]
+        self.generators = [v for v in self._others if id(v) not in weights]
+        self.first_counts: list[NDArray[Any]] = [counter.numpy() for counter in self.counters]
+        self.trainable_size = sum(prod(variable.shape) for variable in self.trainable)
+        self.size = self.trainable_size + sum(prod(variable.shape) for variable in self.statistics)
+        is_pooled = (settings.model, settings.pooling) == ("cnn", "weighted")
+        self._pooling_shape = tuple(self.statistics[-1].shape) if is_pooled else (0, 0)
+        if not self.trainable:
+            raise BadInput(f"The model {self._spec} has no trainable weights. Add a layer.")
+
+    @contextmanager
+    def blaming(self) -> Iterator[None]:
+        """What goes wrong while a user's model is traced is that model's fault."""
+        own = plugins.split(self._spec)
+        try:
+            with plugins.blaming([own[0]] if own else []):
+                yield
+        except (ValueError, TypeError, tf.errors.OpError) as error:
+            if not own or isinstance(error, BadInput):
+                raise
+            plain = re.sub(r"\x1b\[\d*m", "", str(error))
+            raise BadInput(f"The model {self._spec} cannot be run: {plain:.1000}") from error
+
+    def _check_shapes(self) -> None:
+        declared = getattr(self.model, "inputs", None)
+        if declared:
+            shape = tuple(declared[0].shape[1:])
+            if len(declared) > 1 or None in shape or prod(shape) != self.features:
+                raise BadInput(
+                    f"The model {self._spec} takes inputs of shape {shape}, but the table's "
+                    f"columns make {self.features} inputs. Start with keras.Input((n_features,))."
+                )
+            self._input_shape = shape
+        if not self.model.built or not declared:
+            self.model(keras.ops.zeros((2, self.features)))
+
+    def weights(self) -> Floats:
+        parts = [variable.numpy().ravel() for variable in self.trainable + self.statistics]
+        return np.concatenate(parts, dtype=np.float32)
+
+    def drop_model(self) -> None:
+        """Once all is compiled, Keras' copy of the weights only takes room."""
+        del self.model, self.trainable, self.statistics, self._others
+        if self.size > LARGE:
+            gc.collect()  # layers refer to one another
+
+    def positions(self, weights: Floats) -> FloatRows:
+        """A view of the pooling weights, which are the built-in cnn's only frozen ones."""
+        first = self.size - prod(self._pooling_shape)
+        return weights[..., first:].reshape(*weights.shape[:-1], *self._pooling_shape)
+
+    def unpacked(self, vector: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """The trainable tensors and the statistics."""
+        parts = _pieces(vector, self.trainable + self.statistics)
+        return parts[: len(self.trainable)], parts[len(self.trainable) :]
+
+    def trainable_pieces(self, vector: Tensor) -> list[Tensor]:
+        return _pieces(vector, self.trainable)
+
+    def call(
+        self, trainable: Sequence[Tensor], rest: Sequence[Tensor], rows: Tensor, training: bool
+    ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+        """The output, `rest` as the call left it, and the regularisers' losses.
+
+        `rest` holds the statistics, then the counters, then the generators.
+        """
+        kinds = self.statistics + self.counters + self.generators
+        given = {id(variable): value for variable, value in zip(kinds, rest, strict=True)}
+        output, after, losses = self.model.stateless_call(
+            list(trainable),
+            [given[id(variable)] for variable in self._others],
+            tf.reshape(rows, (-1, *self._input_shape)),
+            training=training,
+            return_losses=True,
+        )
+        allowed = (1, 2) if self.classes == 2 else (self.classes,)
+        if not tf.is_tensor(output) or len(output.shape) != 2 or output.shape[1] not in allowed:
+            raise BadInput(self.wrong_ending("has the wrong output shape"))
+        left = {id(variable): value for variable, value in zip(self._others, after, strict=True)}
+        return output, [tf.convert_to_tensor(left[id(variable)]) for variable in kinds], losses
+
+    def probabilities(self, vector: Tensor, rows: Tensor) -> Tensor:
+        """Rows × classes, as the model predicts them."""
+        trainable, statistics = self.unpacked(vector)
+        local = [tf.constant(value) for value in self.first_counts]
+        local += [tf.zeros(generator.shape, generator.dtype) for generator in self.generators]
+        output = tf.cast(self.call(trainable, statistics + local, rows, False)[0], tf.float32)
+        return tf.concat([1 - output, output], 1) if output.shape[1] == 1 else output
+
+    def wrong_ending(self, fault: str) -> str:
+        ending = 'Dense(1, "sigmoid")' if self.classes == 2 else 'Dense(n_classes, "softmax")'
+        return f"The model {self._spec} {fault} for {self.classes} classes. End it in {ending}."
+
+    def load(self, path: Path) -> None:
+        try:
+            self.model.load_weights(path)
+        except (OSError, ValueError, zipfile.BadZipFile) as error:
+            raise BadInput(
+                f"{path} is damaged, or is not this run's model: {error!s:.200}"
+            ) from None
+
+    def save(self, vector: Floats, path: Path) -> None:
+        at = 0
+        for variable in self.trainable + self.statistics:
+            variable.assign(vector[at : at + prod(variable.shape)].reshape(variable.shape))
+            at += prod(variable.shape)
+        self.model.save(path)
+
+
+def _pieces(vector: Tensor, like: Sequence[Any]) -> list[Tensor]:
+    parts = tf.split(vector, [prod(variable.shape) for variable in like])
+    return [tf.cast(tf.reshape(p, v.shape), v.dtype) for p, v in zip(parts, like, strict=True)]
+
+
+def packed(parts: Sequence[Tensor]) -> Tensor:
+    return tf.concat([tf.reshape(tf.cast(part, tf.float32), [-1]) for part in parts], 0)

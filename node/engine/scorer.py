@@ -1,0 +1,60 @@
+"""Scoring many candidate models on validation rows, in one compiled call."""
+
+from math import ceil
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from fedrig.node.engine.interface import SCORED_AT_ONCE, Scores
+from fedrig.node.engine.model import NeuralNet
+from fedrig.node.engine.xla.compile import CompiledFunction, Tensor, padded, tensor
+from fedrig.protocols.arrays import FloatRows, capacity
+from fedrig.protocols.messages.evaluation import EPSILON
+from fedrig.protocols.messages.training import Examples
+
+MOST_ROWS = 2048  # in one call
+
+
+class Scorer:
+    def __init__(self, net: NeuralNet, examples: Examples, candidates: int) -> None:
+        self._net, self._rows = net, len(examples.labels)
+        self._at_once = max(1, min(candidates, SCORED_AT_ONCE // net.size))
+        # Padding costs as much as real rows here, so sizes are closer together than in training.
+        room = min(
+            MOST_ROWS, capacity(self._rows, 32) if self._rows <= 128 else 16 * ceil(self._rows / 16)
+        )
+        self._pieces = []
+        for at in range(0, max(1, self._rows), room):
+            labels = examples.labels[at : at + room]
+            wanted = np.eye(net.classes, dtype=np.float32)[labels]  # padding is of no class
+            parts = examples.features[at : at + room], wanted
+            self._pieces.append([tensor(padded(part, room)) for part in parts])
+        warm_up = [padded(net.weights()[None], self._at_once), np.int32(1), *self._pieces[0]]
+        with net.blaming():
+            self._call = CompiledFunction(self._score_each, warm_up)
+        self.is_compiled = self._call.is_compiled
+
+    def __call__(self, candidates: FloatRows) -> Scores:
+        candidates = np.asarray(candidates, np.float32)
+        sums = np.zeros((len(candidates), 2))
+        for at in range(0, len(candidates), self._at_once):
+            some = candidates[at : at + self._at_once]
+            held, count = tensor(padded(some, self._at_once)), np.int32(len(some))
+            for piece in self._pieces:
+                sums[at : at + count] += self._call(held, count, *piece)[0][:count]
+        loss = np.nan_to_num(sums[:, 1] / max(1, self._rows), nan=np.inf)
+        return Scores(correct=sums[:, 0], loss=loss, rows=self._rows)
+
+    def _score_each(
+        self, candidates: Tensor, count: Tensor, rows: Tensor, wanted: Tensor
+    ) -> Tensor:
+        def score_one(index: Tensor, sums: Tensor) -> Any:
+            found = self._net.probabilities(tf.gather(candidates, index), rows)
+            said = tf.one_hot(tf.argmax(found, 1), self._net.classes)
+            loss = -tf.reduce_sum(wanted * tf.math.log(tf.maximum(found, EPSILON)))
+            both = tf.stack([tf.reduce_sum(said * wanted), loss])
+            return index + 1, tf.tensor_scatter_nd_update(sums, [[index]], [both])
+
+        start = 0, tf.zeros((self._at_once, 2))
+        return tf.while_loop(lambda index, _: index < count, score_one, start)[1]

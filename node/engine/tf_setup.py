@@ -1,0 +1,105 @@
+"""Setting a process up for TensorFlow: a quick import, one thread, and the compile cache.
+
+Importing this module loads nothing, and nothing here runs a TensorFlow operation: a process that
+has run one can no longer fork.
+"""
+
+import ctypes
+import gc
+import hashlib
+import os
+import sys
+import tempfile
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+
+import platformdirs
+
+from fedrig.node.metering.host import cpu_model
+
+MAX_CACHE_FILES = 400  # of about 0.75 MB each
+# Keras imports these if they are there, for features that no node uses.
+_UNUSED = ("pandas", "scipy", "sklearn", "matplotlib", "jax", "torch", "IPython", "pyarrow")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_CACHE_FLAG = "--tf_xla_persistent_cache_directory="
+
+
+def import_tensorflow(*also: str) -> None:
+    """For fedrig's own processes, with `also` these modules.
+
+    The collector is paused, and unused libraries are hidden.
+    """
+    os.environ.update(KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="-1")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    hidden = [name for name in _UNUSED if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()
+    try:
+        for name in ("tensorflow", "keras", *also):
+            import_module(name)
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+        gc.freeze()  # forked nodes then leave these pages shared
+        gc.enable()
+    if folder := _usable_cache():
+        os.environ["TF_XLA_FLAGS"] = f'{os.environ.get("TF_XLA_FLAGS", "")} {_CACHE_FLAG}"{folder}"'
+
+
+def use_threads(count: int) -> None:
+    threading = import_module("tensorflow").config.threading
+    with suppress(RuntimeError):  # a node that stays for a second run keeps its first number
+        threading.set_intra_op_parallelism_threads(count)
+        threading.set_inter_op_parallelism_threads(1)
+
+
+def settle_memory() -> None:
+    """Hands back what compiling left, and has glibc keep large blocks from then on.
+
+    It would otherwise map and unmap every model, and the page faults cost more than the copying.
+    """
+    if "CS_GNU_LIBC_VERSION" in getattr(os, "confstr_names", ()):
+        libc = ctypes.CDLL(None)
+        libc.malloc_trim(0)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 1024**2)
+        libc.mallopt(_M_TRIM_THRESHOLD, 128 * 1024**2)
+
+
+def libraries() -> dict[str, str]:
+    return {name: str(import_module(name).__version__) for name in ("tensorflow", "keras", "numpy")}
+
+
+def _cache_folder() -> Path:
+    """It holds machine code, so it is private, and apart for all that the code depends on."""
+    key = f"{cpu_model()} {libraries()['tensorflow']} {os.environ.get('XLA_FLAGS', '')}"
+    root = os.environ.get("FEDRIG_CACHE") or platformdirs.user_cache_dir("fedrig")
+    return Path(root, f"xla-{hashlib.sha256(key.encode()).hexdigest()[:16]}").absolute()
+
+
+def _usable_cache() -> Path | None:
+    """XLA raises if it cannot write there, so without a good folder it gets none."""
+    folder = _cache_folder()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+        if '"' in str(folder) or (
+            sys.platform != "win32" and (status.st_uid != os.getuid() or status.st_mode & 0o022)
+        ):
+            return None
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            probe.write(b"probe")
+        newest_first = sorted(folder.iterdir(), key=lambda file: -file.stat().st_mtime)
+        for old in newest_first[MAX_CACHE_FILES:]:
+            old.unlink(missing_ok=True)
+    except OSError:
+        return None
+    return folder
+
+
+def empty_cache() -> None:
+    folder = _cache_folder()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for file in folder.glob("*.pb"):
+        file.unlink(missing_ok=True)

@@ -1,0 +1,195 @@
+"""Local training: all of a round's steps in one compiled loop.
+
+SGD and Adam are written out here, with Keras' defaults, because its TensorFlow optimisers keep
+their state in variables. A pure function needs no copying of weights into or out of the model.
+"""
+
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from fedrig.node.engine.interface import Fit
+from fedrig.node.engine.model import NeuralNet, packed
+from fedrig.node.engine.xla.compile import CompiledFunction, Tensor, padded, tensor
+from fedrig.node.engine.xla.dropout import quick_dropout
+from fedrig.node.strategies.base import Needs
+from fedrig.protocols.arrays import FloatRows, Floats, Ints, capacity
+from fedrig.protocols.config.schema import Experiment
+
+LEAST_ROWS = 1024  # all shards up to this size share one program
+ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-7
+
+
+@dataclass(frozen=True)
+class Batches:
+    rows: NDArray[np.int32]  # steps × batch size, as positions in the shard
+    real: NDArray[np.int32]  # how many of each batch count
+
+    @classmethod
+    def drawn(cls, rows: int, size: int, epochs: int, random: np.random.Generator) -> "Batches":
+        """A short last batch is filled with the shard's own rows, which then count for nothing.
+
+        Rows of zeros would corrupt BatchNorm's statistics.
+        """
+        per_epoch = ceil(rows / size)
+        shuffled = random.permuted(np.tile(np.arange(rows, dtype=np.int32), (epochs, 1)), axis=1)
+        filled = shuffled[:, np.arange(per_epoch * size) % rows]
+        real = np.minimum(size, rows - size * np.arange(per_epoch, dtype=np.int32))
+        return cls(filled.reshape(-1, size), np.tile(real, epochs))
+
+
+class Trainer:
+    """Compiles once, for up to `most_rows` rows. Nothing that changes per round recompiles it."""
+
+    def __init__(self, net: NeuralNet, settings: Experiment, needs: Needs, most_rows: int) -> None:
+        self._net, self._needs = net, needs
+        self._is_adam = settings.optimizer == "adam"
+        self._rate = np.float32(settings.learning_rate or 0)
+        self._room = capacity(most_rows, LEAST_ROWS)
+        whole = capacity(most_rows, 32)
+        self._batch = whole if needs.full_batch else min(settings.batch_size, whole)
+        self._epochs = 1 if needs.full_batch else settings.epochs
+        self._most_steps = capacity(self._epochs * ceil(self._room / self._batch), 64)
+        self.counts = list(net.first_counts)
+        self.hold(np.zeros((1, net.features), np.float32), np.zeros(1, np.int32))
+        two = Batches(np.zeros((2, self._batch), np.int32), np.ones(2, np.int32))
+        warm_up = self._arguments(net.weights(), two, np.random.default_rng(0), 0.0, None)
+        with net.blaming():
+            self._loop = CompiledFunction(self._steps, warm_up)
+        self.is_compiled = self._loop.is_compiled
+
+    def hold(self, features: FloatRows, labels: Ints) -> None:
+        self.rows = len(labels)
+        self._held = [tensor(padded(part, self._room)) for part in (features, labels)]
+
+    def batches(self, random: np.random.Generator, effort: float = 1.0) -> Batches:
+        full = Batches.drawn(self.rows, self._batch, self._epochs, random)
+        steps = min(len(full.real), max(1, ceil(round(len(full.real) * effort, 9))))
+        return Batches(full.rows[:steps], full.real[:steps])
+
+    def fit(
+        self,
+        weights: Floats,
+        batches: Batches,
+        random: np.random.Generator,
+        mu: float = 0.0,
+        correction: Floats | None = None,
+    ) -> Fit:
+        """Each step follows `gradient + mu * (w - weights) + correction`."""
+        if (mu and not self._needs.proximal) or (correction is not None) > self._needs.correction:
+            raise ValueError("declare Needs(proximal=True) for mu, or Needs(correction=True)")
+        trained, loss, gradient, *counts = self._loop(
+            *self._arguments(weights, batches, random, mu, correction)
+        )
+        self.counts[:] = counts
+        return Fit(trained, len(batches.real), float(loss), gradient)
+
+    def _arguments(
+        self,
+        weights: Floats,
+        batches: Batches,
+        random: np.random.Generator,
+        mu: float,
+        correction: Floats | None,
+    ) -> list[Any]:
+        """Each argument costs time, so the small ones travel together."""
+        plan = np.zeros((self._most_steps, 1 + self._batch), np.int32)
+        plan[: len(batches.real), 0], plan[: len(batches.real), 1:] = batches.real, batches.rows
+        seeds = random.integers(2**31, size=len(self._net.generators))
+        whole = np.array([len(batches.real), *seeds], np.int32)
+        if correction is None:
+            correction = np.zeros(self._net.trainable_size * self._needs.correction, np.float32)
+        rates = np.array([self._rate, mu], np.float32)
+        return [weights, *self._held, plan, whole, rates, correction, *self.counts]
+
+    def _steps(
+        self,
+        vector: Tensor,
+        features: Tensor,
+        labels: Tensor,
+        plan: Tensor,
+        whole: Tensor,
+        rates: Tensor,
+        correction: Tensor,
+        *counts: Tensor,
+    ) -> Any:
+        net, needs = self._net, self._needs
+        steps, rate, mu = whole[0], rates[0], rates[1]
+        anchor, statistics = net.unpacked(vector)
+        seeds = [
+            tf.cast(tf.stack([whole[1 + index], 0]), generator.dtype)
+            for index, generator in enumerate(net.generators)
+        ]
+        corrections = net.trainable_pieces(correction) if needs.correction else []
+        zeros = [tf.zeros_like(weight) for weight in anchor]
+
+        def step(
+            index: Tensor, weights: Any, rest: Any, moments: Any, gradient_sum: Any, total: Tensor
+        ) -> Any:
+            # Not plan[index, 1:], which XLA compiles to the wrong columns.
+            planned = tf.gather(plan, index)
+            real, rows = planned[0], planned[1:]
+            with tf.GradientTape() as tape, quick_dropout():
+                tape.watch(weights)
+                output, rest, penalties = net.call(weights, rest, tf.gather(features, rows), True)
+                losses = _cross_entropy(tf.gather(labels, rows), output)
+                loss_sum = tf.reduce_sum(tf.where(tf.range(self._batch) < real, losses, 0.0))
+                loss = loss_sum / tf.cast(real, tf.float32)
+                loss += sum(tf.cast(tf.reduce_sum(penalty), tf.float32) for penalty in penalties)
+            found = tape.gradient(loss, weights, unconnected_gradients="zero")
+            gradients = [tf.convert_to_tensor(gradient) for gradient in found]
+            if needs.correction:
+                gradient_sum = [s + g for s, g in zip(gradient_sum, gradients, strict=True)]
+                gradients = [g + c for g, c in zip(gradients, corrections, strict=True)]
+            if needs.proximal:
+                drifts = zip(gradients, weights, anchor, strict=True)
+                gradients = [g + tf.cast(mu, g.dtype) * (w - start) for g, w, start in drifts]
+            size = rate
+            if self._is_adam:
+                gradients, moments, size = adam(gradients, moments, index + 1, rate, ADAM_BETAS)
+            moves = zip(net.trainable, weights, gradients, strict=True)
+            weights = [
+                (variable.constraint or tf.identity)(weight - tf.cast(size, move.dtype) * move)
+                for variable, weight, move in moves
+            ]
+            return index + 1, weights, rest, moments, gradient_sum, total + loss_sum
+
+        moments = [zeros, zeros] if self._is_adam else []
+        rest = [*statistics, *counts, *seeds]
+        start = (0, anchor, rest, moments, zeros if needs.correction else [], 0.0)
+        _, weights, rest, _, gradient_sum, total = tf.while_loop(
+            lambda index, *_: index < steps, step, start
+        )
+        kept = len(statistics)
+        return (
+            packed([*weights, *rest[:kept]]),
+            total / tf.cast(tf.reduce_sum(plan[:, 0]), tf.float32),
+            packed(gradient_sum) / tf.cast(steps, tf.float32) if gradient_sum else tf.zeros(1),
+            rest[kept : kept + len(counts)],
+        )
+
+
+def _cross_entropy(labels: Tensor, output: Tensor) -> Tensor:
+    if output.shape[1] == 1:
+        losses = keras.ops.binary_crossentropy(tf.cast(labels, output.dtype)[:, None], output)[:, 0]
+    else:
+        # The sparse form checks its labels with an assertion, which XLA would only warn about.
+        wanted = tf.one_hot(labels, output.shape[1], dtype=output.dtype)
+        losses = keras.ops.categorical_crossentropy(wanted, output)
+    return tf.cast(losses, tf.float32)
+
+
+def adam(
+    gradients: Any, moments: Any, step: Tensor, rate: Tensor, betas: tuple[float, float]
+) -> tuple[Any, Any, Tensor]:
+    """The directions to move against, the new moments, and this step's size."""
+    (beta1, beta2), count = betas, tf.cast(step, tf.float32)
+    means = [m + (g - m) * (1 - beta1) for m, g in zip(moments[0], gradients, strict=True)]
+    squares = [v + (g * g - v) * (1 - beta2) for v, g in zip(moments[1], gradients, strict=True)]
+    directions = [m / (tf.sqrt(v) + ADAM_EPSILON) for m, v in zip(means, squares, strict=True)]
+    return directions, [means, squares], rate * tf.sqrt(1 - beta2**count) / (1 - beta1**count)

@@ -1,0 +1,1 @@
+"""Compiling with XLA, and the speed-ups that depend on TensorFlow's version."""

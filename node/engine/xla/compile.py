@@ -1,0 +1,97 @@
+"""Turning a function of tensors into one compiled call, and moving arrays in and out of it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from fedrig.node.engine.tf_setup import empty_cache
+from fedrig.protocols.arrays import ALIGNMENT, SMALL_BYTES
+
+Tensor = Any
+# Around a compiled function there is nothing to optimise, and nothing to hand to another thread.
+_ONE_OPERATION = {
+    "executor_type": "SINGLE_THREADED_EXECUTOR",
+    "config_proto": tf.compat.v1.ConfigProto(
+        graph_options={"rewrite_options": {"disable_meta_optimizer": True}}
+    ).SerializeToString(),
+}
+
+
+def _shared(value: Any) -> Any:
+    """A large array as a tensor on the same memory, where TensorFlow allows that."""
+    if (
+        isinstance(value, np.ndarray)
+        and value.nbytes >= SMALL_BYTES
+        and value.flags.carray
+        and value.ctypes.data % ALIGNMENT == 0
+    ):
+        return tf.experimental.dlpack.from_dlpack(value.__dlpack__())
+    return value
+
+
+def tensor(value: Any) -> Tensor:
+    """For what is passed to many calls."""
+    return tf.convert_to_tensor(_shared(value))
+
+
+def padded(rows: NDArray[Any], size: int) -> NDArray[Any]:
+    if len(rows) == size:
+        return rows
+    room = np.zeros((size, *rows.shape[1:]), rows.dtype)
+    room[: len(rows)] = rows
+    return room
+
+
+class CompiledFunction:
+    """A function for fixed shapes, warmed up on `examples`. Compiled, if XLA accepts it.
+
+    It takes arrays or tensors, and gives a list of arrays, which must not be written to.
+    """
+
+    def __init__(self, function: Callable[..., Any], examples: Sequence[Any]) -> None:
+        shapes = [tf.TensorSpec(example.shape, example.dtype) for example in examples]
+        self.is_compiled = True
+        try:
+            self._warm_up(_traced(function, shapes, jit_compile=True), shapes, examples)
+        except tf.errors.OpError:
+            self.is_compiled = _xla_accepts(function, shapes, examples)
+            if self.is_compiled:
+                empty_cache()  # so the fault was a damaged cache file, which XLA does not skip
+            self._warm_up(_traced(function, shapes, self.is_compiled), shapes, examples)
+
+    def _warm_up(
+        self, function: Callable[..., Any], shapes: list[Any], examples: Sequence[Any]
+    ) -> None:
+        """The graph is called as one operation, which spares the matching of its signature."""
+        self._graph = _traced(lambda *given: function(*given), shapes, jit_compile=False)
+        self._graph.add_to_graph()
+        self._captured = self._graph.captured_inputs
+        self._call = partial(
+            tf.raw_ops.StatefulPartitionedCall,
+            Tout=[output.dtype.as_datatype_enum for output in self._graph.outputs],
+            f=self._graph.name.decode(),
+            **(_ONE_OPERATION if self.is_compiled else {}),
+        )
+        self(*examples)
+
+    def __call__(self, *arguments: Any) -> list[NDArray[Any]]:
+        outputs = self._call(args=[*map(_shared, arguments), *self._captured])
+        return [np.asarray(memoryview(output)) for output in outputs]
+
+
+def _traced(function: Callable[..., Any], shapes: list[Any], jit_compile: bool) -> Any:
+    wrapped = tf.function(function, shapes, autograph=False, jit_compile=jit_compile)
+    return wrapped.get_concrete_function()
+
+
+def _xla_accepts(function: Callable[..., Any], shapes: list[Any], examples: Sequence[Any]) -> bool:
+    wrapped = tf.function(function, shapes, autograph=False, jit_compile=True)
+    try:
+        wrapped.experimental_get_compiler_ir(*map(tensor, examples))(stage="optimized_hlo")
+    except (ValueError, tf.errors.OpError):
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""Meters for a node's time, bytes and energy."""

@@ -1,0 +1,41 @@
+"""What is known about the machine that a node runs on."""
+
+import hashlib
+import os
+import platform
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+
+class HostMonitor:
+    """What psutil knows about this process and its host."""
+
+    def __init__(self) -> None:
+        self._process = psutil.Process()
+        psutil.cpu_percent()  # starts the interval that `load` reports on
+
+    def memory_bytes(self) -> int:
+        return int(self._process.memory_info().rss)
+
+    def load(self) -> float:
+        return psutil.cpu_percent() / 100
+
+
+@cache
+def cpu_model() -> str:
+    """Names the processor closely enough that equal names compute equal bits."""
+    with suppress(OSError):
+        first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+        facts = {k.strip(): v.strip() for k, _, v in (x.partition(":") for x in first.splitlines())}
+        features = facts.get("flags") or facts.get("Features", "")
+        name = facts.get("model name") or platform.machine()
+        return f"{name} ({hashlib.sha256(features.encode()).hexdigest()[:8]})"
+    return f"{platform.machine()} {platform.processor()}"
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

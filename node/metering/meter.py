@@ -1,0 +1,73 @@
+"""A node's two clocks, and its seconds, bytes and joules in each phase of a round.
+
+The modelled clock is that of one device per node. It advances by the process's CPU time times
+the device's slow-down, and jumps to the modelled arrival of a message that it waited for.
+"""
+
+import asyncio
+import time
+
+import numpy as np
+
+from fedrig.protocols.arrays import DoubleRows
+from fedrig.protocols.config.schema import Device
+from fedrig.protocols.emulation.readings import (
+    COMPUTE,
+    CPU,
+    EXCHANGE,
+    IDLE,
+    MODELLED,
+    PHASES,
+    RADIO,
+    READINGS,
+    RECEIVED,
+    SENT,
+    WAITING,
+    WALL,
+)
+
+
+class Meter:
+    """Runs from its making until `readings`. Time outside any other phase is exchange."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._table = [[0.0] * len(READINGS) for _ in PHASES]
+        self._phase = EXCHANGE
+        self._wall_time = asyncio.get_running_loop().time
+        self._wall, self._cpu = self._wall_time(), time.process_time_ns()
+        self.clock = 0.0
+
+    def enter(self, phase: int) -> None:
+        """Books what has passed to the phase that now ends."""
+        wall, cpu = self._wall_time(), time.process_time_ns()
+        passed, busy = wall - self._wall, (cpu - self._cpu) / 1e9
+        self._wall, self._cpu = wall, cpu
+        if self._phase == WAITING:  # the CPU time of a waiting node goes into its sockets
+            self._table[WAITING][WALL] += max(0.0, passed - busy)
+            self._phase, passed = EXCHANGE, min(passed, busy)
+        self._table[self._phase][WALL] += passed
+        self._table[self._phase][CPU] += busy
+        self.advance(self.clock + busy * self._device.slowdown, self._phase)
+        self._phase = phase
+
+    def advance(self, until: float, phase: int) -> None:
+        if until > self.clock:
+            self._table[phase][MODELLED] += until - self.clock
+            self.clock = until
+
+    def count(self, sent: int = 0, received: int = 0) -> None:
+        self._table[EXCHANGE][SENT] += sent
+        self._table[EXCHANGE][RECEIVED] += received
+
+    def readings(self) -> DoubleRows:
+        """Phases × readings."""
+        self.enter(EXCHANGE)
+        table, device = np.array(self._table), self._device
+        busy = table[:, CPU] * device.slowdown
+        table[:, COMPUTE] = busy * device.busy_watts
+        table[:, IDLE] = (table[:, MODELLED] - busy).clip(0) * device.idle_watts
+        table[:, RADIO] = 8e-9 * (
+            table[:, SENT] * device.send_nj_per_bit + table[:, RECEIVED] * device.receive_nj_per_bit
+        )
+        return table

@@ -1,0 +1,204 @@
+"""A node's links to other nodes: dialling, shaping, and the mailbox that parcels arrive in."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+
+from fedrig.node.network.shaper import Shaper
+from fedrig.protocols.aio import Waiters
+from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.emulation import links
+from fedrig.protocols.emulation.links import Interfaces, LinkProfile
+from fedrig.protocols.errors import PeerError
+from fedrig.protocols.messages.base import Message
+from fedrig.protocols.messages.training import Packet, PeerFault, Ping, RoundEnded
+from fedrig.protocols.rng import keyed
+from fedrig.protocols.topologies.names import Role, role_of
+from fedrig.protocols.wire.connection import Address, Connection, Network
+from fedrig.protocols.wire.frames import Frame, encode
+
+REDIAL_SECONDS = 10.0  # for a peer whose link is down to open it again, each round
+
+
+@dataclass(frozen=True)
+class Arrival:
+    packet: Packet
+    size: int
+    path: LinkProfile
+
+
+class Peers:
+    def __init__(
+        self,
+        name: str,
+        settings: Experiment,
+        network: Network,
+        on_late: Callable[[str, Packet], None],
+    ) -> None:
+        self.name, self._seed, self._network, self._on_late = name, settings.seed, network, on_late
+        self.path: Callable[[Role, Role], LinkProfile] = cache(partial(links.path, settings.links))
+        self.watch = Waiters()
+        self.lost: set[str] = set()  # declared so by the coordinator
+        self._role = role_of(name)
+        self._loop = asyncio.get_running_loop()
+        self._connections: dict[str, Connection] = {}
+        self._unsent: dict[str, list[Frame]] = defaultdict(list)  # until that peer has dialled
+        self._mail: dict[tuple[int, str], dict[str, Arrival]] = defaultdict(dict)
+        self._done_with: dict[str, int] = {}  # the last round in which a peer will send no more
+        self._shaper = Shaper()
+        self._cut_until = -1.0
+        self.troubled_round = 0  # the latest in which a peer saw a fault, and said so
+        self.on_troubled: Callable[[], None] = lambda: None
+        self.begin(0, ())
+
+    def begin(self, round: int, dialed_by: Iterable[str]) -> None:
+        self._round = round
+        for peer in dialed_by:
+            if peer not in self._connections and peer not in self.lost:
+                self._loop.call_later(REDIAL_SECONDS, self._give_up_on, peer, round)
+        self.modelled = Interfaces()
+        self.sent_bytes = self.received_bytes = 0
+        self._closed_topics: set[tuple[str, str]] = set()
+        self._unsent.clear()
+        for key in [key for key in self._mail if key[0] < round]:
+            for sender, arrival in self._mail.pop(key).items():
+                self._on_late(sender, arrival.packet)
+
+    def _give_up_on(self, peer: str, round: int) -> None:
+        if peer not in self._connections and round == self._round:
+            self._done_with[peer] = round
+            self.watch.changed()
+
+    def cut(self, seconds: float) -> None:
+        """A staged fault: every link drops, and none opens for so long."""
+        self._cut_until = self._loop.time() + seconds
+        self.close()
+
+    async def dial(self, addresses: Mapping[str, Address]) -> dict[str, str]:
+        """Opens the links that are not open, and says why any could not be."""
+        closed = [
+            peer for peer in addresses if peer not in self._connections and peer not in self.lost
+        ]
+        if not closed:
+            return {}
+        dialling = (self._network.dial(peer, addresses[peer], self) for peer in closed)
+        outcomes = zip(closed, await asyncio.gather(*dialling, return_exceptions=True), strict=True)
+        failed = {peer: error for peer, error in outcomes if isinstance(error, Exception)}
+        self._done_with.update(dict.fromkeys(failed, self._round))
+        return {peer: str(error) or "no answer" for peer, error in failed.items()}
+
+    def lose(self, peer: str) -> None:
+        self.lost.add(peer)
+        if connection := self._connections.get(peer):
+            connection.abort("lost")
+        self.watch.changed()
+
+    def close(self) -> None:
+        for connection in list(self._connections.values()):
+            connection.abort("the run is over")
+
+    # Sending
+
+    def send(self, peers: Iterable[str], topic: str, body: Message, clock: float) -> None:
+        packet = Packet(round=self._round, topic=topic, body=body, sent=clock, first_bit=clock)
+        frame: Frame | None = None
+        for peer in peers:
+            if peer in self.lost:
+                continue
+            frame = frame or encode(packet)
+            self.sent_bytes += frame.size
+            path = self.path(self._role, role_of(peer))
+            if not path.is_shaped:
+                self._write(peer, frame)
+                continue
+            delay = path.delay
+            if path.jitter:
+                delay = path.drawn_delay(
+                    keyed(self._seed, f"jitter {topic} {peer}", self.name, self._round)
+                )
+            upload = frame.size / path.send_rate
+            first_bit = self.modelled.send(path, clock, frame.size) + delay
+            timed = packet.model_copy(update={"first_bit": first_bit, "upload_seconds": upload})
+            self._shaper.send(
+                peer, path, frame.size, delay, partial(self._write, peer, encode(timed))
+            )
+
+    def is_sending(self, peers: Iterable[str]) -> bool:
+        return any(self._connections[p].backlog for p in peers if p in self._connections)
+
+    def _write(self, peer: str, frame: Frame) -> None:
+        if connection := self._connections.get(peer):
+            connection.send(frame)
+        elif peer not in self.lost:
+            self._unsent[peer].append(frame)
+
+    # Receiving
+
+    def arrived(self, topic: str) -> Mapping[str, Arrival]:
+        return self._mail[self._round, topic]
+
+    def may_yet_send(self, peer: str) -> bool:
+        return peer not in self.lost and self._done_with.get(peer, -1) < self._round
+
+    def take(self, topic: str, senders: Iterable[str]) -> dict[str, Arrival]:
+        """What has come from these senders. Whatever they send on this topic later is late."""
+        box = self._mail[self._round, topic]
+        self._closed_topics.update((topic, sender) for sender in senders)
+        taken = {sender: box.pop(sender) for sender in senders if sender in box}
+        self.received_bytes += sum(arrival.size for arrival in taken.values())
+        return taken
+
+    def _deliver(self, sender: str, arrival: Arrival) -> None:
+        packet = arrival.packet
+        if isinstance(packet.body, RoundEnded):
+            self._done_with[sender] = packet.round
+        elif isinstance(packet.body, PeerFault):
+            self.troubled_round = max(self.troubled_round, packet.round)
+            self.on_troubled()
+        elif isinstance(packet.body, Ping) and packet.topic == "ping":
+            echo = packet.model_copy(update={"topic": "pong"})
+            back, write = (
+                self.path(self._role, role_of(sender)),
+                partial(self._write, sender, encode(echo)),
+            )
+            self._shaper.send(sender, back, arrival.size, back.delay, write)
+            self.sent_bytes += arrival.size
+        elif packet.round < self._round or (
+            packet.round == self._round and (packet.topic, sender) in self._closed_topics
+        ):
+            self._on_late(sender, packet)
+        else:
+            self._mail[packet.round, packet.topic][sender] = arrival
+        self.watch.changed()
+
+    # What connections report
+
+    def opened(self, connection: Connection) -> None:
+        if earlier := self._connections.get(connection.peer):
+            earlier.abort("replaced")
+        self._connections[connection.peer] = connection
+        self._done_with.pop(connection.peer, None)
+        connection.drained = self.watch.changed
+        if self._loop.time() < self._cut_until:
+            connection.abort("cut")
+        for frame in self._unsent.pop(connection.peer, ()):
+            connection.send(frame)
+
+    def received(self, connection: Connection, message: Message, size: int) -> None:
+        if not isinstance(message, Packet):
+            raise PeerError(f"it sent a bare {type(message).__name__}")
+        path = self.path(role_of(connection.peer), self._role)
+        arrival = Arrival(message, size, path)
+        if path.is_shaped:
+            self._shaper.receive(
+                connection.peer, path, size, partial(self._deliver, connection.peer, arrival)
+            )
+        else:
+            self._deliver(connection.peer, arrival)
+
+    def closed(self, connection: Connection, reason: str) -> None:
+        del self._connections[connection.peer]
+        self._done_with[connection.peer] = self._round
+        self.watch.changed()

@@ -1,0 +1,1 @@
+"""The node as a process: joining a run, obeying the coordinator, and the worker thread."""

@@ -1,0 +1,76 @@
+"""A node's life on the real network: enrol with a join code, serve the run, and come back."""
+
+import asyncio
+import socket
+import time
+from dataclasses import replace
+
+from fedrig.node.runtime.context import NodeContext, NodeOptions
+from fedrig.node.runtime.daemon import Daemon
+from fedrig.node.runtime.worker import WorkerThread
+from fedrig.protocols.errors import BadInput, RunFailed
+from fedrig.protocols.messages.control import Stop
+from fedrig.protocols.wire.certificates import name_in
+from fedrig.protocols.wire.connection import Address
+from fedrig.protocols.wire.enrolment import JoinCode, Refused, enrol
+from fedrig.protocols.wire.tls import TlsNetwork
+
+RETRY_SECONDS = 1.0
+
+
+async def run_node(
+    coordinator: Address,
+    code: JoinCode,
+    name: str,
+    options: NodeOptions,
+    by_hand: bool = False,
+    patience: float = 60.0,
+) -> Stop:
+    """Serves one run. For `patience` seconds at a time, it tries to reach the coordinator."""
+    has_joined, give_up, said = False, time.monotonic() + patience, False
+    while True:
+        try:
+            credentials = await enrol(coordinator, code, name)
+        except (OSError, Refused) as error:
+            # Having been cut off, a node may be back before its place is known to be free.
+            if isinstance(error, Refused) and not (has_joined and error.may_pass):
+                raise (RunFailed if has_joined else BadInput)(str(error)) from None
+            if time.monotonic() > give_up:
+                raise RunFailed(
+                    f"No coordinator answered at {coordinator} for {patience:g} s "
+                    f"({str(error) or 'timed out'}). Check the address, and any firewall."
+                ) from None
+            if not said:
+                options.say(f"Waiting for the coordinator at {coordinator}")
+            said = True
+            await asyncio.sleep(RETRY_SECONDS)
+            continue
+        name, has_joined, worker = name_in(credentials.certificate), True, WorkerThread()
+        options.say(f"Joined as {name}")
+        placed = _facing(coordinator, options) if by_hand else options
+        daemon = Daemon(
+            NodeContext(name, TlsNetwork(credentials), placed, worker, coordinator), by_hand
+        )
+        try:
+            stop = await daemon.run()
+        except (RunFailed, OSError) as error:
+            stop = None
+            options.say(f"{error} Trying to come back as {name}.")
+        finally:
+            worker.close()
+        if daemon.failure:
+            raise daemon.failure
+        if stop:
+            if daemon.training.save_models():
+                options.say(f"Saved the models in {options.out}")
+            return stop
+        give_up, said = time.monotonic() + patience, False
+
+
+def _facing(coordinator: Address, options: NodeOptions) -> NodeOptions:
+    """Unless told otherwise, a node listens on the interface that leads to the coordinator."""
+    family, kind, _, _, address = socket.getaddrinfo(*coordinator, type=socket.SOCK_DGRAM)[0]
+    with socket.socket(family, kind) as probe:
+        probe.connect(address)  # sends nothing
+        own = probe.getsockname()[0]
+    return replace(options, bind=options.bind or own, advertise=options.advertise or own)

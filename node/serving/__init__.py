@@ -1,0 +1,1 @@
+"""Answering prediction requests, and measuring how long the answers take."""

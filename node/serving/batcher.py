@@ -1,0 +1,78 @@
+"""Answering from raw rows. Whatever is waiting goes through the model as one batch."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fedrig.node.runtime.worker import Worker
+from fedrig.node.serving.model import ServedModel
+from fedrig.protocols.arrays import DoubleRows, FloatRows
+from fedrig.protocols.messages.inference import PredictRequest, PredictResponse
+
+QUEUE_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class _Waiting:
+    request: PredictRequest
+    reply: Callable[[PredictResponse], None]
+    since: float
+
+
+class Batcher:
+    """`slowdown` makes each batch take as long as it would on a slower device."""
+
+    def __init__(
+        self,
+        model: ServedModel,
+        worker: Worker,
+        slowdown: float = 1.0,
+        queue_rows: int = QUEUE_ROWS,
+    ) -> None:
+        self._model, self._worker = model, worker
+        self._slowdown, self._queue_rows = slowdown, queue_rows
+        self._waiting: list[_Waiting] = []
+        self._rows = 0
+        self._task: asyncio.Task[None] | None = None
+
+    def ask(self, request: PredictRequest, reply: Callable[[PredictResponse], None]) -> None:
+        count, columns = request.rows.shape
+        if columns != self._model.columns:
+            reply(PredictResponse(id=request.id, refusal=f"a row has {self._model.columns} values"))
+        elif self._waiting and self._rows + count > self._queue_rows:
+            reply(PredictResponse(id=request.id, refusal="busy"))
+        else:
+            self._waiting.append(_Waiting(request, reply, time.perf_counter()))
+            self._rows += max(1, count)
+            if not self._task or self._task.done():
+                self._task = asyncio.create_task(self._work())
+
+    async def _work(self) -> None:
+        while batch := self._waiting:
+            self._waiting, self._rows = [], 0
+            rows = np.concatenate([waiting.request.rows for waiting in batch])
+            size = ("answer", len(rows).bit_length()) if self._slowdown <= 1 else None
+            found, began, seconds = await self._worker(partial(self._compute, rows), size)
+            at = 0
+            for waiting in batch:
+                own = found[at : (at := at + len(waiting.request.rows))]
+                waiting.reply(
+                    PredictResponse(
+                        id=waiting.request.id,
+                        probabilities=own,
+                        queue_seconds=began - waiting.since,
+                        compute_seconds=seconds,
+                        batch=len(batch),
+                    )
+                )
+
+    def _compute(self, rows: DoubleRows) -> tuple[FloatRows, float, float]:
+        began, cpu = time.perf_counter(), time.thread_time()
+        found = self._model(rows)
+        if self._slowdown > 1:
+            time.sleep((time.thread_time() - cpu) * (self._slowdown - 1))
+        return found, began, time.perf_counter() - began

@@ -1,0 +1,118 @@
+"""A node among the tiers: answers the questions that are for its own, and passes the rest on."""
+
+from functools import partial
+
+from fedrig.datasets.tabular.encoding import Encoding
+from fedrig.node.engine.export import build_net
+from fedrig.node.metering.host import HostMonitor
+from fedrig.node.network.shaper import Shaper
+from fedrig.node.runtime.context import NodeContext
+from fedrig.node.serving.batcher import Batcher
+from fedrig.node.serving.model import ServedModel
+from fedrig.protocols.emulation import links
+from fedrig.protocols.emulation.devices import device_of
+from fedrig.protocols.errors import BadInput, PeerError
+from fedrig.protocols.messages.base import Message
+from fedrig.protocols.messages.inference import (
+    SENSOR,
+    PredictRequest,
+    PredictResponse,
+    Serve,
+    Serving,
+)
+from fedrig.protocols.rng import keyed
+from fedrig.protocols.topologies.names import role_of
+from fedrig.protocols.wire.connection import Connection
+from fedrig.protocols.wire.frames import encode
+
+MOST_PASSED_ON = 4096  # questions that await an answer from above; more are refused
+
+
+class TierServer:
+    def __init__(self, context: NodeContext) -> None:
+        self._context, self._role = context, role_of(context.name)
+        self._model: ServedModel | None = None
+        self._upstream: Connection | None = None
+        self._askers: dict[int, Connection] = {}
+
+    async def serve(self, order: Serve) -> Serving:
+        context, settings = self._context, self._context.settings_from(order.settings)
+        if self._model is None:
+            encoding = Encoding.model_validate_json(order.encoding)
+            net = await context.worker(partial(build_net, settings, encoding))
+            self._model = await context.worker(partial(ServedModel, net, encoding, order.weights))
+            self._port = await context.listen(self)
+            if above := order.upstream:
+                address = context.address(above.host, above.port)
+                try:
+                    self._upstream = await context.network.dial(above.name, address, self)
+                except OSError as error:
+                    raise BadInput(
+                        f"{context.name} cannot reach {above.name} at {address}: {error}. "
+                        "Check that address, and that no firewall closes the port."
+                    ) from None
+        slowdown = device_of(settings, context.name).slowdown
+        self._server = Batcher(self._model, context.worker, slowdown, order.queue_rows)
+        self._shaper, self._jitter = Shaper(), keyed(settings.seed, "jitter", context.name)
+        self._paths = {
+            role: (
+                links.path(settings.links, self._role, role),
+                links.path(settings.links, role, self._role),
+            )
+            for role in ("edge", "fog", "cloud")
+            if role != self._role
+        }
+        return Serving(
+            host=context.options.advertise,
+            port=self._port,
+            memory_bytes=HostMonitor().memory_bytes(),
+        )
+
+    def _send(self, connection: Connection, message: Message) -> None:
+        frame = encode(message)
+        if (
+            connection.peer != SENSOR
+            and (path := self._paths[role_of(connection.peer)][0]).is_shaped
+        ):
+            write = partial(connection.send, frame)
+            self._shaper.send(
+                connection.peer, path, frame.size, path.drawn_delay(self._jitter), write
+            )
+        else:
+            connection.send(frame)
+
+    def received(self, connection: Connection, message: Message, size: int) -> None:
+        if not isinstance(
+            message, PredictResponse if connection is self._upstream else PredictRequest
+        ):
+            raise PeerError(f"it sent a {type(message).__name__}")
+        if (
+            connection.peer != SENSOR
+            and (path := self._paths[role_of(connection.peer)][1]).is_shaped
+        ):
+            self._shaper.receive(
+                connection.peer, path, size, partial(self._take, connection, message)
+            )
+        else:
+            self._take(connection, message)
+
+    def _take(self, connection: Connection, message: Message) -> None:
+        if isinstance(message, PredictResponse):
+            if asker := self._askers.pop(message.id, None):
+                self._send(asker, message)
+        elif isinstance(message, PredictRequest):
+            if message.tier == self._role:
+                self._server.ask(message, partial(self._send, connection))
+            elif self._upstream and self._upstream.is_open and len(self._askers) < MOST_PASSED_ON:
+                self._askers[message.id] = connection
+                self._send(self._upstream, message)
+            else:
+                self._send(connection, PredictResponse(id=message.id, refusal="busy"))
+
+    def opened(self, connection: Connection) -> None:
+        pass
+
+    def closed(self, connection: Connection, reason: str) -> None:
+        while connection is self._upstream and self._askers:
+            id, asker = self._askers.popitem()
+            self._send(asker, PredictResponse(id=id, refusal="the way up is lost"))

@@ -1,0 +1,52 @@
+"""FedAvg with an optimiser at the server, which takes the mean update as its gradient.
+
+FedAvgM is from Hsu et al., "Measuring the Effects of Non-Identical Data Distribution for Federated
+Visual Classification". FedAdam and FedYogi are Algorithm 2 of Reddi et al., "Adaptive Federated
+Optimization", which has no bias correction. Running statistics are only averaged: an optimiser
+could push a variance below zero.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from fedrig.node.strategies.base import Aggregator, Strategy
+from fedrig.protocols.arrays import Array
+from fedrig.protocols.config.schema import ServerOptimizerOptions
+from fedrig.protocols.messages.training import Model, Update
+
+OptimizerState = dict[str, Array]
+Optimizer = Callable[
+    [ServerOptimizerOptions, Array, OptimizerState], tuple[Array, OptimizerState]
+]  # the move, and the new state
+
+
+def momentum(
+    server: ServerOptimizerOptions, change: Array, state: OptimizerState
+) -> tuple[Array, OptimizerState]:
+    velocity = server.momentum * state.get("velocity", 0) + change
+    return (server.learning_rate or 1.0) * velocity, {"velocity": velocity}
+
+
+def adaptive(
+    server: ServerOptimizerOptions, change: Array, state: OptimizerState, yogi: bool
+) -> tuple[Array, OptimizerState]:
+    mean = server.momentum * state.get("mean", 0) + (1 - server.momentum) * change
+    before, squared = state.get("square", server.tau**2), change * change
+    towards = squared * np.sign(squared - before) if yogi else squared - before
+    square = before + (1 - server.beta2) * towards
+    move = (server.learning_rate or 0.05) * mean / (np.sqrt(square) + server.tau)
+    return move, {"mean": mean, "square": square}
+
+
+def step(optimizer: Optimizer, aggregator: Aggregator, model: Model, combined: Update) -> Model:
+    before, mean = model.weights[: aggregator.trainable], combined.weights[: aggregator.trainable]
+    move, state = optimizer(aggregator.settings.server, mean - before, model.state)
+    weights = np.concatenate([before + move, combined.weights[aggregator.trainable :]])
+    return Model(weights=weights, state=state)
+
+
+FEDAVGM = Strategy(step=partial(step, momentum))
+FEDADAM = Strategy(step=partial(step, partial(adaptive, yogi=False)))
+FEDYOGI = Strategy(step=partial(step, partial(adaptive, yogi=True)))

@@ -1,0 +1,1 @@
+"""The strategies that search by particle swarm optimisation (PSO)."""

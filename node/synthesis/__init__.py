@@ -1,0 +1,1 @@
+"""Making synthetic rows on a node."""

@@ -1,0 +1,259 @@
+"""One node in one round: the verbs that topology programs call, each under the meter."""
+
+import asyncio
+import os
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar, cast
+
+import numpy as np
+
+from fedrig.node.metering.host import HostMonitor
+from fedrig.node.metering.meter import Meter
+from fedrig.node.network.neighbours import Neighbours
+from fedrig.node.network.peers import Peers
+from fedrig.node.runtime.context import NodeContext
+from fedrig.node.training.learner import Learner, StepContext
+from fedrig.node.training.validation import defect_of
+from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.emulation.devices import device_of
+from fedrig.protocols.emulation.readings import (
+    AGGREGATION,
+    EXCHANGE,
+    INITIALISATION,
+    PHASES,
+    TRAINING,
+    WAITING,
+)
+from fedrig.protocols.errors import BadInput
+from fedrig.protocols.messages.base import M, Message
+from fedrig.protocols.messages.control import Detail, Event, StartRound
+from fedrig.protocols.messages.training import Examples, Model, PeerFault, Ping, Update
+from fedrig.protocols.rng import keyed
+from fedrig.protocols.topologies.base import Missing
+from fedrig.protocols.topologies.names import CLOUD, Role, in_order
+from fedrig.protocols.topologies.sampling import sample_size
+
+T = TypeVar("T")
+KILLED, SLOW_SECONDS, FOR_GOOD = 137, 5.0, 1e6
+
+
+@dataclass(frozen=True)
+class NodeResources:
+    """What a node keeps from round to round."""
+
+    settings: Experiment
+    peers: Peers
+    learner: Learner
+    context: NodeContext
+    machine: HostMonitor
+    events: list[Event]
+
+    def log(self, event: str, details: dict[str, Detail]) -> None:
+        self.events.append(Event(event=event, details=details))
+
+
+class RoundContext:
+    """Implements `protocols.rounds.Node`, where the verbs are documented."""
+
+    def __init__(self, resources: NodeResources, graph: Neighbours, go: StartRound) -> None:
+        self._resources, self._graph, self._peers, self._learner = (
+            resources,
+            graph,
+            resources.peers,
+            resources.learner,
+        )
+        self.name, self.settings, self.round = resources.peers.name, resources.settings, go.round
+        self.meter = Meter(device_of(self.settings, self.name))
+        self.is_last_round = self.round == self.settings.rounds
+        self.newcomers = go.newcomers
+        self._absent = set(go.absent)
+        self.edges, self.fogs = self._present(graph.edges), self._present(graph.fogs)
+        self.chosen = self._sampled()
+        self.model_bits = 32 * self._learner.net.size
+        self.row_bits = self.trainings = 0
+        self.train_loss: float | None = None
+        self.participants: list[str] | None = None
+        self.missed: list[str] = []
+        self.saw_fault = False
+        self._faults = [
+            f for f in self.settings.faults if (f.node, f.round) == (self.name, self.round)
+        ]
+        self._is_handing_out = (self.name, self.round) == (CLOUD, 1)  # until it first waits
+
+    def _present(self, names: Iterable[str]) -> list[str]:
+        return [n for n in names if n not in self._absent] if self._absent else list(names)
+
+    def _sampled(self) -> list[str]:
+        size = sample_size(self.settings.fraction, len(self._graph.shares))
+        if size >= len(self.edges):
+            return self.edges
+        drawn = keyed(self.settings.seed, "sample", round=self.round).permutation(len(self.edges))
+        return [self.edges[index] for index in sorted(drawn[:size])]
+
+    def neighbours(self, role: Role, of: str | None = None) -> list[str]:
+        return self._present(self._graph.neighbours(role, of or self.name))
+
+    def share(self, *edges: str) -> float:
+        return sum(map(self._graph.shares.__getitem__, edges))
+
+    def random(self, purpose: str) -> np.random.Generator:
+        return keyed(self.settings.seed, purpose, self.name, self.round)
+
+    def log(self, event: str, **details: Detail) -> None:
+        self._resources.log(event, details)
+
+    async def inject_faults(self, phase: str) -> None:
+        """Stages the faults that the settings schedule for this node, round and phase."""
+        for fault in [fault for fault in self._faults if fault.phase == phase]:
+            self._faults.remove(fault)
+            self.log("fault", do=fault.do, phase=phase, for_seconds=fault.seconds)
+            if fault.do == "kill":
+                os._exit(KILLED)
+            elif fault.do == "freeze":
+                time.sleep(fault.seconds or FOR_GOOD)  # on the loop, so that heartbeats stop too
+            elif fault.do == "cut":
+                self._peers.cut(fault.seconds or FOR_GOOD)
+            else:
+                await asyncio.sleep(seconds := fault.seconds or SLOW_SECONDS)
+                at_work = TRAINING if self.name in self.edges else AGGREGATION
+                self.meter.advance(self.meter.clock + seconds, at_work)
+
+    def _linked(self, names: Iterable[str]) -> list[str]:
+        """Those of the names that are present. Having no link to one is the program's mistake."""
+        present = self._present(names)
+        if strangers := set(present).difference(self._graph.linked):
+            raise BadInput(
+                f"The topology has no link between {self.name} and {min(strangers)}, "
+                "yet its program uses one. Add the pair to its `links`."
+            )
+        return present
+
+    def send(self, to: str | Iterable[str], topic: str, message: Message) -> None:
+        self.meter.enter(INITIALISATION if self._is_handing_out else EXCHANGE)
+        receivers = self._linked([to] if isinstance(to, str) else to)
+        self._peers.send(receivers, topic, message, self.meter.clock)
+        self.meter.enter(EXCHANGE)
+
+    async def gather(
+        self, senders: Iterable[str], topic: str, kind: type[M], patience: int = 1
+    ) -> dict[str, M]:
+        asked, peers, meter = in_order(senders), self._peers, self.meter
+        expected = self._linked(asked)
+        box, awaited = peers.arrived(topic), list(expected)
+
+        def all_answered() -> bool:
+            while awaited and (awaited[-1] in box or not peers.may_yet_send(awaited[-1])):
+                awaited.pop()
+            return not awaited
+
+        if self.saw_fault:
+            peers.send(expected, "troubled", PeerFault(), meter.clock)
+        self._is_handing_out = False
+        await self.inject_faults("exchange")
+        meter.enter(WAITING)
+        began, seconds = meter.clock, patience * self.settings.deadline
+        in_time = await peers.watch.until(all_answered, seconds)
+        meter.enter(EXCHANGE)
+        arrivals = peers.take(topic, expected)
+        # In the order of the modelled clock, whatever the real one was.
+        for arrival in sorted(arrivals.values(), key=lambda arrival: arrival.packet.first_bit):
+            packet = arrival.packet
+            last_bit = packet.first_bit + packet.upload_seconds
+            due = peers.modelled.receive(arrival.path, packet.first_bit, last_bit, arrival.size)
+            meter.advance(min(due, peers.modelled.sending_until), EXCHANGE)
+            meter.advance(packet.sent, WAITING)
+            meter.advance(due, EXCHANGE)
+        if not in_time:
+            late = [name for name in expected if name not in arrivals and peers.may_yet_send(name)]
+            self.missed += late
+            self.log("deadline", missing=late, topic=topic, waited_seconds=seconds)
+            meter.advance(began + seconds, WAITING)
+        sound = {
+            sender: cast(M, arrival.packet.body)
+            for sender, arrival in arrivals.items()
+            if self._is_sound(sender, arrival.packet.body, kind)
+        }
+        self.saw_fault |= len(sound) < len(asked)
+        return sound
+
+    async def receive(self, sender: str, topic: str, kind: type[M], patience: int = 1) -> M:
+        if found := await self.gather([sender], topic, kind, patience):
+            return found[sender]
+        raise Missing(f'no "{topic}" came from {sender}')
+
+    def _is_sound(self, sender: str, body: Message, kind: type[Message]) -> bool:
+        if fault := defect_of(body, kind, self._learner):
+            self.log("discarded", sender=sender, reason=fault)
+        return not fault
+
+    async def _metered(self, phase: int, work: "partial[T]", amount: float) -> T:
+        self.meter.enter(phase)
+        try:
+            await self.inject_faults(PHASES[phase])
+            return await self._resources.context.worker(
+                work, self._learner.cost_key(work.func, amount)
+            )
+        finally:
+            self.meter.enter(EXCHANGE)
+
+    def _moment(self, inner: int) -> StepContext:
+        return StepContext(self.round, inner, self._resources.log)
+
+    async def train(self, model: Model, inner: int = 0, effort: float = 1.0) -> Update:
+        learner = self._learner
+        if not learner.trained_on:
+            raise Missing("no rows came to train on")
+        share = sum(self._graph.shares.get(edge, 0.0) for edge in learner.trained_on)
+        memory = dict(learner.memory)
+        work = partial(learner.train, model, share, effort, self._moment(inner))
+        training = await self._metered(TRAINING, work, effort)
+        self.trainings += 1
+        self.row_bits += 32 * learner.net.features * training.samples
+        if not self._is_sound(self.name, training.update, Update):
+            learner.memory = memory
+            raise Missing("training diverged")
+        learner.personal, self.train_loss = training.update.weights, training.loss
+        return training.update
+
+    async def combine(self, updates: Iterable[Update], inner: int = 0) -> Update:
+        given = list(updates)
+        work = partial(self._learner.combine, given, self._moment(inner))
+        return await self._metered(AGGREGATION, work, len(given))
+
+    async def aggregate(self, model: Model, updates: Iterable[Update]) -> Model:
+        counted = [update for update in updates if update.share]
+        self.participants = [edge for update in counted for edge in update.edges]
+        if not counted:
+            return model
+        work = partial(self._learner.aggregate, model, counted, self._moment(-1))
+        made = await self._metered(AGGREGATION, work, len(counted))
+        if not self._is_sound(self.name, made, Model):
+            self.participants = []
+            return model
+        return made
+
+    def examples(self) -> Examples:
+        if self._resources.context.options.data is not None:
+            raise BadInput("The topology asked for this node's rows, which never leave it.")
+        return self._learner.examples["train"]
+
+    def pool(self, examples: Mapping[str, Examples]) -> None:
+        self._learner.pool(examples)
+
+    async def round_trips(self, peers: Iterable[str]) -> dict[str, float]:
+        now = asyncio.get_running_loop().time
+        trips = {}
+        for peer in self._linked(peers):
+            began = now()
+            self.send(peer, "ping", Ping())
+            if await self.gather([peer], "pong", Ping):
+                trips[peer] = now() - began
+        self.log("measured", round_trip_seconds=dict(trips))
+        return trips
+
+    def load(self) -> float:
+        self.log("measured", load=(load := self._resources.machine.load()))
+        return load

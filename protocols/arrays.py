@@ -1,0 +1,59 @@
+"""The array types that messages check, and how arrays are sized and laid out in memory."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import PlainSerializer, PlainValidator
+
+
+def _array_of(dtype: type | None, dimensions: int | None) -> Callable[[object], NDArray[Any]]:
+    def check(value: object) -> NDArray[Any]:
+        if not isinstance(value, np.ndarray):
+            raise ValueError("expected a NumPy array")
+        if dtype and (value.dtype != dtype or value.ndim != dimensions):
+            raise ValueError(f"expected {dimensions} dimension(s) of {dtype.__name__}")
+        return value
+
+    return check
+
+
+_AS_IS = PlainSerializer(lambda array: array)
+Array = Annotated[NDArray[Any], PlainValidator(_array_of(None, None)), _AS_IS]
+Floats = Annotated[NDArray[np.float32], PlainValidator(_array_of(np.float32, 1)), _AS_IS]
+FloatRows = Annotated[NDArray[np.float32], PlainValidator(_array_of(np.float32, 2)), _AS_IS]
+DoubleRows = Annotated[NDArray[np.float64], PlainValidator(_array_of(np.float64, 2)), _AS_IS]
+Ints = Annotated[NDArray[np.int32], PlainValidator(_array_of(np.int32, 1)), _AS_IS]
+
+
+SMALL_BYTES = 64 * 1024  # below this, one copy is cheaper than one more read or write
+ALIGNMENT = 64  # lets TensorFlow use a received array in place
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """An uninitialised array that, unless it is small, starts on a cache line."""
+    if (size := math.prod(shape) * dtype.itemsize) < SMALL_BYTES:
+        return np.empty(shape, dtype)
+    room = np.empty(size + ALIGNMENT, np.uint8)
+    start = -room.ctypes.data % ALIGNMENT
+    return room[start : start + size].view(dtype).reshape(shape)
+
+
+def capacity(needed: int, least: int) -> int:
+    """Sizes are rounded up to a few, so that unequal edges share one compiled program."""
+    return max(least, 1 << (needed - 1).bit_length())
+
+
+BLOCK = 65536  # weights summed at a time, so that a large model's sum stays in the cache
+
+
+def weighted_sum(vectors: Sequence[Floats], factors: Sequence[float]) -> Floats:
+    """Summed in the order given, so that the bits do not depend on who arrived first."""
+    total = aligned_empty(vectors[0].shape, np.dtype(np.float32))
+    for at in range(0, len(total), BLOCK):
+        block = np.multiply(vectors[0][at : at + BLOCK], factors[0], out=total[at : at + BLOCK])
+        for vector, factor in zip(vectors[1:], factors[1:], strict=True):
+            block += vector[at : at + BLOCK] * factor
+    return total

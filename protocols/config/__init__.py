@@ -1,0 +1,1 @@
+"""An experiment's inputs: its settings, their files, and the user's own code."""

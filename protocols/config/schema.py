@@ -1,0 +1,292 @@
+"""Every setting of an experiment, with its default and its help text, defined once.
+
+The experiment file, the command's options, the Python API and the reference page all come from
+here. This module imports nothing heavy, because `fedrig run --help` loads it.
+"""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from fedrig.protocols.config.section import Names, Numbers, Section, _listed, setting
+
+MAX_EDGES = 1000  # each is a process of about 100 MB
+MAX_FOGS = 100
+OWN_DATA = "own"  # the value of `data` when every edge brings its own table
+MAX_SYNTHETIC_ROWS = 10_000_000
+MODELS = ("logistic", "mlp", "gru", "lstm", "cnn")
+TOPOLOGIES = ("star", "mesh", "fog", "cloud", "local")
+STRATEGIES = (
+    *("fedavg", "fedsgd", "fedprox", "scaffold", "fedavgm", "fedadam", "fedyogi"),
+    *("median", "trimmed-mean", "krum", "pso-server", "pso-client", "pso-dual"),
+)
+# The settings that may name the user's own code, each with its built-in names.
+PLUGINS = {"model": MODELS, "strategy": STRATEGIES, "topology": TOPOLOGIES}
+METRICS = ("accuracy", "precision", "recall", "f1", "auc", "loss")
+GRAPHS = ("full", "ring", "random")
+Widths = Annotated[list[Annotated[int, Field(ge=1, le=65536)]], BeforeValidator(_listed)]
+
+
+class Leg(Section):
+    """One kind of link. Whatever is left out comes from the profile."""
+
+    delay_ms: float | None = setting(None, "One-way delay.", ge=0, le=60_000)
+    jitter_ms: float | None = setting(None, "The delay varies by up to this.", ge=0, le=60_000)
+    mbps: float | None = setting(None, "Bandwidth both ways, in Mb/s.", gt=0)
+    up_mbps: float | None = setting(None, "Bandwidth towards the cloud, if it differs.", gt=0)
+    down_mbps: float | None = setting(None, "Bandwidth towards the edges, if it differs.", gt=0)
+
+
+class Links(Section):
+    profile: Literal["none", "wifi", "4g", "5g"] = setting("none", "The numbers to start from.")
+    edge_fog: Leg = setting(Leg.model_construct(), "An edge's first hop, also towards the cloud.")
+    edge_edge: Leg = setting(Leg.model_construct(), "Between the edges of a mesh.")
+    fog_fog: Leg = setting(Leg.model_construct(), "Between fogs.")
+    cloud: Leg = setting(Leg.model_construct(), "The wide-area leg to the cloud.")
+
+
+class Device(Section):
+    idle_watts: float = setting(..., "Power while waiting.", ge=0)
+    busy_watts: float = setting(..., "Power while computing.", ge=0)
+    slowdown: float = setting(1.0, "Seconds it takes for one CPU second of this host.", gt=0)
+    send_nj_per_bit: float = setting(0.0, "Radio energy to send, in nanojoules a bit.", ge=0)
+    receive_nj_per_bit: float = setting(0.0, "Radio energy to receive.", ge=0)
+
+
+class MeshOptions(Section):
+    degree: int = setting(3, "Neighbours of each edge in a random graph.", ge=1)
+    mixing: Literal["metropolis", "neighbours"] = setting(
+        "metropolis", "Metropolis weights, or the GFL paper's mean of the neighbours alone."
+    )
+
+
+class FogOptions(Section):
+    aggregator: Literal["elected", "cloud"] = setting(
+        "elected", "Who makes the global model. With cloud, this is hierarchical FL."
+    )
+    weighting: Literal["rows", "equal"] = setting(
+        "rows", "How fogs count in the global model. The paper's Eq. 5 is equal."
+    )
+    area_km: float = setting(5.0, "Side of the square in which nodes are placed.", gt=0)
+    alpha: float = setting(0.5, "Weight of delay against workload in the election.", ge=0, le=1)
+    max_delay_seconds: float = setting(0.25, "A fog with more delay is not elected.", gt=0)
+    max_workload: float = setting(25.0, "A fog with more models to handle is not elected.", gt=0)
+    background_load: bool = setting(True, "Seeded other work arrives at each fog.")
+    measured: bool = setting(False, "Elect by measured load and round trips. Not reproducible.")
+    resource_aware: bool = setting(False, "Edges take fewer steps when short of resources.")
+    battery_joules: float = setting(10_000.0, "An edge's battery, if resource-aware.", gt=0)
+    radio: Literal["free-space", "two-slope"] = setting(
+        "free-space", "The radio model in the paper's own energy total."
+    )
+
+
+class ServerOptimizerOptions(Section):
+    learning_rate: float | None = setting(
+        None, "Default: 1 for fedavgm, 0.05 for fedadam and fedyogi.", gt=0
+    )
+    momentum: float = setting(0.9, "Momentum, which is Adam's first beta.", ge=0, lt=1)
+    beta2: float = setting(0.99, "Adam's second beta.", ge=0, lt=1)
+    tau: float = setting(1e-3, "Added to Adam's divisor.", ge=1e-12)
+
+
+class PsoOptions(Section):
+    particles: int = setting(100, "Size of the swarm.", ge=1, le=10_000)
+    iterations: int = setting(15, "Most moves of the swarm in one search.", ge=0, le=10_000)
+    patience: int = setting(5, "Stop after so many moves without gain. 0 never stops.", ge=0)
+    inertia: float = setting(0.7298, "How much of its velocity a particle keeps.", ge=0, le=1)
+    c1: float = setting(1.49618, "Pull towards a particle's own best.", ge=0, le=100)
+    c2: float = setting(1.49618, "Pull towards the swarm's best.", ge=0, le=100)
+    keep_incumbent: bool = setting(True, "One particle starts at the weights used without PSO.")
+
+
+class SyntheticOptions(Section):
+    rows: int | None = setting(
+        None,
+        "Rows to make, over all edges. Default: as many as there are.",
+        ge=1,
+        le=MAX_SYNTHETIC_ROWS,
+    )
+    balance: bool = setting(True, "Make rows of an edge's smallest classes first.")
+    alone: bool = setting(False, "Train on the made rows only.")
+    pooled: bool = setting(
+        False, "One GAN, at the cloud, sees every edge's rows, as in the GFL paper's experiment."
+    )
+    steps: int | None = setting(
+        None,
+        "Most training steps of a GAN. Default: 3,000, or twice that from 2,000 rows on.",
+        ge=1,
+        le=10**6,
+    )
+
+
+class Fault(Section):
+    """Written as a table, or as text: "kill edge-1 in round 3", "slow fog-0 in round 2 for 5 s"."""
+
+    do: Literal["kill", "freeze", "slow", "cut"] = setting(..., "Cut parts it from its peers.")
+    node: str = setting(..., "Whom it strikes.")
+    round: int = setting(..., "In which round.", ge=1)
+    phase: Literal["start", "training", "exchange", "aggregation"] = setting(
+        "start", "And when in it."
+    )
+    seconds: float | None = setting(
+        None, "How long. Default: slow 5; the others for good.", gt=0, le=1e6
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        when = r"in (?:(?P<phase>\w+) of )?round (?P<round>\d+)"
+        form = rf"(?P<do>\w+) (?P<node>\S+) {when}(?: for (?P<seconds>[\d.]+) ?s)?"
+        if not (match := re.fullmatch(form, " ".join(value.split()))):
+            raise ValueError(
+                'Write it like "kill edge-1 in round 3" or "slow edge-0 in round 2 for 5 s"'
+            )
+        return {key: text for key, text in match.groupdict().items() if text}
+
+
+class Experiment(Section):
+    """One run. A setting whose default is None is worked out from the others."""
+
+    data: str = setting("heart", "A built-in table (heart, breast-cancer, hemodialysis) or a file.")
+    target: str | None = setting(None, "The column to predict.")
+    site: str | None = setting(None, "The column that says where each row comes from.")
+    group: str | None = setting(None, "The column whose rows stay together, such as a patient.")
+    drop: Names = setting([], "Columns to leave out, separated by commas.")
+    keep: Names = setting(
+        [], "Columns to use though they look like identifiers, or give the target away."
+    )
+    sheet: str | None = setting(None, "The sheet to read, in a workbook with several.")
+    decimal: Literal[".", ","] | None = setting(
+        None, "The decimal mark, if the file leaves it open."
+    )
+    dates: Literal["day-first", "month-first"] | None = setting(None, "Likewise, for 01/02/2024.")
+    bins: Numbers = setting([], "Cut points that make classes of a numeric target, such as 90,140.")
+    positive: str | None = setting(
+        None,
+        "Of two classes, the one that precision and recall are for. Default: the later in order.",
+    )
+    copies: Literal["together", "separate"] = setting(
+        "together", "Whether identical rows stay on one side of the split."
+    )
+    test_fraction: float = setting(0.2, "Share of the rows set aside for testing.", gt=0, lt=1)
+    folds: int | None = setting(None, "Test on one of so many folds instead.", ge=2, le=100)
+    fold: int = setting(0, "Which fold that is, from 0.", ge=0)
+    edge_validation: float | None = setting(
+        None, "Share of an edge's rows kept for scoring. Default: 0.1 if needed.", ge=0, lt=1
+    )
+    aggregator_validation: float | None = setting(
+        None, "Share of the training rows that aggregators get. Default: 0.1 if needed.", ge=0, lt=1
+    )
+    partition: Literal["site", "iid", "dirichlet"] | None = setting(
+        None, "How rows are dealt to edges. Default: by site if there are sites, else iid."
+    )
+    dirichlet_alpha: float = setting(0.5, "Lower gives edges more unlike classes.", gt=0)
+    column_groups: dict[str, Names] = setting(
+        {}, "Named groups of columns. The edges are divided among them, and see only their own."
+    )
+    layout: Literal["slots", "union", "all"] = setting(
+        "slots",
+        "With column groups: groups share the model's inputs, or each column has its own, or "
+        "every edge sees all columns after all.",
+    )
+    flip_labels: Names = setting([], "Edges that train on wrong labels, such as 0,1,2.")
+
+    topology: str = setting("star", f"{', '.join(TOPOLOGIES)}, or FILE.py:NAME.")
+    edges: int | None = setting(
+        None, "Number of edge nodes. Default: one per site, or 4.", ge=1, le=MAX_EDGES
+    )
+    fogs: int = setting(2, "Number of fog nodes, in a topology that has them.", ge=1, le=MAX_FOGS)
+    graph: str = setting("full", f"A mesh's links: {', '.join(GRAPHS)}, or a file of pairs.")
+    fraction: float = setting(1.0, "Share of the edges that train in each round.", gt=0, le=1)
+    fog_rounds: int = setting(1, "Aggregations at each fog per global round.", ge=1, le=1000)
+    mesh: MeshOptions = setting(MeshOptions.model_construct(), "The mesh topology.")
+    fog: FogOptions = setting(FogOptions.model_construct(), "The fog topology.")
+
+    model: str = setting("mlp", f"{', '.join(MODELS)}, or FILE.py:FUNCTION.")
+    hidden: Widths | None = setting(
+        None, "Layer widths of a built-in model, such as 64,32. A cnn's first is its filters."
+    )
+    dropout: float | None = setting(None, "Dropout rate of a built-in model.", ge=0, lt=1)
+    one_step: bool = setting(False, "A gru or lstm reads all inputs in one step, not one a step.")
+    pooling: Literal["flatten", "weighted", "learned"] | None = setting(
+        None,
+        "After a cnn's convolution: keep every position, or pool them by weights that are equal "
+        "until PSO searches them, or that are trained. Default: weighted with column groups or "
+        "client PSO, else flatten.",
+    )
+    strategy: str = setting("fedavg", f"{', '.join(STRATEGIES)}, or FILE.py:NAME.")
+    weighting: Literal["rows", "equal"] = setting(
+        "rows", "How edges count in a mean. The GFL paper's Algorithm 3 is equal."
+    )
+    mu: float = setting(0.01, "FedProx's pull towards the global model.", ge=0, le=1e6)
+    trim: float = setting(0.25, "Share that trimmed-mean cuts from each end.", ge=0, lt=0.5)
+    byzantine: int | None = setting(
+        None, "Bad edges that krum allows for. Default: the most.", ge=0
+    )
+    server: ServerOptimizerOptions = setting(
+        ServerOptimizerOptions.model_construct(), "The server optimisers."
+    )
+    pso: PsoOptions = setting(PsoOptions.model_construct(), "The swarms.")
+    augment: Literal["none", "gan", "oversample"] = setting(
+        "none", "Make more training rows on each edge: by its own GAN, or by repeating rows."
+    )
+    synthetic: SyntheticOptions = setting(
+        SyntheticOptions.model_construct(), "The rows that augmentation makes."
+    )
+    rounds: int = setting(20, "Number of global rounds.", ge=1, le=1_000_000)
+    epochs: int = setting(2, "Passes over an edge's rows in each round.", ge=1, le=10_000)
+    batch_size: int = setting(32, "Rows in each training step.", ge=1)
+    optimizer: Literal["sgd", "adam"] | None = setting(
+        None, "The edges' optimiser, fresh each round. Default: adam for gru, lstm, cnn, else sgd."
+    )
+    learning_rate: float | None = setting(
+        None, "Default: 0.05 for sgd, 0.005 for adam.", gt=0, le=1e6
+    )
+    options: dict[str, bool | int | float | str] = setting(
+        {}, "Free keys for your own strategy or topology."
+    )
+
+    links: Links = setting(Links.model_construct(), "Emulated links: none, wifi, 4g or 5g.")
+    devices: dict[str, str | Device] = setting(
+        {},
+        "The edges' device (raspberry-pi-4, jetson-nano, cloud-vm), none, or ROLE=DEVICE pairs. "
+        "Default: Raspberry Pi edges, Jetson fogs and a cloud VM.",
+    )
+    deadline: float = setting(
+        3600.0, "Seconds that an aggregator waits for a slow edge.", gt=0, le=1e6
+    )
+    quorum: float = setting(0.5, "Share of a round's edges that must answer.", gt=0, le=1)
+    faults: Annotated[list[Fault], BeforeValidator(_listed)] = setting(
+        [], 'Faults to stage, such as "kill edge-1 in round 3".'
+    )
+    threads: int = setting(1, "Threads that each node computes on.", ge=1, le=256)
+    seed: int = setting(0, "Decides the split, the first weights and every draw.", ge=0, lt=2**63)
+
+    @property
+    def test_stretch(self) -> tuple[float, float]:
+        """The test rows' part of the line from 0 to 1 that all rows are spread over."""
+        if self.folds:
+            return self.fold / self.folds, (self.fold + 1) / self.folds
+        return 0.0, self.test_fraction
+
+    @field_validator("links", "devices", mode="before")
+    @classmethod
+    def _from_shorthand(cls, value: object, info: Any) -> object:
+        return expand_shorthand(info.field_name, value)
+
+
+def expand_shorthand(key: str, value: object) -> object:
+    """`links = "4g"` and `devices = "jetson-nano"` stand for tables."""
+    if not isinstance(value, str):
+        return value
+    if key == "links":
+        return {"profile": value}
+    if key != "devices":
+        return value
+    if "=" in value:
+        pairs = (pair.partition("=") for pair in value.split(","))
+        return {role.strip(): device.strip() for role, _, device in pairs}
+    return dict.fromkeys(("edge", "fog", "cloud") if value == "none" else ("edge",), value)

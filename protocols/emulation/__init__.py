@@ -1,0 +1,1 @@
+"""Emulated links, device profiles, and the layout of the meters' readings."""

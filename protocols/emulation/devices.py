@@ -1,0 +1,44 @@
+"""Device profiles, and the layout of the meter readings that are reckoned from them."""
+
+from collections.abc import Sequence
+
+from fedrig.protocols.config.schema import Device, Experiment
+from fedrig.protocols.errors import BadInput, suggestion
+from fedrig.protocols.topologies.names import role_of
+
+# docs/time-and-energy.md gives each number's source, or says that it is assumed.
+DEVICES = {
+    "none": Device(idle_watts=0, busy_watts=0),
+    "raspberry-pi-4": Device(
+        idle_watts=2.3, busy_watts=5.4, slowdown=10, send_nj_per_bit=75, receive_nj_per_bit=50
+    ),
+    "jetson-nano": Device(
+        idle_watts=1.9, busy_watts=6.8, slowdown=10, send_nj_per_bit=75, receive_nj_per_bit=50
+    ),
+    "cloud-vm": Device(idle_watts=1.68, busy_watts=7.945),
+}
+DEFAULTS = {"edge": "raspberry-pi-4", "fog": "jetson-nano", "cloud": "cloud-vm"}
+
+
+def _chosen(settings: Experiment, name: str) -> str | Device:
+    """The device given for this very node, or else for its role."""
+    role = role_of(name)
+    return settings.devices.get(name) or settings.devices.get(role) or DEFAULTS[role]
+
+
+def device_name(settings: Experiment, name: str) -> str:
+    return chosen if isinstance(chosen := _chosen(settings, name), str) else "your own"
+
+
+def device_of(settings: Experiment, name: str) -> Device:
+    chosen = _chosen(settings, name)
+    return DEVICES[chosen] if isinstance(chosen, str) else chosen
+
+
+def check_devices(settings: Experiment, names: Sequence[str]) -> None:
+    for who, device in settings.devices.items():
+        if who not in DEFAULTS and who not in names:
+            hint = suggestion(who, [*DEFAULTS, *names[:5]])
+            raise BadInput(f'devices names "{who}", which is no role or node of this run. {hint}')
+        if isinstance(device, str) and device not in DEVICES:
+            raise BadInput(f'There is no device "{device}". {suggestion(device, DEVICES)}')

@@ -1,0 +1,1 @@
+"""The typed messages that nodes and the coordinator exchange."""

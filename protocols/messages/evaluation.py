@@ -1,0 +1,72 @@
+"""Evaluation as counts, which add up across edges and reveal no single row's values."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedrig.protocols.arrays import Ints
+from fedrig.protocols.messages.base import Message
+from fedrig.protocols.messages.training import Amount
+
+# Scores are binned by log-odds, so that confident ones stay apart. 0.008 wide, which moves AUC
+# only in the fourth decimal.
+BINS = 4096
+EPSILON = 1e-7  # Keras' own floor under a probability
+_MAX_LOG_ODDS = 16.2  # just beyond those of EPSILON
+
+
+def curves(classes: int) -> int:
+    """Two classes share one ROC curve. More get one each, against the rest."""
+    return 1 if classes == 2 else classes
+
+
+def _all_cells(classes: int) -> int:
+    return classes**2 + curves(classes) * 2 * BINS
+
+
+class ScoreCounts(Message):
+    """One histogram, stored as its non-empty cells.
+
+    First come true class × predicted class, then curve × whether the row is of that class × bin.
+    """
+
+    loss_sum: Amount
+    cells: Ints
+    counts: Ints
+
+    @classmethod
+    def of(cls, probabilities: NDArray[np.float32], labels: NDArray[np.int32]) -> Self:
+        """From rows × classes probabilities. One that is not a number counts as no confidence."""
+        classes = probabilities.shape[1]
+        sure = np.fmin(np.fmax(probabilities.astype(np.float64), EPSILON), 1 - EPSILON)
+        count = curves(classes)
+        scored = sure[:, -count:]
+        log_odds = np.log(scored / (1 - scored))
+        bins = ((log_odds + _MAX_LOG_ODDS) * (BINS / 2 / _MAX_LOG_ODDS)).astype(np.int64)
+        is_of_class = labels[:, None] == np.arange(classes - count, classes)
+        scores = classes**2 + (2 * np.arange(count) + is_of_class) * BINS + bins
+        cells, counts = np.unique(
+            np.append(labels * classes + sure.argmax(1), scores), return_counts=True
+        )
+        return cls(
+            loss_sum=-np.log(sure[np.arange(len(labels)), labels]).sum(),
+            cells=cells.astype(np.int32),
+            counts=counts.astype(np.int32),
+        )
+
+    def fits(self, classes: int) -> bool:
+        return bool(
+            len(self.cells) == len(self.counts)
+            and (self.cells | self.counts).min(initial=0) >= 0
+            and self.cells.max(initial=0) < _all_cells(classes)
+        )
+
+
+def added(tallies: Sequence[ScoreCounts], classes: int) -> tuple[NDArray[np.float64], ...]:
+    """The confusion matrix and the scores of all these, in the shapes that `ScoreCounts` names."""
+    cells = np.concatenate([tally.cells for tally in tallies])
+    counts = np.concatenate([tally.counts for tally in tallies])
+    total = np.bincount(cells, counts, _all_cells(classes)).astype(np.float64)
+    return total[: classes**2].reshape(classes, classes), total[classes**2 :].reshape(-1, 2, BINS)

@@ -1,0 +1,63 @@
+"""What nodes send one another inside a round. Only these count as the experiment's bytes."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from fedrig.protocols.arrays import Array, FloatRows, Floats, Ints
+from fedrig.protocols.messages.base import AnyMessage, Message
+
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Model(Message):
+    """A model as one vector: trainable weights first, then running statistics."""
+
+    weights: Floats
+    hints: dict[str, Array] = {}  # what a strategy's edge half needs, such as a control variate
+    state: dict[str, Array] = {}  # what only its aggregator half needs, such as momentum
+
+    def for_edges(self) -> "Model":
+        return self.model_copy(update={"state": {}}) if self.state else self
+
+
+class Update(Message):
+    """Trained weights from one edge, or from several combined."""
+
+    weights: Floats
+    share: Amount  # how much it counts in a mean: its part of all the training rows
+    edges: list[str] = []  # whose training is in it
+    extras: dict[str, Array] = {}  # added up whenever updates are combined
+
+    def counting(self, share: float) -> "Update":
+        return self.model_copy(update={"share": share})
+
+
+class Examples(Message):
+    """An edge's training rows, as the model reads them. Only cloud-only learning sends these."""
+
+    features: FloatRows
+    labels: Ints
+
+
+class RoundEnded(Message):
+    """After a fault: the sender's round is over, so nothing more will come from it."""
+
+
+class PeerFault(Message):
+    """After a fault: the sender may be waiting in vain, and asks for `RoundEnded`."""
+
+
+class Ping(Message):
+    """Answered at once by the daemon, whatever its program is doing."""
+
+
+class Packet(Message):
+    """The envelope. Times are seconds into the round, on the sender's modelled clock."""
+
+    round: int
+    topic: str
+    body: AnyMessage
+    sent: Amount
+    first_bit: Amount = 0.0  # when it would reach the receiver, and how long the rest would take
+    upload_seconds: Amount = 0.0

@@ -1,0 +1,159 @@
+"""The fog: "FedHealthFog: A federated learning-enabled approach towards healthcare analytics over
+fog computing platform". Its equations are in `fog_costs`.
+
+Edges train under their nearest fog for `fog_rounds` inner rounds. The cloud then elects one fog
+to make the global model, or makes it itself. Fogs count by their rows, unless `fog.weighting` is
+"equal", which is the paper's Eq. 5.
+"""
+
+from collections.abc import Sequence
+from itertools import combinations, count
+from math import inf
+
+import numpy as np
+
+from fedrig.protocols.arrays import Array
+from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.emulation.links import path
+from fedrig.protocols.messages.base import Message
+from fedrig.protocols.messages.training import Model, Update
+from fedrig.protocols.topologies.base import Link, Node, State, Topology, hand_out, held_or_first
+from fedrig.protocols.topologies.fog import costs
+from fedrig.protocols.topologies.fog.costs import Bid
+from fedrig.protocols.topologies.names import CLOUD, in_order, with_role
+
+
+class Elected(Message):
+    aggregator: str
+    fogs: list[str]  # those that it is to hear from
+    state: dict[str, Array] = {}  # the strategy's state goes with the role
+
+
+async def edge(node: Node, state: State) -> State:
+    limits = node.settings.fog
+    charge = float(state.memory["battery"]) if "battery" in state.memory else limits.battery_joules
+    for own_fog in node.neighbours("fog"):
+        if node.name in node.chosen:
+            effort = spare_effort(node, charge) if limits.resource_aware else 1.0
+            for inner in range(node.settings.fog_rounds):
+                model = await node.receive(own_fog, f"model {inner}", Model, patience=2)
+                node.send(own_fog, f"update {inner}", await node.train(model, inner, effort))
+            uploaded = node.settings.fog_rounds * node.model_bits
+            charge -= costs.edge_joules(node.settings, node.name, own_fog, node.row_bits, uploaded)
+        if node.is_last_round:
+            state = state.holding(await node.receive(own_fog, "final", Model, patience(node, 4)))
+    return State(state.held, {"battery": np.array(max(charge, 0.0))})
+
+
+async def fog(node: Node, state: State) -> State:
+    model = await held_or_first(node, state)
+    clients = [edge for edge in node.neighbours("edge") if edge in node.chosen]
+    regional = Update(weights=model.weights, share=0)
+    for inner in range(node.settings.fog_rounds):
+        node.send(clients, f"model {inner}", Model(weights=regional.weights, hints=model.hints))
+        if updates := await node.gather(clients, f"update {inner}", Update):
+            regional = await node.combine(updates.values(), inner)  # Eq. 4
+
+    node.send(CLOUD, "bid", await bid(node, len(clients)))
+    for attempt in count():  # a second one only if the elected fog is lost
+        elected = await node.receive(CLOUD, f"elected {attempt}", Elected, patience(node, 2))
+        if elected.aggregator == node.name:
+            model = Model(weights=model.weights, hints=model.hints, state=elected.state)
+            model = await make_global(node, model, elected.fogs, attempt, {node.name: regional})
+            node.send(CLOUD, f"global {attempt}", model)
+            break
+        node.send(elected.aggregator, f"regional {attempt}", regional)
+        if made := await node.gather([elected.aggregator], f"global {attempt}", Model, 3):
+            model = made[elected.aggregator]
+            break
+    if node.is_last_round:
+        node.send(node.neighbours("edge"), "final", Model(weights=model.weights))
+    return state.holding(model.for_edges())
+
+
+async def cloud(node: Node, state: State) -> State:
+    await hand_out(node, state)
+    limits = node.settings.fog
+    bids = await node.gather(node.fogs, "bid", Bid, patience(node, 1))
+    for attempt in count():
+        winner = costs.elect(bids, limits) if limits.aggregator == "elected" else None
+        elected = Elected(aggregator=winner or CLOUD, fogs=list(bids))
+        if limits.aggregator == "elected":
+            utilities = {fog: costs.utility(bid, limits) for fog, bid in bids.items()}
+            node.log("election", elected=elected.aggregator, utilities=utilities)
+        node.send([fog for fog in bids if fog != winner], f"elected {attempt}", elected)
+        if winner is None:
+            break
+        with_state = Elected(aggregator=winner, fogs=elected.fogs, state=state.model.state)
+        node.send(winner, f"elected {attempt}", with_state)
+        if made := await node.gather([winner], f"global {attempt}", Model, patience=2):
+            return state.holding(made[winner])
+        del bids[winner]
+    return state.holding(await make_global(node, state.model, list(bids), attempt, {}))
+
+
+async def make_global(
+    node: Node, model: Model, fogs: list[str], attempt: int, own: dict[str, Update]
+) -> Model:
+    """Eq. 5, at the elected fog or at the cloud. A fog with no clients does not count."""
+    others = [fog for fog in fogs if fog != node.name]
+    heard = own | await node.gather(others, f"regional {attempt}", Update)
+    updates = [heard[fog] for fog in in_order(heard) if heard[fog].edges]
+    if node.settings.fog.weighting == "equal":
+        updates = [update.counting(1) for update in updates]
+    model = await node.aggregate(model, updates)
+    node.send(others, f"global {attempt}", model.for_edges())
+    return model
+
+
+async def bid(node: Node, clients: int) -> Bid:
+    """Eq. 6 to 12: this fog's workload, and how long it would take as the aggregator."""
+    settings, peers = node.settings, node.neighbours("fog")
+    link = path(settings.links, "fog", "fog")
+    rate = 8 * link.send_rate if link.send_rate < inf else costs.UNSHAPED_BITS_PER_SECOND
+    if settings.fog.measured:
+        latency = {peer: trip / 2 for peer, trip in (await node.round_trips(peers)).items()}
+        load = node.load()
+    else:
+        latency = dict.fromkeys(peers, link.delay)
+        load = node.random("load").random() if settings.fog.background_load else 0.0
+    links = [
+        delay
+        + costs.link_seconds(node.model_bits, rate, costs.metres_between(settings, node.name, peer))
+        for peer, delay in latency.items()
+    ]
+    service_rate = costs.place(settings, node.name).service_rate
+    workload = clients + load * service_rate / 2  # with its clients alone, one fog always wins
+    cycles = costs.CYCLES_PER_BIT * node.model_bits
+    delay = costs.fog_delay(links, workload, cycles, costs.FOG_HERTZ, service_rate)
+    return Bid(workload=workload, delay_seconds=delay)
+
+
+def spare_effort(node: Node, charge: float) -> float:
+    """Eq. 3, from the battery and from this round's seeded free memory, CPU and tasks."""
+    draw = node.random("resources")
+    battery = charge / node.settings.fog.battery_joules
+    return costs.effort(
+        battery, draw.uniform(0.5, 1), draw.uniform(0.5, 1), 1 + int(draw.integers(2))
+    )
+
+
+def patience(node: Node, tiers_above_fog: int) -> int:
+    """Each tier waits longer than all that may happen below it."""
+    return node.settings.fog_rounds + tiers_above_fog
+
+
+def links(settings: Experiment, names: Sequence[str]) -> list[Link]:
+    fogs, edges = with_role("fog", names), with_role("edge", names)
+    attached = [(edge, costs.nearest(settings, edge, fogs)) for edge in edges if fogs]
+    return [*attached, *combinations(fogs, 2), *((fog, CLOUD) for fog in fogs if CLOUD in names)]
+
+
+FOG = Topology(
+    links=links,
+    cloud=cloud,
+    fog=fog,
+    edge=edge,
+    aggregators=("fog", "cloud"),
+    sees_all=lambda settings: settings.fog_rounds == 1 and settings.fog.weighting == "rows",
+)

@@ -1,0 +1,1 @@
+"""The mesh topology: edges that exchange models with their neighbours, without a server."""

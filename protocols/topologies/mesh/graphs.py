@@ -1,0 +1,84 @@
+"""The graph of a mesh: built in, or read from a file with one link on each line."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from fedrig.protocols.config.files import read_text
+from fedrig.protocols.config.schema import GRAPHS, Experiment
+from fedrig.protocols.errors import BadInput, suggestion
+from fedrig.protocols.rng import keyed
+from fedrig.protocols.topologies.base import Link
+
+MAX_FILE_BYTES = 16 * 1024**2  # a full mesh of 1,000 edges, spelled out, takes 9 MB
+_DRAWS = 100  # a random graph of degree 3 or more is nearly always connected
+_END = r"""["']?(?:edge[-_ ]?)?(\d+)["']?"""
+_PAIR = re.compile(rf"{_END}[\s,;-]+{_END}[\s,;]*(?:\{{\}})?", re.IGNORECASE)
+
+
+def edge_links(settings: Experiment) -> list[Link]:
+    pairs = sorted((min(pair), max(pair)) for pair in _graph(settings).edges)
+    return [(f"edge-{dialer}", f"edge-{listener}") for dialer, listener in pairs]
+
+
+def is_complete(settings: Experiment) -> bool:
+    graph = _graph(settings)
+    return all(degree == len(graph) - 1 for _, degree in graph.degree)
+
+
+def never_settles(settings: Experiment) -> bool:
+    """Without the node itself in the mean, models swing between a bipartite graph's halves."""
+    import networkx as nx
+
+    return settings.mesh.mixing == "neighbours" and nx.is_bipartite(_graph(settings))
+
+
+def _graph(settings: Experiment) -> Any:
+    import networkx as nx  # slow to import, and only the coordinator needs it
+
+    edges = settings.edges or 0
+    if settings.graph == "full" or (settings.graph == "ring" and edges < 3):
+        return nx.complete_graph(edges)
+    if settings.graph == "ring":
+        return nx.cycle_graph(edges)
+    if settings.graph == "random":
+        degree = settings.mesh.degree
+        if degree < edges and degree * edges % 2 == 0:
+            for seed in keyed(settings.seed, "graph").integers(2**32, size=_DRAWS).tolist():
+                if nx.is_connected(graph := nx.random_regular_graph(degree, edges, seed)):
+                    return graph
+        raise BadInput(
+            f"Found no connected graph in which each of {edges} edges has {degree} neighbours. "
+            "Set mesh.degree to 2 or more, below the number of edges, and even if that is odd."
+        )
+    graph = nx.empty_graph(edges)
+    graph.add_edges_from(_read(settings.graph, edges))
+    if apart := set(graph) - nx.node_connected_component(graph, 0):
+        raise BadInput(
+            f"{settings.graph} is not connected: no path leads from edge-0 to edge-{min(apart)}. "
+            f"Add a link, or change the number of edges from {edges}."
+        )
+    return graph
+
+
+def _read(name: str, edges: int) -> list[tuple[int, int]]:
+    path = Path(name)
+    if not path.is_absolute():
+        raise BadInput(f'There is no graph or file "{name}". {suggestion(name, GRAPHS)}')
+    lines = read_text(path, MAX_FILE_BYTES, "a list of links").splitlines()
+    pairs: list[tuple[int, int]] = []
+    for number, line in enumerate(lines, 1):
+        text = line.partition("#")[0].strip()
+        if not text.strip(",; \t") or not (pairs or re.search(r"\d", text)):
+            continue  # empty, or a heading
+        if not (match := _PAIR.fullmatch(text)):
+            raise BadInput(f'{path}, line {number}: write a link as two edges, like "0 1".')
+        pair = int(match[1]), int(match[2])
+        if max(pair) >= edges:
+            raise BadInput(
+                f"{path}, line {number}: there is no edge-{max(pair)}. Edges are numbered from 0, "
+                f"and this run has {edges}. Set --edges, or mend the line."
+            )
+        if pair[0] != pair[1]:
+            pairs.append(pair)
+    return pairs

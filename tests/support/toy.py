@@ -1,0 +1,79 @@
+"""Logistic regression in NumPy, in place of the engine, so that a run takes milliseconds."""
+
+import numpy as np
+
+from fedrig.node.engine.interface import Fit, Scores
+from fedrig.node.engine.trainer import Trainer
+
+
+def chance(weights, features):
+    return 1 / (1 + np.exp(-(features @ weights[:-1] + weights[-1]).clip(-30, 30)))
+
+
+def gradient(weights, features, labels):
+    error = chance(weights, features) - labels
+    return np.append(features.T @ error, error.sum()) / len(labels)
+
+
+class Net:
+    def __init__(self, settings, features, classes, *_):
+        self.features, self.classes = features, classes
+        self.size = self.trainable_size = features + 1
+
+    def drop_model(self):
+        pass
+
+    def positions(self, weights):
+        return weights[..., :0, None]
+
+    def weights(self):
+        return np.zeros(self.size, np.float32)
+
+
+class ToyTrainer(Trainer):
+    is_compiled = True
+
+    def __init__(self, net, settings, needs, most_rows):
+        self._rate = settings.learning_rate
+        self._batch = most_rows if needs.full_batch else settings.batch_size
+        self._epochs = 1 if needs.full_batch else settings.epochs
+        self.counts = []
+
+    def hold(self, features, labels):
+        self.rows, self._features, self._labels = len(labels), features, labels
+
+    def fit(self, weights, batches, random, mu=0.0, correction=None):
+        now, total = weights.astype(float), 0
+        for rows, real in zip(batches.rows, batches.real, strict=True):
+            step = gradient(now, self._features[rows[:real]], self._labels[rows[:real]])
+            total = total + step
+            now = now - self._rate * (
+                step + mu * (now - weights) + (0 if correction is None else correction)
+            )
+        steps = len(batches.real)
+        return Fit(now.astype(np.float32), steps, 0.5, (total / steps).astype(np.float32))
+
+
+class Predictor:
+    is_compiled = True
+
+    def __init__(self, net, piece):
+        pass
+
+    def probabilities(self, weights, features):
+        positive = chance(weights, features)
+        return np.column_stack([1 - positive, positive]).astype(np.float32)
+
+
+class Scorer:
+    is_compiled = True
+
+    def __init__(self, net, examples, candidates):
+        self.features, self.labels = examples.features, examples.labels
+
+    def __call__(self, candidates):
+        right = np.abs(1 - self.labels - np.array([chance(w, self.features) for w in candidates]))
+        return Scores((right > 0.5).sum(1), -np.log(right + 1e-9).mean(1), len(self.labels))
+
+
+ENGINE = {"NeuralNet": Net, "Scorer": Scorer, "Trainer": ToyTrainer, "Predictor": Predictor}
