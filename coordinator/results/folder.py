@@ -13,7 +13,7 @@ from typing import Any, TextIO
 
 from filelock import FileLock, Timeout
 
-from fedrig.coordinator.results.files import as_csv, write_whole
+from fedrig.coordinator.results.files import as_csv, remove_partial_files, write_whole
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.files import FRAME_FILE, as_toml
 from fedrig.protocols.config.schema import GRAPHS, Experiment
@@ -21,6 +21,14 @@ from fedrig.protocols.errors import BadInput
 
 RUNS = Path("runs")
 GROWING = ("rounds.csv", "meters.csv")
+REPLACED = (
+    "checkpoint.npz",
+    "experiment.toml",
+    "nodes.csv",
+    "encoding.json",
+    "synthetic.json",
+    "result.json",
+)
 
 
 def check_unused(path: Path) -> None:
@@ -105,6 +113,7 @@ class RunFolder:
 
     def cut_back(self, file_bytes: Mapping[str, int]) -> None:
         """Forgets the rounds since a checkpoint. Their events stay, up to the last whole line."""
+        remove_partial_files(self.path, REPLACED)
         events = self.path / "events.jsonl"
         lengths = {name: file_bytes.get(name, 0) for name in GROWING}
         lengths[events.name] = events.read_bytes().rfind(b"\n") + 1 if events.exists() else 0

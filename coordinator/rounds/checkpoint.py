@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fedrig.coordinator.results.files import replacing
 from fedrig.protocols.arrays import Array
 from fedrig.protocols.errors import BadInput
 
@@ -28,15 +29,10 @@ class Checkpoint:
         keys = [(name, key) for name, arrays in self.nodes.items() for key in arrays]
         facts = vars(self) | {"format": FORMAT, "nodes": keys}
         index = np.frombuffer(json.dumps(facts).encode(), np.uint8)
-        partial = folder / f".{FILE}.partial"
-        try:
-            with partial.open("wb") as file:
-                np.savez(file, *(self.nodes[name][key] for name, key in keys), index=index)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(folder / FILE)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(folder / FILE) as partial, partial.open("wb") as file:
+            np.savez(file, *(self.nodes[name][key] for name, key in keys), index=index)
+            file.flush()
+            os.fsync(file.fileno())
 
     @classmethod
     def read(cls, folder: Path) -> "Checkpoint | None":
