@@ -9,6 +9,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fedrig.errors import BadInput as BadInput
+    from fedrig.errors import RunFailed as RunFailed
     from fedrig.launch.api.client import Client as Client
     from fedrig.launch.api.data import data as data
     from fedrig.launch.api.inference import predict as predict
@@ -24,8 +26,6 @@ if TYPE_CHECKING:
     from fedrig.node.strategies.base import Edge as Edge
     from fedrig.node.strategies.base import Needs as Needs
     from fedrig.node.strategies.base import Strategy as Strategy
-    from fedrig.protocols.errors import BadInput as BadInput
-    from fedrig.protocols.errors import RunFailed as RunFailed
     from fedrig.protocols.messages.base import Message as Message
     from fedrig.protocols.messages.training import Model as Model
     from fedrig.protocols.messages.training import Update as Update
@@ -44,7 +44,7 @@ _NAMES = {
     "launch.api.data": ("data",),
     "launch.api.synthesis": ("synth",),
     "node.strategies.base": ("Strategy", "Needs", "Edge", "Aggregator"),
-    "protocols.errors": ("BadInput", "RunFailed"),
+    "errors": ("BadInput", "RunFailed"),
     "protocols.messages.training": ("Model", "Update"),
     "protocols.topologies.base": ("Topology", "Node", "State"),
     "protocols.messages.base": ("Message",),

@@ -29,7 +29,7 @@ def write_rows(load, folder):
     settings = loading.load(None, {"data": str(table), "target": "y", "edges": load.edges})
     plan = planning.plan_for(settings, planning.table_for(settings))
     for edge in plan.edges:
-        uses = plan.dealt_to(edge).items()
+        uses = plan.rows_of(edge).items()
         shard = {use: np.column_stack([rows.values, rows.labels]) for use, rows in uses}
         np.savez(Path(folder, edge), **shard)
     return sum(len(plan.rows[edge]["test"]) for edge in plan.edges)

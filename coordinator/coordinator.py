@@ -13,7 +13,7 @@ from fedrig.coordinator.rounds.checkpoint import Checkpoint
 from fedrig.coordinator.rounds.loop import RoundLoop
 from fedrig.coordinator.setup.augmentation import augment
 from fedrig.coordinator.setup.handshake import STEP_SECONDS, Handshake
-from fedrig.protocols.errors import BadInput
+from fedrig.errors import BadInput
 from fedrig.protocols.messages import control
 from fedrig.protocols.topologies.names import role_of
 

@@ -1,11 +1,11 @@
-"""A run, fully decided and checked, before any node starts."""
+"""A run, fully decided and checked, before any node is set up."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import numpy as np
-
+from fedrig.datasets.partition import flipped
 from fedrig.datasets.split import Indices
+from fedrig.datasets.tabular.column_groups import masked
 from fedrig.datasets.tabular.table import Rows, Table
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.topologies.base import Topology
@@ -14,31 +14,33 @@ from fedrig.protocols.topologies.names import with_role
 
 @dataclass(frozen=True)
 class Plan:
+    """The nodes of a run, and which of the table's rows and columns each one gets."""
+
     settings: Experiment  # with every default worked out
     topology: Topology
     names: list[str]
     table: Table
-    rows: Mapping[str, Mapping[str, Indices]]  # by node, then by use
-    sites: Mapping[str, str]  # by edge, if rows are dealt by site
+    rows: Mapping[str, Mapping[str, Indices]]  # by node, then by use, such as "train" or "test"
+    sites: Mapping[str, str]  # by edge, if rows are partitioned by site
     notes: list[str]
-    column_group_ids: Mapping[str, int]  # by edge, the group of columns that it sees
+    column_group_of: Mapping[str, int]  # by edge
 
     @property
     def edges(self) -> list[str]:
+        """The names of the edges."""
         return with_role("edge", self.names)
 
-    def dealt_to(self, name: str) -> dict[str, Rows]:
+    def rows_of(self, name: str) -> dict[str, Rows]:
         """A node's rows by use, with only the columns that it sees, and flipped labels if asked."""
-        schema, dealt = self.table.schema, {}
+        schema, found = self.table.schema, {}
         for use, indices in self.rows[name].items():
             rows = self.table.rows.take(indices)
             if schema.column_groups:
-                column_group_ids = np.full(len(rows), self.column_group_ids.get(name, 0), np.int32)
-                if use == "aggregator_validation":  # each class's rows go to the groups in turn
-                    turns = np.arange(len(rows)) % len(schema.column_groups)
-                    column_group_ids[np.argsort(rows.labels, kind="stable")] = turns
-                rows = schema.seen_through(rows, column_group_ids)
+                is_for_all_groups = use == "aggregator_validation"
+                rows = masked(
+                    schema, rows, None if is_for_all_groups else self.column_group_of[name]
+                )
             if name in self.settings.flip_labels and use in ("train", "edge_validation"):
-                rows = replace(rows, labels=(rows.labels + 1) % len(schema.classes))
-            dealt[use] = rows
-        return dealt
+                rows = flipped(rows, len(schema.classes))
+            found[use] = rows
+        return found

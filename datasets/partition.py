@@ -1,12 +1,13 @@
-"""Dealing a split table to edges: by site, evenly, or with Dirichlet-skewed classes."""
+"""Partitioning a table among edges: by site, evenly (IID), or with Dirichlet-skewed classes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedrig.datasets.split import Indices, Split, positions
-from fedrig.datasets.tabular.table import DataError, Table
+from fedrig.datasets.tabular.table import Rows, Table
+from fedrig.errors import BadInput
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,16 @@ def partition_rows(
     alpha: float,
     random: np.random.Generator,
 ) -> list[Shard]:
-    """Test rows are dealt by the same rule as training rows, so each edge is tested on its like."""
+    """One shard for each edge.
+
+    Test rows are divided by the same rule as training rows, so each edge is tested on its own kind
+    of row.
+    """
     # The rows of a group stay on one edge, as a patient's stay in one hospital.
     units = table.groups.codes.astype(np.intp) if table.groups else np.arange(len(table.rows))
     if edges > (count := len(np.unique(units[split.train]))):
         what = f'groups in "{table.groups.column}"' if table.groups else "rows"
-        raise DataError(
+        raise BadInput(
             f"{table.name} has {count} {what} for training, too few for {edges} edges. "
             f"Use at most {count} edges."
         )
@@ -39,7 +44,9 @@ def partition_rows(
     sites: list[str | None] = [None] * edges
     if partition == "site":
         if table.sites is None:
-            raise DataError(f"To deal {table.name} by site, name the sites' column with --site.")
+            raise BadInput(
+                f"To partition {table.name} by site, name the sites' column with --site."
+            )
         strata = table.sites.codes.astype(np.intp)
         shares = _site_shares(np.bincount(strata[split.train], minlength=strata.max() + 1), edges)
         names = table.sites.names
@@ -97,3 +104,8 @@ def _leaving_none_empty(owner: Indices, units: Indices, edges: int) -> Indices:
         richest = owner == np.bincount(holders).argmax()
         owner[richest & (units == units[richest][-1])] = empty
     return owner
+
+
+def flipped(rows: Rows, classes: int) -> Rows:
+    """The rows with every label moved on to the next class, as a badly labelled edge has them."""
+    return replace(rows, labels=(rows.labels + 1) % classes)

@@ -1,11 +1,12 @@
-"""Setting rows aside, so that copies of a row, and the rows of a group, stay on one side."""
+"""The train/test split, in which copies of a row, and the rows of a group, stay on one side."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrig.datasets.tabular.table import DataError, Table
+from fedrig.datasets.tabular.table import Table
+from fedrig.errors import BadInput
 
 Indices = NDArray[np.intp]
 
@@ -69,20 +70,25 @@ def positions(units: Indices, strata: Indices, random: np.random.Generator) -> N
 
 @dataclass(frozen=True)
 class Split:
+    """A table's training and test rows, as positions in it."""
+
     train: Indices
     test: Indices
-    units: Indices  # of every row in the table
+    units: Indices  # for every row of the table; rows with the same unit must not be parted
+    labels: Indices  # for every row of the table
 
+    def hold_out(
+        self, rows: Indices, share: float, random: np.random.Generator
+    ) -> tuple[Indices, Indices]:
+        """Divides training rows into those to train on, and a share of them for validation.
 
-def set_aside(
-    table: Table, units: Indices, rows: Indices, share: float, random: np.random.Generator
-) -> tuple[Indices, Indices]:
-    """The rest, and a stratified share of the rows. Each gets a unit, if there are two."""
-    if not share:
-        return rows, rows[:0]
-    place = positions(units[rows], table.rows.labels[rows].astype(np.intp), random)
-    aside = ((place < share) | (place == place.min())) & (place < place.max())
-    return rows[~aside], rows[aside]
+        The share is stratified by class. If the rows hold two units or more, neither side is empty.
+        """
+        if not share:
+            return rows, rows[:0]
+        place = positions(self.units[rows], self.labels[rows], random)
+        is_held = ((place < share) | (place == place.min())) & (place < place.max())
+        return rows[~is_held], rows[is_held]
 
 
 def split(
@@ -92,7 +98,7 @@ def split(
     random: np.random.Generator,
 ) -> Split:
     """The test rows are stratified by site and class, and depend on nothing but the table."""
-    strata = table.rows.labels.astype(np.intp)
+    strata = labels = table.rows.labels.astype(np.intp)
     if table.sites:
         by_site = strata * len(table.sites.names) + table.sites.codes
         strata = np.unique(by_site, return_inverse=True)[1]
@@ -109,8 +115,8 @@ def split(
             remedy = f'Give more rows, or a finer --group than "{table.groups.column}".'
         elif count < len(units):
             remedy = "If identical rows are different cases, add --set copies=separate."
-        raise DataError(
+        raise BadInput(
             f"{table.name} has too few independent rows ({count}) to set some aside for testing "
             f"and train on two classes. {remedy}"
         )
-    return Split(train, test, units)
+    return Split(train, test, units, labels)

@@ -49,11 +49,19 @@ def capacity(needed: int, least: int) -> int:
 BLOCK = 65536  # weights summed at a time, so that a large model's sum stays in the cache
 
 
-def weighted_sum(vectors: Sequence[Floats], factors: Sequence[float]) -> Floats:
-    """Summed in the order given, so that the bits do not depend on who arrived first."""
-    total = aligned_empty(vectors[0].shape, np.dtype(np.float32))
+def shard_capacity(rows: int) -> int:
+    """The rows that a training program is compiled for. Edges with equal capacity share one."""
+    return capacity(rows, least=1024)
+
+
+def weighted_sum(
+    vectors: Sequence[Floats], factors: Sequence[float], precision: type = np.float32
+) -> Floats:
+    """Σ factor × vector, added in the order given, so that arrival order cannot change rounding."""
+    total = aligned_empty(vectors[0].shape, np.dtype(precision))
+    first, *others = np.array(factors, precision)
     for at in range(0, len(total), BLOCK):
-        block = np.multiply(vectors[0][at : at + BLOCK], factors[0], out=total[at : at + BLOCK])
-        for vector, factor in zip(vectors[1:], factors[1:], strict=True):
+        block = np.multiply(vectors[0][at : at + BLOCK], first, out=total[at : at + BLOCK])
+        for vector, factor in zip(vectors[1:], others, strict=True):
             block += vector[at : at + BLOCK] * factor
-    return total
+    return total.astype(np.float32, copy=False)

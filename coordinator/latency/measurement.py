@@ -8,10 +8,10 @@ import numpy as np
 
 from fedrig.coordinator.membership.connections import NodeConnections
 from fedrig.coordinator.setup.handshake import STEP_SECONDS
+from fedrig.errors import RunFailed
 from fedrig.protocols.arrays import DoubleRows, Floats
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.emulation.devices import device_of
-from fedrig.protocols.errors import RunFailed
 from fedrig.protocols.messages.base import M, Message
 from fedrig.protocols.messages.inference import (
     CHAIN,

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from fedrig.errors import BadInput, PeerError, RunFailed
 from fedrig.protocols.aio import Waiters
 from fedrig.protocols.config import plugins
-from fedrig.protocols.errors import BadInput, PeerError, RunFailed
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.base import M, Message
 from fedrig.protocols.version import build

@@ -21,7 +21,7 @@ from fedrig.coordinator.report.html import Page, PageSection
 from fedrig.coordinator.report.study_page import MOST_EVENTS
 from fedrig.coordinator.report.tables import TextTable
 from fedrig.coordinator.results.files import read_events, read_json
-from fedrig.protocols.errors import BadInput
+from fedrig.errors import BadInput
 from fedrig.protocols.topologies.names import in_order
 
 _HEADLINES = ("Test accuracy", "AUC", "Modelled time", "Measured bytes", "Modelled energy")

@@ -14,10 +14,11 @@ from typing import Any, TextIO
 from filelock import FileLock, Timeout
 
 from fedrig.coordinator.results.files import as_csv, remove_partial_files, write_whole
+from fedrig.errors import BadInput
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.files import FRAME_FILE, as_toml
-from fedrig.protocols.config.schema import GRAPHS, Experiment
-from fedrig.protocols.errors import BadInput
+from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.config.section import file_keys
 
 RUNS = Path("runs")
 GROWING = ("rounds.csv", "meters.csv")
@@ -139,9 +140,10 @@ class RunFolder:
                 (self.path / inside / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source, self.path / inside / name)
             copies[key] = (inside / file.name).as_posix()
-        if settings.graph not in GRAPHS and Path(settings.graph).is_file():
-            shutil.copyfile(settings.graph, self.path / "graph.txt")
-            settings = settings.model_copy(update={"graph": "graph.txt"})
+        for key, mark in file_keys(type(settings)).items():
+            if (value := getattr(settings, key)) not in mark.names and Path(value).is_file():
+                shutil.copyfile(value, self.path / mark.copy_as)
+                settings = settings.model_copy(update={key: mark.copy_as})
         if Path(settings.data).name == FRAME_FILE:
             shutil.copyfile(settings.data, self.path / FRAME_FILE)
             settings = settings.model_copy(update={"data": FRAME_FILE})

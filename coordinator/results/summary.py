@@ -145,13 +145,11 @@ def _scores(handshake: Handshake, round_loop: RoundLoop | None) -> Result:
         "personalised": part(plan.edges)["personalised"],
         "sites": {site: part(edges) for site, edges in by_site.items()},
         "column_groups": {
-            group: part(
-                [edge for edge in plan.edges if plan.column_group_ids[edge] == column_group]
-            )
+            group: part([edge for edge in plan.edges if plan.column_group_of[edge] == column_group])
             for column_group, group in enumerate(plan.table.schema.column_groups)
         },
         "edges": {
-            edge: {"site": plan.sites.get(edge), "column_group": plan.column_group_ids[edge]}
+            edge: {"site": plan.sites.get(edge), "column_group": plan.column_group_of[edge]}
             | part([edge])
             for edge in plan.edges
         },

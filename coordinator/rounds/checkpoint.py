@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from fedrig.coordinator.results.files import replacing
+from fedrig.errors import BadInput
 from fedrig.protocols.arrays import Array
-from fedrig.protocols.errors import BadInput
 
 FILE, FORMAT = "checkpoint.npz", 1
 

@@ -15,9 +15,9 @@ from fedrig.coordinator.analysis.metrics import Evaluation
 from fedrig.coordinator.results.recorder import Recorder, RoundRecord, Row
 from fedrig.coordinator.rounds.checkpoint import Checkpoint
 from fedrig.coordinator.setup.handshake import STEP_SECONDS, Handshake
+from fedrig.errors import RunFailed
 from fedrig.protocols.arrays import Array, Floats
 from fedrig.protocols.emulation.readings import PHASES, READINGS
-from fedrig.protocols.errors import RunFailed
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.control import RoundReport
 from fedrig.protocols.topologies.names import CLOUD, in_order, role_of, with_role
@@ -159,7 +159,7 @@ class RoundLoop:
 
         missed: set[str] = set()
         # Longer than any node waits, even through a new election for each fog.
-        longest = settings.deadline * (settings.fog_rounds + 4) * (settings.fogs + 1) + STEP_SECONDS
+        longest = settings.deadline * self._plan.topology.longest_round(settings) + STEP_SECONDS
         if not await nodes.until(is_over, longest):
             for name in awaited - missed:
                 nodes.drop(name, f"it did not finish round {round} within {longest:g} s")
@@ -168,7 +168,7 @@ class RoundLoop:
         self._current = {name for name in self._current if role_of(name) == holder} - set(done)
         self._current |= {name for name, answer in done.items() if answer.is_current}
         if (
-            self._plan.topology.trainer == "cloud" and CLOUD in done
+            self._plan.topology.is_new_until_counted and CLOUD in done
         ):  # rows that did not arrive are sent again
             self._current &= {CLOUD, *(done[CLOUD].participants or ())}
         return {name: done[name] for name in in_order(done)}

@@ -22,9 +22,9 @@ async def augment(handshake: Handshake, recorder: Recorder | None) -> dict[str, 
         e: control.Augment(rows=n, counts=None, given=None) for e, n in handshake.to_make().items()
     }
     done: dict[str, control.Augmented] = {}
-    if plan.settings.augment == "gan" and wish.pooled:
+    if plan.settings.has_pooled_gan:
         classes = len(plan.table.schema.classes)
-        real = {e: np.bincount(plan.dealt_to(e)["train"].labels, minlength=classes) for e in orders}
+        real = {e: np.bincount(plan.rows_of(e)["train"].labels, minlength=classes) for e in orders}
         counts = {
             e: class_counts(real[e], orders[e].rows, wish.balance, wish.alone) for e in orders
         }
@@ -59,7 +59,7 @@ async def augment(handshake: Handshake, recorder: Recorder | None) -> dict[str, 
 def _compared(handshake: Handshake, made: Any) -> Mapping[str, Any]:
     plan = handshake.plan
     columns = plan.table.schema.columns
-    real = np.concatenate([plan.dealt_to(edge)["train"].values for edge in plan.edges])
+    real = np.concatenate([plan.rows_of(edge)["train"].values for edge in plan.edges])
     if not len(made):
         return {"histograms": []}
     parts = list(zip(columns, real.T, made.T, strict=True))[:MOST_COLUMNS]

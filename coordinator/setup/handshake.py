@@ -12,7 +12,8 @@ from fedrig.coordinator.membership.connections import NodeConnections
 from fedrig.coordinator.plan import Plan
 from fedrig.datasets.synthetic.counts import apportioned
 from fedrig.datasets.tabular.encoding import Encoding, TableSummary
-from fedrig.protocols.errors import BadInput, RunFailed
+from fedrig.errors import BadInput, RunFailed
+from fedrig.protocols.arrays import shard_capacity
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.base import M, Message
 from fedrig.protocols.topologies.base import Link
@@ -108,7 +109,7 @@ class Handshake:
             listen=role_of(name) in self._listening_roles,
             reads_counters=name == first_on_host,
             table=plan.table.schema.model_dump_json(),
-            rows={use: control.RawRows(**vars(rows)) for use, rows in plan.dealt_to(name).items()},
+            rows={use: control.RawRows(**vars(rows)) for use, rows in plan.rows_of(name).items()},
         )
 
     @cached_property
@@ -133,7 +134,7 @@ class Handshake:
         slots = {hello.host: asyncio.Semaphore(max(1, hello.cores)) for hello in hellos.values()}
         twins: dict[object, list[str]] = defaultdict(list)
         for name in reversed(self.plan.names):  # edges first, since they take longest
-            size = max(10, (self._most_rows.get(name, 1) - 1).bit_length())
+            size = shard_capacity(self._most_rows.get(name, 1))
             twins[hellos[name].host, role_of(name), size].append(name)
 
         async def prepare(name: str) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 from fedrig.coordinator.membership.connections import NodeConnections
 from fedrig.coordinator.setup.handshake import STEP_SECONDS
 from fedrig.datasets.tabular.table import Column, Rows, Schema, Table, folded, in_label_order
+from fedrig.errors import BadInput
 from fedrig.protocols.config.schema import OWN_DATA, Experiment
-from fedrig.protocols.errors import BadInput
 from fedrig.protocols.messages.control import Describe, Described, Hello
 
 

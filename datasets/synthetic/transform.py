@@ -11,7 +11,8 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrig.datasets.tabular.table import Column, DataError, Values
+from fedrig.datasets.tabular.table import Column, Values
+from fedrig.errors import BadInput
 
 FEW_VALUES = 12
 MAX_WIDTH = 2048  # a GAN this wide takes minutes
@@ -53,7 +54,7 @@ class TableTransform:
             self._parts.append(_Part(levels, is_measured, decimals))
             blocks += [-1] * is_measured + [index] * len(levels)
         if len(blocks) > MAX_WIDTH:
-            raise DataError(
+            raise BadInput(
                 f"The columns and categories come to {len(blocks):,}, and a GAN takes at most "
                 f"{MAX_WIDTH:,}. Leave the largest out with --drop."
             )

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from fedrig.datasets.tabular.table import Column, DataError, Schema, folded
+from fedrig.datasets.tabular.table import Column, Schema, folded
+from fedrig.errors import BadInput
 
 COMMON = 5  # a category seen less often could point to one person, and teaches nothing
 MAX_INPUTS = 20_000
@@ -104,13 +105,13 @@ class Encoding(BaseModel, frozen=True):
             layout="union" if union else "slots",
         )
         if encoding.width == len(schema.column_groups):
-            raise DataError(
+            raise BadInput(
                 f"No column is left to learn from: none has numbers, or a category that is in "
                 f"{COMMON} or more training rows. Give more rows."
             )
         if encoding.width > MAX_INPUTS:
             widest = max(inputs, key=lambda column: column.width)
-            raise DataError(
+            raise BadInput(
                 f"The columns make {encoding.width:,} inputs, and the limit is {MAX_INPUTS:,}. "
                 f'Leave some out with --drop; "{widest.name}" alone makes {widest.width:,}.'
             )

@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 
 from fedrig.datasets.tabular.parsing import MISSING, as_number, decimal_mark, tidy
-from fedrig.datasets.tabular.table import DataError, folded
+from fedrig.datasets.tabular.table import folded
+from fedrig.errors import BadInput
 
 # A million rows by 50 columns is 50 million cells and about 400 MB.
 MAX_BYTES = 2 * 1024**3
@@ -40,10 +41,10 @@ def read_grid(
     """`wanted` are names that the header should have, which helps to find it."""
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise DataError(f"{path.name} is over the limit of 2 GB. Give a sample of its rows.")
+            raise BadInput(f"{path.name} is over the limit of 2 GB. Give a sample of its rows.")
         content = path.read_bytes()
     except OSError as error:
-        raise DataError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if content.startswith(b"PAR1"):
         return _parquet(path.name, content, decimal)
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
@@ -61,7 +62,7 @@ def from_frame(name: str, frame: pd.DataFrame, decimal: str | None = None) -> Ra
 
 def _check_size(name: str, rows: int, columns: int) -> None:
     if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
-        raise DataError(
+        raise BadInput(
             f"{name} has {rows:,} rows and {columns:,} columns. The limits are {MAX_COLUMNS:,} "
             f"columns and {MAX_CELLS:,} cells. Give a part of it."
         )
@@ -76,7 +77,7 @@ def _parquet(name: str, content: bytes, decimal: str | None) -> RawTable:
         _check_size(name, file.metadata.num_rows, file.metadata.num_columns)
         return from_frame(name, file.read().to_pandas(), decimal)
     except (pa.ArrowException, OSError) as error:
-        raise DataError(f"{name} is a damaged Parquet file ({error}). Save it again.") from None
+        raise BadInput(f"{name} is a damaged Parquet file ({error}). Save it again.") from None
 
 
 def _workbook(
@@ -88,24 +89,24 @@ def _workbook(
         if content.startswith(b"PK"):
             parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
             if sum(part.file_size for part in parts) > MAX_BYTES:
-                raise DataError(f"{name} unpacks to over 2 GB. Save it as CSV or Parquet.")
+                raise BadInput(f"{name} unpacks to over 2 GB. Save it as CSV or Parquet.")
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         titles = [t for t in book.sheet_names if sheet is None or folded(t) == folded(sheet)]
         if not titles:
-            raise DataError(f'{name} has no sheet "{sheet}". It has {", ".join(book.sheet_names)}.')
+            raise BadInput(f'{name} has no sheet "{sheet}". It has {", ".join(book.sheet_names)}.')
         sheets = {}
         for title in titles:
             if (cells := book.get_sheet_by_name(title, load_merged_cells=False)).height:
                 _check_size(name, cells.total_height, cells.total_width)
                 sheets[title] = cells.to_python(skip_empty_area=False)
     except (CalamineError, zipfile.BadZipFile) as error:
-        raise DataError(f"{name} cannot be read as a workbook ({error}). {_SAVE_AS}") from None
+        raise BadInput(f"{name} cannot be read as a workbook ({error}). {_SAVE_AS}") from None
     heads = {t: [[tidy(cell) for cell in row] for row in r[:HEAD_ROWS]] for t, r in sheets.items()}
     headers = {title: _header_row(head, wanted) for title, head in heads.items()}
     fitting = [t for t, at in headers.items() if at is not None and _has(heads[t][at], wanted)]
     if len(sheets) > 1 and len(fitting) != 1:
         headless = all(at is None for at in headers.values())
-        raise DataError(
+        raise BadInput(
             f"{name} has {len(sheets)} sheets: {', '.join(sheets)}. "
             + ("None has a header: add a first row with the columns' names. " if headless else "")
             + "Choose one with --set sheet=NAME, or put all in one sheet, with a column for --site."
@@ -123,7 +124,7 @@ def _delimited(name: str, content: bytes, wanted: Sequence[str], decimal: str | 
 
     decoded = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()
     if decoded is None or "\0" in (text := str(decoded)):
-        raise DataError(f"{name} is not a table of text. {_SAVE_AS}")
+        raise BadInput(f"{name} is not a table of text. {_SAVE_AS}")
     del decoded
     text = text.removeprefix("\ufeff").removesuffix("\x1a")
     opening = text[: 200 * MAX_COLUMNS]
@@ -137,7 +138,7 @@ def _delimited(name: str, content: bytes, wanted: Sequence[str], decimal: str | 
         rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         head = [[tidy(cell) for cell in row] for row in rows]
     except csv.Error as error:
-        raise DataError(f"{name} is not a table ({error}). {_SAVE_AS}") from None
+        raise BadInput(f"{name} is not a table ({error}). {_SAVE_AS}") from None
     at = _needing_header(name, head, _header_row(head, wanted))
     header, body = head[at], [row for row in head[at + 1 :] if any(row)]
     one_longer = all(len(row) == len(header) + 1 for row in body) and any(row[-1] for row in body)
@@ -150,7 +151,7 @@ def _delimited(name: str, content: bytes, wanted: Sequence[str], decimal: str | 
         cell for row in body for cell in row if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", cell)
     )
     if delimiter == ";" and not decimal and (cell := next(doubtful, None)):
-        raise DataError(
+        raise BadInput(
             f'In {name}, "{cell}" could have a decimal point or a thousands point. Say which is '
             "the decimal mark, with --set decimal=. or --set decimal=,"
         )
@@ -175,13 +176,13 @@ def _delimited(name: str, content: bytes, wanted: Sequence[str], decimal: str | 
         frame = pd.DataFrame(columns=range(width))
     except pd.errors.ParserError as error:
         cause = re.sub(r"^.*C error: |Expected \d+ fields|, saw \d+", "", str(error)).strip()
-        raise DataError(
+        raise BadInput(
             f"{name} has too many cells, or a quote that is not closed: {cause}. Mend that row."
         ) from None
     frame.index += at + 2
     for surplus in frame.columns[len(header) :]:
         if (row := frame[surplus].first_valid_index()) is not None:
-            raise DataError(
+            raise BadInput(
                 f"{name}, row {row!s}, has more cells than the header's {len(header)}. Put quotes "
                 f"around any cell that contains {delimiter!r}, or name every column."
             )
@@ -214,9 +215,9 @@ def _header_row(head: Sequence[Sequence[str]], wanted: Sequence[str]) -> int | N
 
 def _needing_header(name: str, head: Sequence[Sequence[str]], at: int | None) -> int:
     if not any(cell for row in head for cell in row):
-        raise DataError(f"{name} is empty. Give a table with a header and rows.")
+        raise BadInput(f"{name} is empty. Give a table with a header and rows.")
     if at is None:
-        raise DataError(f"{name} has no header. Add a first row with the columns' names.")
+        raise BadInput(f"{name} has no header. Add a first row with the columns' names.")
     return at
 
 
@@ -227,10 +228,10 @@ def _named(name: str, frame: pd.DataFrame, header: Sequence[str], decimal: str |
     names = [header[at] or f"Unnamed: {at}" for at in kept]
     for title, times in Counter(map(folded, names)).items():
         if times > 1:
-            raise DataError(f'{name} has {times} columns called "{title}". Give each its own name.')
+            raise BadInput(f'{name} has {times} columns called "{title}". Give each its own name.')
     frame = frame.take(kept, axis=1).set_axis(names, axis=1)
     if not (rows := is_filled.any(axis=1)).all():
         frame = frame.loc[np.asarray(rows)]
     if frame.empty:
-        raise DataError(f"{name} has no rows below its header. Check that it was saved whole.")
+        raise BadInput(f"{name} has no rows below its header. Check that it was saved whole.")
     return RawTable(name, frame, decimal)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -14,16 +13,8 @@ from fedrig.datasets.builtin import BUILT_IN
 from fedrig.datasets.tabular import screening
 from fedrig.datasets.tabular.files import RawTable, from_frame, read_grid
 from fedrig.datasets.tabular.parsing import ColumnParser, ParseOptions, tidy
-from fedrig.datasets.tabular.table import (
-    IDENTIFIER,
-    Column,
-    DataError,
-    Grouping,
-    Rows,
-    Schema,
-    Table,
-    folded,
-)
+from fedrig.datasets.tabular.table import IDENTIFIER, Column, Grouping, Rows, Schema, Table, folded
+from fedrig.errors import BadInput, suggestion
 
 MAX_CLASSES = 1000
 MAX_CATEGORIES = 10_000
@@ -55,9 +46,8 @@ def grid_for(request: ReadOptions, wanted: Sequence[str]) -> RawTable:
         return from_frame(request.data, built_in.frame())
     path = Path(request.data)
     if not path.suffix and not path.exists():
-        near = get_close_matches(request.data, BUILT_IN, n=1)
-        hint = f'Did you mean "{near[0]}"?' if near else f"Built in: {', '.join(BUILT_IN)}."
-        raise DataError(f'There is no file or built-in table "{request.data}". {hint}')
+        hint = suggestion(request.data, BUILT_IN, "Built in")
+        raise BadInput(f'There is no file or built-in table "{request.data}". {hint}')
     return read_grid(path, wanted, request.sheet, request.decimal)
 
 
@@ -66,10 +56,8 @@ def column_in(grid: RawTable, wanted: str) -> str:
     names = {folded(name): name for name in grid.frame.columns}
     if folded(wanted) in names:
         return names[folded(wanted)]
-    near = get_close_matches(folded(wanted), names, n=1)
-    listed = ", ".join(list(names.values())[:40])
-    hint = f'Did you mean "{names[near[0]]}"?' if near else f"Its columns are: {listed:.600}."
-    raise DataError(f'{grid.name} has no column "{wanted}". {hint}')
+    hint = suggestion(wanted, names.values(), "Its columns are")
+    raise BadInput(f'{grid.name} has no column "{wanted}". {hint}')
 
 
 def read_table(request: ReadOptions, least_classes: int = 2) -> Table:
@@ -85,13 +73,9 @@ def read_table(request: ReadOptions, least_classes: int = 2) -> Table:
     dropped, kept = ({column_in(grid, n) for n in names} for names in (request.drop, request.keep))
     if target is None and least_classes:
         listed = ", ".join(grid.frame.columns[:40])
-        raise DataError(
-            f"Say which column of {grid.name} to predict, with --target: {listed:.600}."
-        )
+        raise BadInput(f"Say which column of {grid.name} to predict, with --target: {listed:.600}.")
     if target and (target in dropped or target in (site, group)):
-        raise DataError(
-            f'"{target}" is the target, so it cannot also be dropped, or sort the rows.'
-        )
+        raise BadInput(f'"{target}" is the target, so it cannot also be dropped, or sort the rows.')
     habits, notes = ParseOptions(grid.name, grid.decimal, request.dates), list[str]()
     frame = without_repeated_headers(grid.frame, notes)
     labels = Grouping("", [""], np.zeros(len(frame), np.int32))
@@ -99,7 +83,7 @@ def read_table(request: ReadOptions, least_classes: int = 2) -> Table:
         frame, labels = _labelled(frame, target, request, habits, notes)
         if len(labels.names) < max(1, least_classes):
             found = f'only "{labels.names[0]}"' if labels.names else "no values"
-            raise DataError(f'"{target}" in {grid.name} has {found}. A target needs two classes.')
+            raise BadInput(f'"{target}" in {grid.name} has {found}. A target needs two classes.')
 
     left_out = dict.fromkeys(dropped, "as asked")
     inputs: list[Column] = []
@@ -115,7 +99,7 @@ def read_table(request: ReadOptions, least_classes: int = 2) -> Table:
             if distinct < frame[name].count() and screening.is_named_as_identifier(read):
                 repeating[name] = distinct
         elif len(read.column.categories) > MAX_CATEGORIES:
-            raise DataError(
+            raise BadInput(
                 f'"{name}" in {grid.name} has {len(read.column.categories):,} categories, and the '
                 f"limit is {MAX_CATEGORIES:,}. Leave it out with --drop, or give it to --group."
             )
@@ -143,7 +127,7 @@ def read_table(request: ReadOptions, least_classes: int = 2) -> Table:
         listed = ", ".join(decided[:20]) + (" and more" if len(decided) > 20 else "")
         notes.append(f"Left out: {listed}. To use a column anyway, add --set keep=NAME.")
     if not inputs:
-        raise DataError(f"{grid.name} has no column to learn from. {' '.join(notes[-1:])}".strip())
+        raise BadInput(f"{grid.name} has no column to learn from. {' '.join(notes[-1:])}".strip())
     return Table(
         grid.name,
         Schema(columns=inputs, target=target or "", classes=labels.names),
@@ -189,7 +173,7 @@ def _labelled(
     if len(frame) >= screening.FEW_ROWS and len(lone):
         numbers = frame.iloc[lone].map(lambda cell: pd.to_numeric(tidy(cell), errors="coerce"))
         if lone.max() >= DESCRIBING_ROWS or numbers.notna().to_numpy().any():
-            raise DataError(
+            raise BadInput(
                 f'In {habits.name}, only row {frame.index[lone[-1]]} has "{target}" = '
                 f'"{names[codes[lone[-1]]]:.40}", and one row cannot be both learnt and tested. '
                 "Mend that cell, or empty it to leave the row out."
@@ -201,7 +185,7 @@ def _labelled(
         chosen = [at for at in order if folded(names[at]) == folded(request.positive)]
         if len(order) > 2 or not chosen:
             listed = ", ".join(names[at] for at in order[:20])
-            raise DataError(f"positive must be one of two classes, and the classes are: {listed}.")
+            raise BadInput(f"positive must be one of two classes, and the classes are: {listed}.")
         order.sort(key=chosen.__contains__)
     renumbered = np.zeros(len(names), np.int32)
     renumbered[order] = range(len(order))
@@ -225,13 +209,13 @@ def _classes(
         is_counting = len(levels) and levels[0] in (0, 1) and (np.diff(levels) == 1).all()
         if len(levels) > FEW_NUMBERS and not (is_counting and counts.min() >= 5):
             middle = tidy(float(f"{np.nanmedian(numbers):.4g}"))
-            raise DataError(
+            raise BadInput(
                 f'"{target}" in {habits.name} is a number with {len(levels):,} values, and fedrig '
                 f"predicts classes. Cut it into classes, as with --set bins={middle} at its median."
             )
     read = cells.categories()
     if len(names := read.column.categories) > MAX_CLASSES:
-        raise DataError(
+        raise BadInput(
             f'"{target}" in {habits.name} has {len(names):,} classes, and the limit is '
             f"{MAX_CLASSES:,}. Check --target."
         )

@@ -9,7 +9,8 @@ from fedrig.datasets.tabular.encoding import Encoding
 from fedrig.datasets.tabular.files import RawTable
 from fedrig.datasets.tabular.loader import without_repeated_headers
 from fedrig.datasets.tabular.parsing import ColumnParser, ParseOptions
-from fedrig.datasets.tabular.table import DataError, folded
+from fedrig.datasets.tabular.table import folded
+from fedrig.errors import BadInput
 
 
 def column_group_for(grid: RawTable, encoding: Encoding) -> int:
@@ -32,7 +33,7 @@ def raw_rows(
             name for name in list(encoding.column_groups.values())[column_group] if name in needed
         ]
     if absent := [f'"{name}"' for name in needed if folded(name) not in names]:
-        raise DataError(
+        raise BadInput(
             f"{grid.name} has no column {', '.join(absent[:10])}, which the model was trained on. "
             "Add it, with empty cells where it is not known."
         )

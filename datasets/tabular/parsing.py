@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedrig.datasets.tabular.table import Column, DataError, Values, folded, in_label_order
+from fedrig.datasets.tabular.table import Column, Values, folded, in_label_order
+from fedrig.errors import BadInput
 
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
 MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "<na>", "nat", *_SPREADSHEET_ERRORS})
@@ -106,7 +107,7 @@ class ColumnParser:
         try:
             codes, found = pd.factorize(series)
         except TypeError:
-            raise DataError(
+            raise BadInput(
                 f'"{self._name}" in {self._habits.name} holds lists. Leave it out with --drop.'
             ) from None
         texts = [tidy(cell) for cell in found.tolist()]
@@ -201,7 +202,7 @@ class ColumnParser:
             if part and (part[1] in "%$€£¥" or part[1] == usual):
                 readings = part[0]
                 if len(set(readings.values())) > 1 and mark is None and "," in texts[at]:
-                    raise DataError(
+                    raise BadInput(
                         f'In {self._habits.name}, "{texts[at]}" in the column "{self._name}" could '
                         "have a decimal comma or a thousands comma. Say which is the decimal mark, "
                         "with --set decimal=, or --set decimal=."
@@ -215,7 +216,7 @@ class ColumnParser:
         if self._habits.dates:
             day_first = self._habits.dates == "day-first"
         elif day_first == any(int(m[3]) > 12 for m in short) and short:
-            raise DataError(
+            raise BadInput(
                 f'In {self._habits.name}, "{short[0][0]}" in the column "{self._name}" could have '
                 "the day or the month first. Add --set dates=day-first or --set dates=month-first."
             )
@@ -255,7 +256,7 @@ class ColumnParser:
                 f'"{self._name}" is read as categories, since it has {example} among its {kind}s.'
             )
             return ParsedColumn(named.column, named.values, note)
-        raise DataError(
+        raise BadInput(
             f'In {self._habits.name}, "{self._name}" is mostly {kind}s, but {count:,} cells are '
             f"not, such as {example}. Mend or empty them, or leave the column out with --drop."
         )

@@ -31,10 +31,6 @@ def in_label_order(names: Iterable[str]) -> list[str]:
     )
 
 
-class DataError(ValueError):
-    """A table cannot be used as asked. The message names the cause and the remedy."""
-
-
 class Column(BaseModel, frozen=True):
     name: str
     kind: Literal["number", "category", "date"]
@@ -46,14 +42,6 @@ class Schema(BaseModel, frozen=True):
     target: str
     classes: list[str]
     column_groups: dict[str, list[str]] = {}
-
-    def seen_through(self, rows: "Rows", column_group_ids: NDArray[np.int32]) -> "Rows":
-        """The rows with every column outside each one's group missing."""
-        names = [column.name for column in self.columns]
-        visible = np.array([np.isin(names, group) for group in self.column_groups.values()])
-        return Rows(
-            np.where(visible[column_group_ids], rows.values, np.nan), rows.labels, column_group_ids
-        )
 
 
 @dataclass(frozen=True)

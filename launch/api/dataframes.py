@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
+from fedrig.errors import BadInput
 from fedrig.protocols.config.files import FRAME_FILE
-from fedrig.protocols.errors import BadInput
 
 
 @contextmanager
@@ -20,12 +20,10 @@ def as_file(data: object) -> Iterator[object]:
 
     from fedrig.datasets.tabular.files import from_frame
     from fedrig.datasets.tabular.parsing import tidy
-    from fedrig.launch.run.planning import as_bad_input
 
     if not isinstance(data, pd.DataFrame):
         raise BadInput(f"A table is a name, a file or a DataFrame, not a {type(data).__name__}.")
-    with as_bad_input():
-        frame = from_frame("The DataFrame", data).frame.reindex(pd.RangeIndex(1, len(data) + 1))
+    frame = from_frame("The DataFrame", data).frame.reindex(pd.RangeIndex(1, len(data) + 1))
     for name, column in frame.items():  # with its empty rows, so that row numbers still hold
         if isinstance(column.dtype, pd.SparseDtype):
             frame[name] = column.to_numpy()

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fedrig.errors import BadInput
 from fedrig.launch.api.dataframes import as_file
 from fedrig.launch.api.runs import Run, StrPath
 from fedrig.launch.forkserver.client import local_forkserver
 from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.errors import BadInput
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,9 +50,8 @@ def new_rows(
     from fedrig.datasets.tabular.loader import ReadOptions, grid_for
     from fedrig.datasets.tabular.new_rows import column_group_for, raw_rows
     from fedrig.launch.run import loading
-    from fedrig.launch.run.planning import as_bad_input
 
-    with as_file(table) as source, as_bad_input():
+    with as_file(table) as source:
         given = loading.load(None, reading, {"data": source})
         wanted = [] if encoding.column_groups else [c.name for c in encoding.columns[:1]]
         grid = grid_for(ReadOptions(given.data, sheet=given.sheet, decimal=given.decimal), wanted)

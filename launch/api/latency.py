@@ -5,6 +5,7 @@ from itertools import count
 from math import inf
 from typing import Any
 
+from fedrig.errors import BadInput
 from fedrig.launch.api.inference import TrainedModel, new_rows
 from fedrig.launch.api.runs import Run, StrPath
 from fedrig.launch.cluster.placement import Placement
@@ -12,7 +13,6 @@ from fedrig.launch.forkserver.client import local_forkserver
 from fedrig.launch.run import loading
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import Experiment, Links
-from fedrig.protocols.errors import BadInput
 
 LEAST_REQUESTS, MOST_REQUESTS = 1000, 1_000_000  # a p99 of fewer would rest on under ten
 MOST_CLIENTS, MOST_SECONDS = 256, 3600

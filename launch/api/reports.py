@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from fedrig.errors import BadInput
 from fedrig.launch.api.runs import Run, StrPath
 from fedrig.launch.api.studies import Study
-from fedrig.protocols.errors import BadInput
 
 _OUR_FOOTER = b"<footer>Made by fedrig "
 

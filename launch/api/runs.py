@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedrig.coordinator.results.files import read_events, read_json
+from fedrig.errors import BadInput
 from fedrig.launch.api.dataframes import as_file
 from fedrig.launch.cluster.placement import Placement
 from fedrig.launch.forkserver.client import local_forkserver
 from fedrig.launch.run import loading
 from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.errors import BadInput
 
 if TYPE_CHECKING:
     import pandas as pd

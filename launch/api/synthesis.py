@@ -7,9 +7,9 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from fedrig.errors import BadInput, suggestion
 from fedrig.launch.forkserver.client import local_forkserver
 from fedrig.protocols.config.schema import MAX_SYNTHETIC_ROWS, Experiment
-from fedrig.protocols.errors import BadInput, suggestion
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,7 +44,6 @@ def synth(
     from fedrig.datasets.synthetic.transform import TableTransform
     from fedrig.datasets.tabular.table import Column, Rows
     from fedrig.launch.forkserver.call import offload
-    from fedrig.launch.run.planning import as_bad_input
     from fedrig.protocols.rng import keyed
 
     given, read = read_given(table, settings)
@@ -53,8 +52,7 @@ def synth(
         columns.append(column)
         values.append(cells[:, None])
     real, counts = Rows(np.hstack(values), read.rows.labels), _counts(read, rows, classes, balance)
-    with as_bad_input():
-        TableTransform(columns, real.values, real.labels)
+    TableTransform(columns, real.values, real.labels)
     make = partial(offload, "node.synthesis.synthesiser:synthesise", list(columns))
     checks: Future[dict[str, float | None]] = Future()
     # A second GAN, beside the first, sees no held-out row, so that those can judge it.
@@ -83,13 +81,14 @@ def _check(
 
         from fedrig.datasets.split import split
         from fedrig.datasets.synthetic.counts import class_counts
-        from fedrig.datasets.tabular.table import DataError, Rows
+        from fedrig.datasets.tabular.table import Rows
+        from fedrig.errors import BadInput
         from fedrig.protocols.rng import keyed
 
         found: dict[str, float | None] = {}
-        with suppress(DataError):  # too few rows to hold any out
+        with suppress(BadInput):  # too few rows to hold any out
             parted = split(
-                table, given.test_stretch, given.copies == "together", keyed(given.seed, "split")
+                table, given.test_stretch, given.keeps_copies_together, keyed(given.seed, "split")
             )
             sizes = np.bincount(real.labels[parted.train], minlength=len(table.schema.classes))
             counts = class_counts(sizes, CHECKED_ROWS, balance=False, alone=True)

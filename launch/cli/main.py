@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import click
 
-from fedrig.protocols.errors import BadInput, RunFailed, suggestion
+from fedrig.errors import BadInput, RunFailed, suggestion
 from fedrig.protocols.version import VERSION
 
 # Listed here, so that --help imports none of them.

@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.errors import BadInput
+from fedrig.errors import BadInput
 
 F = TypeVar("F", bound=Callable[..., Any])
 DATA_KEYS = ("target", "site", "group", "drop")
@@ -67,19 +66,42 @@ def places_in(given: Mapping[str, Any]) -> dict[str, Any]:
     return chosen | {"slurm": given["slurm_args"] or given["slurm"]}
 
 
+class SettingOption(click.Option):
+    """An option whose help comes from the setting of its name.
+
+    That help is looked up only when it is shown, since it loads every strategy and topology, and
+    a run should first get TensorFlow's import under way.
+    """
+
+    def __init__(self, *declarations: Any, with_default: bool, **attributes: Any) -> None:
+        super().__init__(*declarations, **attributes)
+        self._with_default = with_default
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        """The option's line in --help."""
+        from fedrig.node.settings import AllSettings
+
+        known = AllSettings.model_fields[str(self.name)]
+        self.help = known.description
+        if self._with_default and isinstance(known.default, str | int | float):
+            self.help = f"{self.help}  [default: {known.default}]"
+        return super().get_help_record(ctx)
+
+
 def setting_options(*keys: str, defaults: bool = True) -> Callable[[F], F]:
     """Options for these settings, or for all that have one, and --set."""
 
     def decorate(command: F) -> F:
         command = set_option(command)
         for key in reversed(keys or list(OPTIONS)):
-            field = Experiment.model_fields[key]
-            text = field.description or ""
-            if defaults and isinstance(field.default, str | int | float):
-                text += f"  [default: {field.default}]"
             name = f"--{key.replace('_', '-')}"
-            option = click.option(name, metavar=OPTIONS[key], help=text, multiple=key == "drop")
-            command = option(command)
+            command = click.option(
+                name,
+                cls=SettingOption,
+                with_default=defaults,
+                metavar=OPTIONS[key],
+                multiple=key == "drop",
+            )(command)
         return command
 
     return decorate
@@ -92,11 +114,10 @@ def overrides(given: Mapping[str, Any]) -> dict[str, Any]:
         if key in OPTIONS and value not in (None, ()):
             found[key] = ",".join(value) if key == "drop" else value
     for pair in given.get("pairs", ()):
-        key, value = key_and_value(pair, "--set")
-        if key.partition(".")[0].replace("-", "_") not in Experiment.model_fields:
-            from fedrig.launch.run.loading import load
+        from fedrig.launch.run.loading import check_key
 
-            load(None, {key: value})  # says that there is no such key, and which is nearest
+        key, value = key_and_value(pair, "--set")
+        check_key(key, value)
         found[key] = typed(key, value)
     return found
 

@@ -19,13 +19,13 @@ import platformdirs
 
 from fedrig.coordinator.coordinator import ProgressListener
 from fedrig.coordinator.membership.connections import NodeConnections
+from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.cluster import slurm, ssh
 from fedrig.launch.cluster.placement import Placement, port_range, spread
 from fedrig.launch.forkserver.client import CLOSE_SECONDS, ForkServerClient, Job, local_forkserver
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.emulation.links import any_shaped
-from fedrig.protocols.errors import BadInput, RunFailed
 from fedrig.protocols.wire.connection import Address
 from fedrig.protocols.wire.enrolment import Registrar
 from fedrig.protocols.wire.tls import TlsNetwork, listening_socket

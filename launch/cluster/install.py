@@ -9,9 +9,9 @@ import zipfile
 from contextlib import suppress
 from importlib import metadata
 
+from fedrig.errors import RunFailed
 from fedrig.launch.cluster import ssh
 from fedrig.launch.cluster.placement import HostsFile, SshHost
-from fedrig.protocols.errors import RunFailed
 from fedrig.protocols.version import VERSION, package_files
 
 INSTALL_SECONDS = 3600

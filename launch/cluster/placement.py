@@ -8,11 +8,11 @@ from pathlib import Path
 
 from pydantic import Field, field_validator
 
+from fedrig.errors import BadInput
 from fedrig.launch.run.loading import validated
 from fedrig.protocols.config.files import read_toml
 from fedrig.protocols.config.schema import MAX_EDGES
 from fedrig.protocols.config.section import Names, Section
-from fedrig.protocols.errors import BadInput
 
 _NODE = re.compile(r"cloud|sensor|(edge|fog)-(0|[1-9]\d*)")
 

@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.forkserver.client import CLOSE_SECONDS, SERVER_ARGUMENTS, ForkServerClient
-from fedrig.protocols.errors import BadInput, RunFailed
 
 # It lives as long as its input is open, so the allocation ends with the launcher, even on kill -9.
 _HOLDER = 'echo "$SLURM_JOB_ID $SLURM_JOB_NODELIST"; exec cat'

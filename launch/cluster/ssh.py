@@ -4,9 +4,9 @@ import secrets
 import shlex
 import shutil
 
+from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.cluster.placement import HostsFile, SshHost
 from fedrig.launch.forkserver.client import SERVER_ARGUMENTS, ForkServerClient
-from fedrig.protocols.errors import BadInput, RunFailed
 
 VENV = ".fedrig/venv"  # under the remote home folder
 LOGIN_SECONDS = 120.0

@@ -11,8 +11,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.forkserver.client import local_forkserver
-from fedrig.protocols.errors import BadInput, RunFailed
 
 LONGEST_SECONDS = 6 * 3600.0
 

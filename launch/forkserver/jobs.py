@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from fedrig.errors import BadInput
 from fedrig.launch.forkserver.call import answer_call
 from fedrig.node.runtime.context import NodeOptions
 from fedrig.node.runtime.main import run_node
 from fedrig.protocols.aio import precise_loop, quick_loop
-from fedrig.protocols.errors import BadInput
 from fedrig.protocols.version import build
 from fedrig.protocols.wire.connection import Address
 from fedrig.protocols.wire.enrolment import JoinCode

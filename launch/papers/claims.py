@@ -16,9 +16,9 @@ from fedrig.coordinator.report.study_page import study_page
 from fedrig.coordinator.report.tables import TextTable
 from fedrig.coordinator.results.files import write_json, write_whole
 from fedrig.coordinator.results.folder import fresh_folder
+from fedrig.errors import RunFailed
 from fedrig.launch.api.runs import Run
 from fedrig.launch.api.studies import Study, compare
-from fedrig.protocols.errors import RunFailed
 
 HOLDS, IN_DIRECTION, FAILS, UNCHECKED = (
     "holds",

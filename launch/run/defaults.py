@@ -2,9 +2,9 @@
 
 from fedrig.datasets.builtin import BUILT_IN
 from fedrig.datasets.tabular.table import Table
+from fedrig.errors import BadInput
 from fedrig.node.strategies.registry import strategy_of
 from fedrig.protocols.config.schema import MAX_EDGES, OWN_DATA, Experiment
-from fedrig.protocols.errors import BadInput
 
 DEFAULT_EDGES = 4
 HIDDEN = {"logistic": [], "mlp": [32], "gru": [32], "lstm": [32], "cnn": [8, 8]}
@@ -15,6 +15,7 @@ VALIDATION_KEYS = ("edge_validation", "aggregator_validation")
 
 
 def with_defaults(given: Experiment, table: Table) -> Experiment:
+    """The settings with every open value worked out."""
     partition = given.partition or ("site" if table.sites else "iid")
     edges = DEFAULT_EDGES
     if partition == "site" and table.sites:
@@ -30,7 +31,11 @@ def with_defaults(given: Experiment, table: Table) -> Experiment:
         raise BadInput("A logistic model has no hidden layers. Use --model mlp.")
     if given.fold >= (given.folds or 1):
         raise BadInput(f"There is no fold {given.fold}. Set folds above it: they count from 0.")
-    needs, is_cnn = strategy_of(given).needs, given.model == "cnn"
+    strategy, is_cnn = strategy_of(given), given.model == "cnn"
+    needs, preferred = strategy.needs, strategy.defaults(given)
+    given = given.model_copy(
+        update={k: v for k, v in preferred.items() if getattr(given, k) is None}
+    )
     column_groups = given.column_groups
     if not column_groups and (built_in := BUILT_IN.get(given.data)):
         inputs = {column.name for column in table.schema.columns}
@@ -38,7 +43,7 @@ def with_defaults(given: Experiment, table: Table) -> Experiment:
             group: [column for column in columns if column in inputs]
             for group, columns in built_in.column_groups.items()
         }
-    pooling = "weighted" if needs.positions or column_groups else "flatten"
+    pooling = "weighted" if column_groups else "flatten"
     wants_adam = given.model in ("gru", "lstm", "cnn") and not needs.full_batch
     optimizer = given.optimizer or ("adam" if wants_adam else "sgd")
     worked_out = {
@@ -58,5 +63,5 @@ def with_defaults(given: Experiment, table: Table) -> Experiment:
     }
     for key in VALIDATION_KEYS:
         if getattr(given, key) is None:
-            worked_out[key] = VALIDATION_SHARE * getattr(needs, key)
+            worked_out[key] = VALIDATION_SHARE if getattr(needs, key) else 0.0
     return given.model_copy(update=worked_out)

@@ -16,6 +16,7 @@ from fedrig.coordinator.results.summary import Result
 from fedrig.coordinator.rounds import checkpoint
 from fedrig.coordinator.rounds.checkpoint import Checkpoint
 from fedrig.coordinator.setup.schema import SchemaAgreement
+from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.cluster.cluster import Cluster
 from fedrig.launch.forkserver.call import offload
 from fedrig.launch.run import planning
@@ -24,7 +25,6 @@ from fedrig.node.metering.host import cores
 from fedrig.protocols.aio import in_own_loop
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import OWN_DATA, Experiment
-from fedrig.protocols.errors import BadInput, RunFailed
 from fedrig.protocols.topologies.names import with_role
 from fedrig.protocols.topologies.registry import topology_of
 
@@ -55,7 +55,6 @@ class RunExecutor:
         try:
             try:
                 with (
-                    planning.as_bad_input(),
                     plugins.blaming(plugins.own_code(self.settings).values()),
                 ):
                     await self._with_nodes(cluster)

@@ -1,4 +1,4 @@
-"""Experiments as users write them: reading, overriding and checking, and writing them back."""
+"""From what the user wrote, in a file, options or keywords, to checked settings."""
 
 import json
 import re
@@ -9,10 +9,12 @@ from typing import TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
+from fedrig.errors import BadInput, suggestion
+from fedrig.node.settings import BUILT_IN_NAMES, AllSettings
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.files import TomlTable, read_toml
-from fedrig.protocols.config.schema import GRAPHS, PLUGINS, Device, Experiment, expand_shorthand
-from fedrig.protocols.errors import BadInput, suggestion
+from fedrig.protocols.config.schema import CODE_KEYS, Device, Experiment, expand_shorthand
+from fedrig.protocols.config.section import file_keys
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -24,8 +26,8 @@ def load(file: Path | None = None, *overrides: Mapping[str, object]) -> Experime
         _merge(values, anchored(read_toml(file), file.parent))
     for layer in overrides:
         _merge(values, anchored(layer))
-    settings = validated(Experiment, values)
-    for key, built_in in PLUGINS.items():
+    settings = validated(AllSettings, values)
+    for key, built_in in BUILT_IN_NAMES.items():
         spec: str = getattr(settings, key)
         if own := plugins.split(spec):
             plugins.check(*own)
@@ -36,10 +38,17 @@ def load(file: Path | None = None, *overrides: Mapping[str, object]) -> Experime
     return settings
 
 
+def check_key(key: str, value: object) -> None:
+    """Raises `BadInput`, with the nearest name, unless a dotted key begins with a setting."""
+    if key.partition(".")[0].replace("-", "_") not in AllSettings.model_fields:
+        load(None, {key: value})
+
+
 def changed(settings: Experiment, overrides: Mapping[str, object]) -> Experiment:
+    """The same settings with some keys changed, and checked again."""
     values = settings.model_dump(exclude_none=True)
     _merge(values, overrides)
-    return validated(Experiment, values)
+    return validated(AllSettings, values)
 
 
 def _merge(values: TomlTable, overrides: Mapping[str, object]) -> None:
@@ -60,7 +69,7 @@ def anchored(values: Mapping[str, object], folder: Path = Path()) -> TomlTable:
     """Paths in a file are relative to that file, and others to the working folder."""
     found = dict(values)
     for key, value in values.items():
-        if key in PLUGINS and callable(value):
+        if key in CODE_KEYS and callable(value):
             raise BadInput(
                 f"Nodes are processes of their own, so save the {key} in a file, "
                 f'and pass {key}="FILE.py:NAME".'
@@ -69,10 +78,10 @@ def anchored(values: Mapping[str, object], folder: Path = Path()) -> TomlTable:
             continue
         text = str(value)
         path = (folder / Path(text).expanduser()).absolute()
-        if key in PLUGINS:
+        if key in CODE_KEYS:
             is_path = plugins.split(text) is not None
-        elif key == "graph":
-            is_path = text not in GRAPHS and (path.is_file() or bool(path.suffix))
+        elif mark := file_keys(AllSettings).get(key):
+            is_path = text not in mark.names and (path.is_file() or bool(path.suffix))
         else:
             is_path = key == "data" and (path.is_file() or bool(path.suffix))
         found[key] = str(path) if is_path else text
@@ -107,7 +116,7 @@ def validated(model: type[S], values: Mapping[str, object]) -> S:
 
 
 def dotted_keys(
-    model: type[BaseModel] = Experiment, prefix: str = ""
+    model: type[BaseModel] = AllSettings, prefix: str = ""
 ) -> Iterator[tuple[str, FieldInfo]]:
     """Every dotted key, sections and their contents alike."""
     for name, field in model.model_fields.items():

@@ -1,44 +1,34 @@
 """From settings to a plan: every default worked out, and every check made that needs no node."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import fields, replace
+from functools import partial
 
 import numpy as np
 
 from fedrig.coordinator.plan import Plan
 from fedrig.datasets.partition import partition_rows
-from fedrig.datasets.split import Indices, set_aside, split
+from fedrig.datasets.split import Indices, split
+from fedrig.datasets.tabular.column_groups import with_column_groups
 from fedrig.datasets.tabular.loader import ReadOptions, read_table
-from fedrig.datasets.tabular.table import DataError, Rows, Table, folded
+from fedrig.datasets.tabular.table import Table
+from fedrig.errors import BadInput
+from fedrig.launch.run.checks import check_experiment
 from fedrig.launch.run.defaults import with_defaults
 from fedrig.launch.run.relevance import idle_keys
-from fedrig.node.strategies.compatibility import check_pairing
 from fedrig.node.strategies.registry import strategy_of
-from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import OWN_DATA, Experiment
-from fedrig.protocols.emulation.devices import check_devices
-from fedrig.protocols.errors import BadInput, suggestion
 from fedrig.protocols.rng import keyed
-from fedrig.protocols.topologies.base import Topology, rows_leave_edges
-from fedrig.protocols.topologies.mesh import graphs
+from fedrig.protocols.topologies.base import Topology
 from fedrig.protocols.topologies.names import CLOUD, role_of, with_role
 from fedrig.protocols.topologies.registry import topology_of
 
 TABLE_KEYS = {field.name for field in fields(ReadOptions)}  # all that reading depends on
-
-
-@contextmanager
-def as_bad_input() -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise BadInput(str(error)) from None
+RowsByNode = dict[str, dict[str, Indices]]
 
 
 def table_for(settings: Experiment, least_classes: int = 2) -> Table:
-    with as_bad_input():
-        return read_table(ReadOptions(**settings.model_dump(include=TABLE_KEYS)), least_classes)
+    """Reads the table that the settings name."""
+    return read_table(ReadOptions(**settings.model_dump(include=TABLE_KEYS)), least_classes)
 
 
 def plan_if_known(given: Experiment, by_hand: int) -> tuple[Experiment, Plan | None]:
@@ -61,133 +51,72 @@ def plan_if_known(given: Experiment, by_hand: int) -> tuple[Experiment, Plan | N
     return plan.settings, plan
 
 
-def plan_for(given: Experiment, whole_table: Table) -> Plan:
-    settings = with_defaults(given, whole_table)
+def plan_for(given: Experiment, table: Table) -> Plan:
+    """Works out the defaults, checks the settings, and decides which rows go to which node."""
+    settings = with_defaults(given, table)
     assert settings.edges
-    table = _with_column_groups(whole_table, settings)
+    if settings.column_groups and settings.layout != "all":
+        table = with_column_groups(table, settings.column_groups)
     topology = topology_of(settings)
     names = topology.names(settings.edges, settings.fogs)
     edges = with_role("edge", names)
-    with plugins.blaming(plugins.own_code(settings).values()):
-        list(topology.links(settings, names))  # a graph that cannot be made is refused here
-        check_pairing(settings, strategy_of(settings), topology)
-    check_devices(settings, names)
-    if strangers := [edge for edge in settings.flip_labels if edge not in edges]:
-        raise BadInput(
-            f"flip_labels names {strangers[0]}, but the edges are edge-0 to {edges[-1]}."
-        )
-    for fault in settings.faults:
-        if fault.node not in names or fault.round > settings.rounds:
-            raise BadInput(
-                f"This run has no {fault.node} in round {fault.round} for a fault to strike."
-            )
-    is_pooled = settings.augment == "gan" and settings.synthetic.pooled
-    if is_pooled and table.schema.column_groups:
-        raise BadInput(
-            "One pooled GAN cannot serve edges with different columns. Unset synthetic.pooled."
-        )
-    with as_bad_input():
-        rows, sites = (
-            _own(settings, topology, names)
-            if table.reported
-            else _dealt(settings, table, topology, names)
-        )
-    if is_pooled:
-        rows[CLOUD]["pooled"] = np.concatenate([rows[edge]["train"] for edge in edges])
-    notes = list(table.notes)
-    notes += [f"{key} does nothing without {need}." for key, need in idle_keys(settings).items()]
-    tested, (low, high) = (
-        sum(len(uses.get("test", ())) for uses in rows.values()),
-        settings.test_stretch,
-    )
-    if len(table.rows) >= 100 and abs(tested / len(table.rows) / (high - low) - 1) > 0.15:
-        why = (
-            "groups stay whole"
-            if table.groups
-            else (
-                "identical rows stay together. If they are different cases, add --set "
-                "copies=separate"
-            )
-        )
-        notes.append(
-            f"{tested / len(table.rows):.0%} of the rows are for testing, not "
-            f"{high - low:.0%}, because {why}."
-        )
-    if settings.topology == "mesh" and graphs.never_settles(settings):
-        notes.append(
-            "This graph has two sides that link only to each other, so with mesh.mixing = "
-            '"neighbours" the models swing between them and never agree.'
-        )
+    check_experiment(settings, topology, names, table)
+    rows: RowsByNode = {name: {} for name in names}
+    sites: dict[str, str] = {}
+    if not table.reported:
+        rows, sites = _assign_rows(settings, table, topology, names)
+    notes = [
+        *table.notes,
+        *(f"{key} does nothing without {need}." for key, need in idle_keys(settings).items()),
+        *_test_share_notes(settings, table, rows),
+        *topology.notes(settings),
+    ]
     groups = len(table.schema.column_groups)
-    column_group_ids = {edge: index * groups // len(edges) for index, edge in enumerate(edges)}
-    return Plan(settings, topology, names, table, rows, sites, notes, column_group_ids)
+    column_group_of = {edge: index * groups // len(edges) for index, edge in enumerate(edges)}
+    return Plan(settings, topology, names, table, rows, sites, notes, column_group_of)
 
 
-def _own(
-    settings: Experiment, topology: Topology, names: list[str]
-) -> tuple[dict[str, dict[str, Indices]], dict[str, str]]:
-    if reason := rows_leave_edges(settings, topology):
-        raise BadInput(f"These edges keep their rows to themselves, and {reason}.")
-    if settings.aggregator_validation or settings.column_groups or settings.flip_labels:
-        raise BadInput(
-            "Server PSO, column groups and flipped labels need rows that the coordinator deals."
-        )
-    return {name: {} for name in names}, {}
-
-
-def _dealt(
+def _assign_rows(
     settings: Experiment, table: Table, topology: Topology, names: list[str]
-) -> tuple[dict[str, dict[str, Indices]], dict[str, str]]:
+) -> tuple[RowsByNode, dict[str, str]]:
+    """Each node's rows by use, and each edge's site. Test rows are set aside before all else."""
     assert settings.edges and settings.partition
-    seed, stretch = settings.seed, settings.test_stretch
-    parted = split(table, stretch, settings.copies == "together", keyed(seed, "split"))
-    train, public = set_aside(
-        table,
-        parted.units,
-        parted.train,
-        settings.aggregator_validation or 0,
-        keyed(seed, "public"),
+    random, edges = partial(keyed, settings.seed), with_role("edge", names)
+    parts = split(table, settings.test_stretch, settings.keeps_copies_together, random("split"))
+    train, public = parts.hold_out(
+        parts.train, settings.aggregator_validation or 0, random("public")
     )
     rule = settings.edges, settings.partition, settings.dirichlet_alpha
-    shards = partition_rows(table, replace(parted, train=train), *rule, keyed(seed, "deal"))
-    rows: dict[str, dict[str, Indices]] = {name: {} for name in names}
+    shards = partition_rows(table, replace(parts, train=train), *rule, random("deal"))
+    rows: RowsByNode = {name: {} for name in names}
     sites = {}
-    for edge, shard in zip(with_role("edge", names), shards, strict=True):
-        share, random = settings.edge_validation or 0, keyed(seed, "validation", edge)
-        train, own = set_aside(table, parted.units, shard.train, share, random)
-        rows[edge] = {"train": train, "test": shard.test} | (
-            {"edge_validation": own} if share else {}
+    for edge, shard in zip(edges, shards, strict=True):
+        train, held = parts.hold_out(
+            shard.train, settings.edge_validation or 0, random("validation", edge)
         )
+        rows[edge] = {"train": train, "test": shard.test}
+        if settings.edge_validation:
+            rows[edge]["edge_validation"] = held
         if shard.site is not None:
             sites[edge] = shard.site
-    for name in names if strategy_of(settings).needs.aggregator_validation else ():
-        if role_of(name) in topology.aggregators:
-            rows[name]["aggregator_validation"] = public
+    if strategy_of(settings).needs.aggregator_validation:
+        for name in names:
+            if role_of(name) in topology.aggregators:
+                rows[name]["aggregator_validation"] = public
+    if settings.has_pooled_gan:
+        rows[CLOUD]["pooled"] = np.concatenate([rows[edge]["train"] for edge in edges])
     return rows, sites
 
 
-def _with_column_groups(table: Table, settings: Experiment) -> Table:
-    """The table with only the columns that some group has."""
-    if settings.layout == "all" or not settings.column_groups:
-        return table
-    known = {folded(column.name): column.name for column in table.schema.columns}
-    groups = {}
-    for group, columns in settings.column_groups.items():
-        for column in columns:
-            if folded(column) not in known:
-                hint = suggestion(column, known.values())
-                raise BadInput(f'The group {group} names "{column}", which is no input. {hint}')
-        if not columns:
-            raise BadInput(f"The group {group} has no columns. Name some, or remove it.")
-        groups[group] = list(dict.fromkeys(known[folded(column)] for column in columns))
-    if (settings.edges or 0) < len(groups):
-        raise BadInput(f"Each of the {len(groups)} column groups needs an edge. Raise --edges.")
-    grouped = {name for columns in groups.values() for name in columns}
-    kept = [at for at, column in enumerate(table.schema.columns) if column.name in grouped]
-    schema = table.schema.model_copy(
-        update={"columns": [table.schema.columns[at] for at in kept], "column_groups": groups}
-    )
-    unused = [name for name in known.values() if name not in grouped]
-    notes = [f"Left out, being in no column group: {', '.join(unused)}."] if unused else []
-    rows = Rows(table.rows.values[:, kept], table.rows.labels)
-    return replace(table, schema=schema, rows=rows, notes=(*table.notes, *notes))
+def _test_share_notes(settings: Experiment, table: Table, rows: RowsByNode) -> list[str]:
+    """Says so if keeping rows together left the test set far from the size that was asked for."""
+    if len(table.rows) < 100:
+        return []
+    low, high = settings.test_stretch
+    share = sum(len(uses.get("test", ())) for uses in rows.values()) / len(table.rows)
+    if abs(share / (high - low) - 1) <= 0.15:
+        return []
+    why = "identical rows stay together. If they are different cases, add --set copies=separate"
+    if table.groups:
+        why = "groups stay whole"
+    return [f"{share:.0%} of the rows are for testing, not {high - low:.0%}, because {why}."]

@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from operator import attrgetter
 
+from fedrig.node.settings import OWNERS, AllSettings
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.config.section import UsedByEveryRun
+from fedrig.protocols.topologies.registry import BUILT_IN as TOPOLOGIES
 
 Rule = tuple[str, Callable[[Experiment], bool]]
 
@@ -17,28 +20,31 @@ def _with(key: str, *names: str) -> Rule:
     )
 
 
+def _plugin_rules() -> dict[str, Rule]:
+    """A strategy's or topology's own keys need that strategy or topology."""
+    return {
+        key: _with(kind, *names)
+        for section, (kind, names) in OWNERS.items()
+        for key, known in section.model_fields.items()
+        if not any(isinstance(mark, UsedByEveryRun) for mark in known.metadata)
+    }
+
+
 # What each key needs, in words and as a test of resolved settings.
 _NEEDS: dict[str, Rule] = {
     "dirichlet_alpha": _with("partition", "dirichlet"),
-    "graph": _with("topology", "mesh"),
-    "mesh": _with("topology", "mesh"),
-    "fogs": _with("topology", "fog"),
-    "fog_rounds": _with("topology", "fog"),
+    "fogs": _with("topology", *(name for name, topology in TOPOLOGIES.items() if topology.fog)),
     "pooling": _with("model", "cnn"),
     "one_step": _with("model", "gru", "lstm"),
-    "mu": _with("strategy", "fedprox"),
-    "trim": _with("strategy", "trimmed-mean"),
-    "byzantine": _with("strategy", "krum"),
-    "server": _with("strategy", "fedavgm", "fedadam", "fedyogi"),
-    "pso": _with("strategy", "pso-server", "pso-client", "pso-dual"),
     "synthetic": _with("augment", "gan", "oversample"),
     "layout": ("column groups", lambda s: bool(s.column_groups)),
+    **_plugin_rules(),
 }
 
 
 def idle_keys(settings: Experiment) -> dict[str, str]:
     """The keys that are not at their default, yet do nothing, each with what it needs."""
-    defaults = Experiment()
+    defaults = AllSettings()
     return {
         key: words
         for key, (words, applies) in _NEEDS.items()

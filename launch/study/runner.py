@@ -14,6 +14,7 @@ from fedrig.coordinator.report.study_page import study_page
 from fedrig.coordinator.results.files import as_csv, read_json, write_json, write_whole
 from fedrig.coordinator.results.folder import RUNS, RunFolder, fresh_folder
 from fedrig.datasets.tabular.table import Table
+from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.api.runs import StrPath
 from fedrig.launch.cluster.cluster import Cluster
 from fedrig.launch.cluster.placement import Placement
@@ -23,8 +24,8 @@ from fedrig.launch.run.executor import RunExecutor
 from fedrig.launch.run.relevance import varied_in_vain
 from fedrig.launch.terminal.progress import Bar
 from fedrig.protocols.config import plugins
-from fedrig.protocols.config.schema import GRAPHS, Experiment
-from fedrig.protocols.errors import BadInput, RunFailed
+from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.config.section import file_keys
 from fedrig.protocols.version import VERSION
 
 
@@ -114,8 +115,9 @@ class StudyRunner:
         """The folder of a finished run in which all that decides it was the same, or a new one."""
         variant = self._variants[label]
         code = [plugins.digest(file) for file in plugins.own_code(variant).values()]
-        if variant.graph not in GRAPHS and Path(variant.graph).is_file():
-            code.append(_digest(Path(variant.graph).read_bytes()))
+        for key, mark in file_keys(type(variant)).items():
+            if (value := getattr(variant, key)) not in mark.names and Path(value).is_file():
+                code.append(_digest(Path(value).read_bytes()))
         settings = variant.model_dump_json(exclude={"data"})
         identity = _digest(VERSION, settings, code, self._tables[label].sha256, placement)
         parent = root / "runs" / f"{re.sub(r'[^A-Za-z0-9.=-]+', '_', label)[-60:]}-{identity}"

@@ -6,9 +6,9 @@ from typing import Any
 import keras
 from keras import layers
 
+from fedrig.errors import BadInput
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.errors import BadInput
 from fedrig.protocols.rng import keyed
 
 KerasModel = Any

@@ -16,9 +16,9 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from fedrig.node.engine.model import packed
-from fedrig.node.engine.trainer import LEAST_ROWS, adam
+from fedrig.node.engine.trainer import adam
 from fedrig.node.engine.xla.compile import CompiledFunction, Tensor, padded, tensor
-from fedrig.protocols.arrays import FloatRows, Floats, Ints, capacity
+from fedrig.protocols.arrays import FloatRows, Floats, Ints, shard_capacity
 
 NOISE, HIDDEN, BATCH = 32, 128, 128
 RATE, BETAS = 5e-4, (0.5, 0.9)
@@ -52,7 +52,7 @@ class Gan:
     def __init__(self, blocks: Ints, classes: int, rows: int) -> None:
         self._used, self._classes = len(blocks), classes
         self._width = width = 16 * ceil(len(blocks) / 16)  # so that similar edges share a program
-        self._room = capacity(rows, LEAST_ROWS)
+        self._room = shard_capacity(rows)
         padding = np.full(width - len(blocks), -2)
         blocks = np.append(blocks, padding)
         self._is_choice = blocks >= 0

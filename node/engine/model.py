@@ -14,20 +14,22 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from fedrig.errors import BadInput
 from fedrig.node.engine import architectures
+from fedrig.node.engine.interface import WeightLayout
 from fedrig.node.engine.xla.compile import Tensor
-from fedrig.protocols.arrays import FloatRows, Floats
+from fedrig.protocols.arrays import Floats
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.errors import BadInput
 
 LARGE = 1_000_000  # weights
 
 
 class NeuralNet:
-    """The vector holds trainable weights, then other floating-point ones, such as BatchNorm's.
+    """A Keras model, as a pure function of one float32 vector of weights.
 
-    Integer weights and dropout's generators are not in it: they never leave their node.
+    The vector holds the trainable weights, then the other floating-point ones, such as BatchNorm's
+    statistics. Integer weights and dropout's generators are not in it: they never leave their node.
     """
 
     def __init__(self, settings: Experiment, features: int, classes: int, groups: int = 0) -> None:
@@ -46,8 +48,9 @@ class NeuralNet:
         self.first_counts: list[NDArray[Any]] = [counter.numpy() for counter in self.counters]
         self.trainable_size = sum(prod(variable.shape) for variable in self.trainable)
         self.size = self.trainable_size + sum(prod(variable.shape) for variable in self.statistics)
-        is_pooled = (settings.model, settings.pooling) == ("cnn", "weighted")
-        self._pooling_shape = tuple(self.statistics[-1].shape) if is_pooled else (0, 0)
+        self.layout = WeightLayout(
+            [(v.path, tuple(v.shape)) for v in self.trainable + self.statistics]
+        )
         if not self.trainable:
             raise BadInput(f"The model {self._spec} has no trainable weights. Add a layer.")
 
@@ -86,11 +89,6 @@ class NeuralNet:
         del self.model, self.trainable, self.statistics, self._others
         if self.size > LARGE:
             gc.collect()  # layers refer to one another
-
-    def positions(self, weights: Floats) -> FloatRows:
-        """A view of the pooling weights, which are the built-in cnn's only frozen ones."""
-        first = self.size - prod(self._pooling_shape)
-        return weights[..., first:].reshape(*weights.shape[:-1], *self._pooling_shape)
 
     def unpacked(self, vector: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """The trainable tensors and the statistics."""

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from fedrig.errors import BadInput
 from fedrig.node.engine.model import NeuralNet
 from fedrig.node.engine.xla.compile import CompiledFunction, padded, tensor
 from fedrig.protocols.arrays import FloatRows, Floats, capacity
-from fedrig.protocols.errors import BadInput
 
 MOST_ROWS = 4096  # in one call
 

@@ -13,15 +13,13 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from fedrig.node.engine.interface import Fit
+from fedrig.node.engine.interface import Fit, TrainingNeeds
 from fedrig.node.engine.model import NeuralNet, packed
 from fedrig.node.engine.xla.compile import CompiledFunction, Tensor, padded, tensor
 from fedrig.node.engine.xla.dropout import quick_dropout
-from fedrig.node.strategies.base import Needs
-from fedrig.protocols.arrays import FloatRows, Floats, Ints, capacity
+from fedrig.protocols.arrays import FloatRows, Floats, Ints, capacity, shard_capacity
 from fedrig.protocols.config.schema import Experiment
 
-LEAST_ROWS = 1024  # all shards up to this size share one program
 ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-7
 
 
@@ -46,11 +44,13 @@ class Batches:
 class Trainer:
     """Compiles once, for up to `most_rows` rows. Nothing that changes per round recompiles it."""
 
-    def __init__(self, net: NeuralNet, settings: Experiment, needs: Needs, most_rows: int) -> None:
+    def __init__(
+        self, net: NeuralNet, settings: Experiment, needs: TrainingNeeds, most_rows: int
+    ) -> None:
         self._net, self._needs = net, needs
         self._is_adam = settings.optimizer == "adam"
         self._rate = np.float32(settings.learning_rate or 0)
-        self._room = capacity(most_rows, LEAST_ROWS)
+        self._room = shard_capacity(most_rows)
         whole = capacity(most_rows, 32)
         self._batch = whole if needs.full_batch else min(settings.batch_size, whole)
         self._epochs = 1 if needs.full_batch else settings.epochs
@@ -81,7 +81,9 @@ class Trainer:
         correction: Floats | None = None,
     ) -> Fit:
         """Each step follows `gradient + mu * (w - weights) + correction`."""
-        if (mu and not self._needs.proximal) or (correction is not None) > self._needs.correction:
+        if (mu and not self._needs.proximal) or (
+            correction is not None and not self._needs.correction
+        ):
             raise ValueError("declare Needs(proximal=True) for mu, or Needs(correction=True)")
         trained, loss, gradient, *counts = self._loop(
             *self._arguments(weights, batches, random, mu, correction)
@@ -103,7 +105,8 @@ class Trainer:
         seeds = random.integers(2**31, size=len(self._net.generators))
         whole = np.array([len(batches.real), *seeds], np.int32)
         if correction is None:
-            correction = np.zeros(self._net.trainable_size * self._needs.correction, np.float32)
+            size = self._net.trainable_size if self._needs.correction else 0
+            correction = np.zeros(size, np.float32)
         rates = np.array([self._rate, mu], np.float32)
         return [weights, *self._held, plan, whole, rates, correction, *self.counts]
 

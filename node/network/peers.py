@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 
+from fedrig.errors import PeerError
 from fedrig.node.network.shaper import Shaper
 from fedrig.protocols.aio import Waiters
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.emulation import links
 from fedrig.protocols.emulation.links import Interfaces, LinkProfile
-from fedrig.protocols.errors import PeerError
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.training import Packet, PeerFault, Ping, RoundEnded
 from fedrig.protocols.rng import keyed

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from fedrig.errors import BadInput, PeerError
 from fedrig.node.runtime.worker import Worker
+from fedrig.node.settings import AllSettings
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.errors import BadInput, PeerError
 from fedrig.protocols.wire.connection import Address, Handler, Listener, Network
 
 
@@ -38,7 +39,7 @@ class NodeContext:
 
     def settings_from(self, text: str) -> Experiment:
         """The coordinator's settings, with this node's own copies of the user's code."""
-        given = Experiment.model_validate_json(text)
+        given = AllSettings.model_validate_json(text)
         if not set(named := plugins.own_code(given)) <= set(self.options.code):
             raise PeerError("the coordinator named code that this node was not started with")
         return plugins.with_code(given, {key: self.options.code[key] for key in named})

@@ -9,14 +9,13 @@ import os
 import socket
 import traceback
 
-from fedrig.datasets.tabular.table import DataError
+from fedrig.errors import BadInput, RunFailed
 from fedrig.node.metering.host import cores, cpu_model
 from fedrig.node.runtime.context import NodeContext
 from fedrig.node.serving.load_generator import LoadGenerator
 from fedrig.node.serving.tier import TierServer
 from fedrig.node.training.session import TrainingSession
 from fedrig.protocols.config import plugins
-from fedrig.protocols.errors import BadInput, RunFailed
 from fedrig.protocols.messages import control, inference
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.version import build
@@ -97,7 +96,7 @@ class Daemon:
                 with plugins.blaming(self._context.options.code.values()):
                     self._control.send(await self._answer(await self._orders.get()))
         except Exception as error:
-            self.failure, is_bad_input = error, isinstance(error, BadInput | DataError)
+            self.failure, is_bad_input = error, isinstance(error, BadInput)
             reason = str(error) if is_bad_input else f"{type(error).__name__}: {error!s:.2000}"
             if not is_bad_input:
                 traceback.print_exc()

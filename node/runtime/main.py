@@ -5,10 +5,10 @@ import socket
 import time
 from dataclasses import replace
 
+from fedrig.errors import BadInput, RunFailed
 from fedrig.node.runtime.context import NodeContext, NodeOptions
 from fedrig.node.runtime.daemon import Daemon
 from fedrig.node.runtime.worker import WorkerThread
-from fedrig.protocols.errors import BadInput, RunFailed
 from fedrig.protocols.messages.control import Stop
 from fedrig.protocols.wire.certificates import name_in
 from fedrig.protocols.wire.connection import Address

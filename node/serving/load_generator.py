@@ -8,10 +8,10 @@ import asyncio
 
 import numpy as np
 
+from fedrig.errors import PeerError
 from fedrig.node.runtime.context import NodeContext
 from fedrig.protocols.aio import Waiters
 from fedrig.protocols.arrays import DoubleRows
-from fedrig.protocols.errors import PeerError
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.inference import (
     TIMES,

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Callable
 
+from fedrig.errors import PeerError
 from fedrig.node.runtime.worker import WorkerThread
 from fedrig.node.serving.batcher import Batcher
 from fedrig.node.serving.model import ServedModel
 from fedrig.protocols.arrays import DoubleRows, FloatRows
-from fedrig.protocols.errors import PeerError
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.inference import PredictRequest, PredictResponse, Welcome
 from fedrig.protocols.wire import mlsocket

@@ -3,6 +3,7 @@
 from functools import partial
 
 from fedrig.datasets.tabular.encoding import Encoding
+from fedrig.errors import BadInput, PeerError
 from fedrig.node.engine.export import build_net
 from fedrig.node.metering.host import HostMonitor
 from fedrig.node.network.shaper import Shaper
@@ -11,7 +12,6 @@ from fedrig.node.serving.batcher import Batcher
 from fedrig.node.serving.model import ServedModel
 from fedrig.protocols.emulation import links
 from fedrig.protocols.emulation.devices import device_of
-from fedrig.protocols.errors import BadInput, PeerError
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.inference import (
     SENSOR,

@@ -1,20 +1,16 @@
 """Which strategy can run with which topology and model."""
 
-from fedrig.node.strategies.base import Strategy, adopt, weighted_mean
+from fedrig.errors import BadInput
+from fedrig.node.strategies.base import Strategy
 from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.errors import BadInput
 from fedrig.protocols.topologies.base import Topology
 
 
 def misfit(settings: Experiment, strategy: Strategy, topology: Topology) -> str | None:
     """Why the strategy cannot work on this topology, if it cannot."""
     needs = strategy.needs
-    if not topology.aggregators:
-        has_server_half = strategy.combine is not weighted_mean or (
-            strategy.step is not adopt and not needs.positions
-        )
-        if has_server_half:
-            return "nothing is aggregated there. Use fedavg, or a topology that federates"
+    if strategy.needs_aggregation and not topology.aggregators:
+        return "nothing is aggregated there. Use fedavg, or a topology that federates"
     if needs.edge_validation and topology.trainer != "edge":
         return "it searches on each edge's rows, and there the edges do not train. Use a star"
     if needs.all_updates and not topology.sees_all(settings):
@@ -26,16 +22,13 @@ def misfit(settings: Experiment, strategy: Strategy, topology: Topology) -> str 
 
 
 def check_pairing(settings: Experiment, strategy: Strategy, topology: Topology) -> None:
+    """Raises `BadInput` if the strategy cannot work with this topology or these settings."""
     name, needs = settings.strategy, strategy.needs
     if reason := misfit(settings, strategy, topology):
         raise BadInput(f'{name} cannot run on this "{settings.topology}" topology: {reason}.')
     if needs.full_batch and settings.optimizer == "adam":
         raise BadInput(f"{name} takes one plain gradient step a round. Use --optimizer sgd.")
-    if needs.positions and (settings.model, settings.pooling) != ("cnn", "weighted"):
-        raise BadInput(
-            f"{name} searches the weights that pool a convolution's positions. Use --model cnn, "
-            'with pooling left at "weighted".'
-        )
+    strategy.check(settings)
     for key in ("edge_validation", "aggregator_validation"):
         if getattr(needs, key) and not getattr(settings, key):
             raise BadInput(f"{name} scores models on validation rows. Set {key} above 0.")

@@ -13,8 +13,28 @@ import numpy as np
 
 from fedrig.node.strategies.base import Aggregator, Strategy
 from fedrig.protocols.arrays import Array
-from fedrig.protocols.config.schema import ServerOptimizerOptions
+from fedrig.protocols.config.section import OwnSettings, Section, setting
 from fedrig.protocols.messages.training import Model, Update
+
+
+class ServerOptimizerOptions(Section):
+    """The keys under `server`."""
+
+    learning_rate: float | None = setting(
+        None, "Default: 1 for fedavgm, 0.05 for fedadam and fedyogi.", gt=0
+    )
+    momentum: float = setting(0.9, "Momentum, which is Adam's first beta.", ge=0, lt=1)
+    beta2: float = setting(0.99, "Adam's second beta.", ge=0, lt=1)
+    tau: float = setting(1e-3, "Added to Adam's divisor.", ge=1e-12)
+
+
+class FedOptSettings(OwnSettings):
+    """The keys that the server optimisers add to an experiment."""
+
+    server: ServerOptimizerOptions = setting(
+        ServerOptimizerOptions.model_construct(), "The server optimisers."
+    )
+
 
 OptimizerState = dict[str, Array]
 Optimizer = Callable[
@@ -42,11 +62,18 @@ def adaptive(
 
 def step(optimizer: Optimizer, aggregator: Aggregator, model: Model, combined: Update) -> Model:
     before, mean = model.weights[: aggregator.trainable], combined.weights[: aggregator.trainable]
-    move, state = optimizer(aggregator.settings.server, mean - before, model.state)
+    options = FedOptSettings.of(aggregator.settings).server
+    move, state = optimizer(options, mean - before, model.state)
     weights = np.concatenate([before + move, combined.weights[aggregator.trainable :]])
     return Model(weights=weights, state=state)
 
 
-FEDAVGM = Strategy(step=partial(step, momentum))
-FEDADAM = Strategy(step=partial(step, partial(adaptive, yogi=False)))
-FEDYOGI = Strategy(step=partial(step, partial(adaptive, yogi=True)))
+_OPTIMIZERS: dict[str, Optimizer] = {
+    "fedavgm": momentum,
+    "fedadam": partial(adaptive, yogi=False),
+    "fedyogi": partial(adaptive, yogi=True),
+}
+STRATEGIES = {
+    name: Strategy(step=partial(step, optimizer), settings=FedOptSettings)
+    for name, optimizer in _OPTIMIZERS.items()
+}

@@ -1,29 +1,13 @@
-"""The built-in strategies, one to a file."""
+"""The built-in strategies. To add one, add a file here with a dict called `STRATEGIES`."""
 
-from fedrig.node.strategies import fedopt, fedprox, robust, scaffold
-from fedrig.node.strategies.base import Needs, Strategy
-from fedrig.node.strategies.pso import strategy
+from fedrig.node.strategies.base import Strategy
 from fedrig.protocols.config import plugins
+from fedrig.protocols.config.discovery import discover
 from fedrig.protocols.config.schema import Experiment
 
-# The first two are from McMahan et al., "Communication-Efficient Learning of Deep Networks from
-# Decentralized Data". FedSGD's mean of one-step models is one step along the mean gradient.
-BUILT_IN = {
-    "fedavg": Strategy(),
-    "fedsgd": Strategy(needs=Needs(full_batch=True)),
-    "fedprox": fedprox.FEDPROX,
-    "scaffold": scaffold.SCAFFOLD,
-    "fedavgm": fedopt.FEDAVGM,
-    "fedadam": fedopt.FEDADAM,
-    "fedyogi": fedopt.FEDYOGI,
-    "median": robust.MEDIAN,
-    "trimmed-mean": robust.TRIMMED_MEAN,
-    "krum": robust.KRUM,
-    "pso-server": strategy.PSO_SERVER,
-    "pso-client": strategy.PSO_CLIENT,
-    "pso-dual": strategy.PSO_DUAL,
-}
+BUILT_IN: dict[str, Strategy] = discover(__package__, "STRATEGIES")
 
 
 def strategy_of(settings: Experiment) -> Strategy:
+    """The built-in or user's strategy that the settings name."""
     return plugins.choose(settings.strategy, BUILT_IN, Strategy)

@@ -12,7 +12,22 @@ import numpy as np
 
 from fedrig.node.strategies.base import Aggregator, Strategy
 from fedrig.protocols.arrays import BLOCK, Floats
+from fedrig.protocols.config.section import OwnSettings, setting
 from fedrig.protocols.messages.training import Update
+
+
+class TrimmedMeanSettings(OwnSettings):
+    """The key that the trimmed mean adds to an experiment."""
+
+    trim: float = setting(0.25, "Share that trimmed-mean cuts from each end.", ge=0, lt=0.5)
+
+
+class KrumSettings(OwnSettings):
+    """The key that Krum adds to an experiment."""
+
+    byzantine: int | None = setting(
+        None, "Bad edges that krum allows for. Default: the most.", ge=0
+    )
 
 
 def _mean_of_middle(updates: Sequence[Update], cut: int) -> Floats:
@@ -30,7 +45,8 @@ def median(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
 
 
 def trimmed_mean(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
-    return _mean_of_middle(updates, int(round(aggregator.settings.trim * len(updates), 9)))
+    trim = TrimmedMeanSettings.of(aggregator.settings).trim
+    return _mean_of_middle(updates, int(round(trim * len(updates), 9)))
 
 
 def krum(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
@@ -39,7 +55,7 @@ def krum(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
     Krum needs n ≥ 2f + 3, so f is lowered to fit. Fewer than three cannot outvote anybody, and
     give their mean.
     """
-    count, most_bad = len(updates), aggregator.settings.byzantine
+    count, most_bad = len(updates), KrumSettings.of(aggregator.settings).byzantine
     if count < 3:
         return _mean_of_middle(updates, 0)
     bad = min((count - 3) // 2, count if most_bad is None else most_bad)
@@ -53,4 +69,8 @@ def krum(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
     return chosen.weights
 
 
-MEDIAN, TRIMMED_MEAN, KRUM = (Strategy(combine=rule) for rule in (median, trimmed_mean, krum))
+STRATEGIES = {
+    "median": Strategy(combine=median),
+    "trimmed-mean": Strategy(combine=trimmed_mean, settings=TrimmedMeanSettings),
+    "krum": Strategy(combine=krum, settings=KrumSettings),
+}

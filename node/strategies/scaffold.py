@@ -26,4 +26,6 @@ def step(aggregator: Aggregator, model: Model, combined: Update) -> Model:
     return Model(weights=combined.weights, hints=hints)
 
 
-SCAFFOLD = Strategy(train=train, step=step, needs=Needs(correction=True, all_updates=True))
+STRATEGIES = {
+    "scaffold": Strategy(train=train, step=step, needs=Needs(correction=True, all_updates=True))
+}

@@ -16,7 +16,8 @@ class Augmenter:
         self._name, self._settings, self._real = name, settings, real
         self._classes = len(schema.classes)
         self.synthesiser: Synthesiser | None = None
-        if settings.augment == "gan" and settings.synthetic.pooled == (name == CLOUD):
+        trains_gan = name == CLOUD if settings.has_pooled_gan else settings.augment == "gan"
+        if trains_gan:
             self.synthesiser = Synthesiser(schema.columns, self._classes, real)
 
     def made(self, order: Augment) -> Rows:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fedrig.datasets.tabular.encoding import Encoder, Encoding
 from fedrig.datasets.tabular.table import Rows, Schema
+from fedrig.errors import BadInput
 from fedrig.node.engine.interface import Fit
 from fedrig.node.engine.model import NeuralNet
 from fedrig.node.engine.predictor import Predictor, piece_for
@@ -20,7 +21,6 @@ from fedrig.node.synthesis.augmenter import Augmenter
 from fedrig.protocols.arrays import Array, Floats
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.errors import BadInput
 from fedrig.protocols.messages.control import Augment, Compile, Detail
 from fedrig.protocols.messages.evaluation import ScoreCounts
 from fedrig.protocols.messages.training import Examples, Model, Update
@@ -83,7 +83,7 @@ class Learner:
             self._predictor = Predictor(self.net, piece_for(len(rows["test"])))
             programs.append(self._predictor)
         self._scorers = {
-            use: Scorer(self.net, examples, settings.pso.particles)
+            use: Scorer(self.net, examples, self._strategy.most_candidates(settings))
             for use, examples in self.examples.items()
             if getattr(self._strategy.needs, use, False)
         }
@@ -136,7 +136,7 @@ class Learner:
             fits.append((int(batches.real.sum()), done.loss))
             return done
 
-        edge = Edge(**tools, share=share, group=self._group, fit=fit, memory=self.memory)
+        edge = Edge(**tools, share=share, column_group=self._group, fit=fit, memory=self.memory)
         weights, extras = self._strategy.train(edge, model)
         update = Update(
             weights=self._vector(weights), share=share, edges=self.trained_on, extras=extras
@@ -179,7 +179,7 @@ class Learner:
             ),
             "log": step.log,
             "score": self._scorers.get(use, undeclared),
-            "positions": self.net.positions,
+            "layout": self.net.layout,
         }
 
     def _vector(self, weights: Floats) -> Floats:

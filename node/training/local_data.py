@@ -4,15 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedrig.datasets.split import set_aside, split
+from fedrig.datasets.split import split
 from fedrig.datasets.tabular.encoding import COMMON
 from fedrig.datasets.tabular.table import Rows, Schema, Table, folded
+from fedrig.errors import BadInput
 from fedrig.node.runtime.context import NodeOptions
 from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.errors import BadInput
 from fedrig.protocols.messages.control import Described
+from fedrig.protocols.privacy import rows_leave_edges
 from fedrig.protocols.rng import keyed
-from fedrig.protocols.topologies.base import Topology, rows_leave_edges
+from fedrig.protocols.topologies.base import Topology
 
 
 class LocalData:
@@ -55,11 +56,9 @@ class LocalData:
         number = {folded(label): index for index, label in enumerate(agreed.classes)}
         labels = np.array([number.get(folded(c), -1) for c in table.schema.classes], np.int32)
         rows = Rows(values, labels[table.rows.labels])
-        random, together = keyed(settings.seed, "split", name), settings.copies == "together"
+        random, together = keyed(settings.seed, "split", name), settings.keeps_copies_together
         parted = split(replace(table, sites=None), settings.test_stretch, together, random)
-        train, own_validation = set_aside(
-            table, parted.units, parted.train, settings.edge_validation or 0, random
-        )
+        train, own_validation = parted.hold_out(parted.train, settings.edge_validation or 0, random)
         uses = {"train": train, "test": parted.test, "edge_validation": own_validation}
         if unknown := int((rows.labels < 0).sum()):
             self._options.say(f"Note: left out {unknown} rows, of classes too rare to be named.")

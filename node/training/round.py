@@ -10,6 +10,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 
+from fedrig.errors import BadInput
 from fedrig.node.metering.host import HostMonitor
 from fedrig.node.metering.meter import Meter
 from fedrig.node.network.neighbours import Neighbours
@@ -27,7 +28,6 @@ from fedrig.protocols.emulation.readings import (
     TRAINING,
     WAITING,
 )
-from fedrig.protocols.errors import BadInput
 from fedrig.protocols.messages.base import M, Message
 from fedrig.protocols.messages.control import Detail, Event, StartRound
 from fedrig.protocols.messages.training import Examples, Model, PeerFault, Ping, Update

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedrig.datasets.tabular.encoding import COMMON, TableSummary
 from fedrig.datasets.tabular.table import Rows, Schema
+from fedrig.errors import BadInput, PeerError
 from fedrig.node.engine import tf_setup
 from fedrig.node.engine.export import export
 from fedrig.node.metering.host import HostMonitor
@@ -23,7 +24,6 @@ from fedrig.node.training.state import pack_state, restore_state
 from fedrig.protocols.arrays import Floats
 from fedrig.protocols.emulation.devices import device_of
 from fedrig.protocols.emulation.readings import AUGMENTATION, EXCHANGE, WAITING
-from fedrig.protocols.errors import BadInput, PeerError
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.training import Model, Packet, RoundEnded

@@ -6,8 +6,8 @@ from typing import Any
 
 import tomli_w
 
+from fedrig.errors import BadInput
 from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.errors import BadInput
 
 FORMAT = 1
 FRAME_FILE = "dataframe.parquet"  # where a table that was given as a DataFrame is kept

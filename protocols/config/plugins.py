@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from fedrig.errors import BadInput, suggestion
 from fedrig.protocols.config import plugins
-from fedrig.protocols.config.schema import PLUGINS, Experiment
-from fedrig.protocols.errors import BadInput, suggestion
+from fedrig.protocols.config.schema import CODE_KEYS, Experiment
 
 T = TypeVar("T")
 
@@ -118,7 +118,7 @@ def blaming(files: Iterable[Path]) -> Iterator[None]:
 
 def own_code(settings: Experiment) -> dict[str, Path]:
     """The user's files, by the setting that names each."""
-    return {key: own[0] for key in PLUGINS if (own := plugins.split(getattr(settings, key)))}
+    return {key: own[0] for key in CODE_KEYS if (own := plugins.split(getattr(settings, key)))}
 
 
 def with_code(settings: Experiment, files: Mapping[str, Path | str]) -> Experiment:

@@ -1,7 +1,8 @@
-"""Every setting of an experiment, with its default and its help text, defined once.
+"""The settings that every experiment has, each with its default and its help text, defined once.
 
 The experiment file, the command's options, the Python API and the reference page all come from
-here. This module imports nothing heavy, because `fedrig run --help` loads it.
+here. A strategy or topology declares its own settings beside its code, and `node.settings` joins
+them all.
 """
 
 import re
@@ -16,15 +17,8 @@ MAX_FOGS = 100
 OWN_DATA = "own"  # the value of `data` when every edge brings its own table
 MAX_SYNTHETIC_ROWS = 10_000_000
 MODELS = ("logistic", "mlp", "gru", "lstm", "cnn")
-TOPOLOGIES = ("star", "mesh", "fog", "cloud", "local")
-STRATEGIES = (
-    *("fedavg", "fedsgd", "fedprox", "scaffold", "fedavgm", "fedadam", "fedyogi"),
-    *("median", "trimmed-mean", "krum", "pso-server", "pso-client", "pso-dual"),
-)
-# The settings that may name the user's own code, each with its built-in names.
-PLUGINS = {"model": MODELS, "strategy": STRATEGIES, "topology": TOPOLOGIES}
+CODE_KEYS = ("model", "strategy", "topology")  # the settings that may name the user's own code
 METRICS = ("accuracy", "precision", "recall", "f1", "auc", "loss")
-GRAPHS = ("full", "ring", "random")
 Widths = Annotated[list[Annotated[int, Field(ge=1, le=65536)]], BeforeValidator(_listed)]
 
 
@@ -39,6 +33,8 @@ class Leg(Section):
 
 
 class Links(Section):
+    """The emulated network: a profile, and any changes to each kind of link."""
+
     profile: Literal["none", "wifi", "4g", "5g"] = setting("none", "The numbers to start from.")
     edge_fog: Leg = setting(Leg.model_construct(), "An edge's first hop, also towards the cloud.")
     edge_edge: Leg = setting(Leg.model_construct(), "Between the edges of a mesh.")
@@ -47,6 +43,8 @@ class Links(Section):
 
 
 class Device(Section):
+    """The hardware that a node is modelled as, for its modelled time and energy."""
+
     idle_watts: float = setting(..., "Power while waiting.", ge=0)
     busy_watts: float = setting(..., "Power while computing.", ge=0)
     slowdown: float = setting(1.0, "Seconds it takes for one CPU second of this host.", gt=0)
@@ -54,53 +52,9 @@ class Device(Section):
     receive_nj_per_bit: float = setting(0.0, "Radio energy to receive.", ge=0)
 
 
-class MeshOptions(Section):
-    degree: int = setting(3, "Neighbours of each edge in a random graph.", ge=1)
-    mixing: Literal["metropolis", "neighbours"] = setting(
-        "metropolis", "Metropolis weights, or the GFL paper's mean of the neighbours alone."
-    )
-
-
-class FogOptions(Section):
-    aggregator: Literal["elected", "cloud"] = setting(
-        "elected", "Who makes the global model. With cloud, this is hierarchical FL."
-    )
-    weighting: Literal["rows", "equal"] = setting(
-        "rows", "How fogs count in the global model. The paper's Eq. 5 is equal."
-    )
-    area_km: float = setting(5.0, "Side of the square in which nodes are placed.", gt=0)
-    alpha: float = setting(0.5, "Weight of delay against workload in the election.", ge=0, le=1)
-    max_delay_seconds: float = setting(0.25, "A fog with more delay is not elected.", gt=0)
-    max_workload: float = setting(25.0, "A fog with more models to handle is not elected.", gt=0)
-    background_load: bool = setting(True, "Seeded other work arrives at each fog.")
-    measured: bool = setting(False, "Elect by measured load and round trips. Not reproducible.")
-    resource_aware: bool = setting(False, "Edges take fewer steps when short of resources.")
-    battery_joules: float = setting(10_000.0, "An edge's battery, if resource-aware.", gt=0)
-    radio: Literal["free-space", "two-slope"] = setting(
-        "free-space", "The radio model in the paper's own energy total."
-    )
-
-
-class ServerOptimizerOptions(Section):
-    learning_rate: float | None = setting(
-        None, "Default: 1 for fedavgm, 0.05 for fedadam and fedyogi.", gt=0
-    )
-    momentum: float = setting(0.9, "Momentum, which is Adam's first beta.", ge=0, lt=1)
-    beta2: float = setting(0.99, "Adam's second beta.", ge=0, lt=1)
-    tau: float = setting(1e-3, "Added to Adam's divisor.", ge=1e-12)
-
-
-class PsoOptions(Section):
-    particles: int = setting(100, "Size of the swarm.", ge=1, le=10_000)
-    iterations: int = setting(15, "Most moves of the swarm in one search.", ge=0, le=10_000)
-    patience: int = setting(5, "Stop after so many moves without gain. 0 never stops.", ge=0)
-    inertia: float = setting(0.7298, "How much of its velocity a particle keeps.", ge=0, le=1)
-    c1: float = setting(1.49618, "Pull towards a particle's own best.", ge=0, le=100)
-    c2: float = setting(1.49618, "Pull towards the swarm's best.", ge=0, le=100)
-    keep_incumbent: bool = setting(True, "One particle starts at the weights used without PSO.")
-
-
 class SyntheticOptions(Section):
+    """The keys under `synthetic`: the rows that augmentation makes."""
+
     rows: int | None = setting(
         None,
         "Rows to make, over all edges. Default: as many as there are.",
@@ -121,13 +75,17 @@ class SyntheticOptions(Section):
 
 
 class Fault(Section):
-    """Written as a table, or as text: "kill edge-1 in round 3", "slow fog-0 in round 2 for 5 s"."""
+    """A fault to stage on purpose. Written as a table, or as text: "kill edge-1 in round 3"."""
 
-    do: Literal["kill", "freeze", "slow", "cut"] = setting(..., "Cut parts it from its peers.")
-    node: str = setting(..., "Whom it strikes.")
-    round: int = setting(..., "In which round.", ge=1)
+    do: Literal["kill", "freeze", "slow", "cut"] = setting(
+        ...,
+        "kill ends the node's process. freeze stops it, heartbeats included. slow delays its work. "
+        "cut disconnects it from the other nodes, but not from the coordinator.",
+    )
+    node: str = setting(..., "The name of the node, such as edge-1.")
+    round: int = setting(..., "The round in which it happens.", ge=1)
     phase: Literal["start", "training", "exchange", "aggregation"] = setting(
-        "start", "And when in it."
+        "start", "The point in that round at which it happens."
     )
     seconds: float | None = setting(
         None, "How long. Default: slow 5; the others for good.", gt=0, le=1e6
@@ -148,7 +106,7 @@ class Fault(Section):
 
 
 class Experiment(Section):
-    """One run. A setting whose default is None is worked out from the others."""
+    """The settings of one run. One whose default is None is worked out from the others."""
 
     data: str = setting("heart", "A built-in table (heart, breast-cancer, hemodialysis) or a file.")
     target: str | None = setting(None, "The column to predict.")
@@ -162,7 +120,9 @@ class Experiment(Section):
     decimal: Literal[".", ","] | None = setting(
         None, "The decimal mark, if the file leaves it open."
     )
-    dates: Literal["day-first", "month-first"] | None = setting(None, "Likewise, for 01/02/2024.")
+    dates: Literal["day-first", "month-first"] | None = setting(
+        None, "The order in dates such as 01/02/2024, if the file leaves it open."
+    )
     bins: Numbers = setting([], "Cut points that make classes of a numeric target, such as 90,140.")
     positive: str | None = setting(
         None,
@@ -181,7 +141,7 @@ class Experiment(Section):
         None, "Share of the training rows that aggregators get. Default: 0.1 if needed.", ge=0, lt=1
     )
     partition: Literal["site", "iid", "dirichlet"] | None = setting(
-        None, "How rows are dealt to edges. Default: by site if there are sites, else iid."
+        None, "How rows are divided among edges. Default: by site if there are sites, else iid."
     )
     dirichlet_alpha: float = setting(0.5, "Lower gives edges more unlike classes.", gt=0)
     column_groups: dict[str, Names] = setting(
@@ -194,42 +154,33 @@ class Experiment(Section):
     )
     flip_labels: Names = setting([], "Edges that train on wrong labels, such as 0,1,2.")
 
-    topology: str = setting("star", f"{', '.join(TOPOLOGIES)}, or FILE.py:NAME.")
+    topology: str = setting("star", "A built-in topology, or FILE.py:NAME.")
     edges: int | None = setting(
         None, "Number of edge nodes. Default: one per site, or 4.", ge=1, le=MAX_EDGES
     )
     fogs: int = setting(2, "Number of fog nodes, in a topology that has them.", ge=1, le=MAX_FOGS)
-    graph: str = setting("full", f"A mesh's links: {', '.join(GRAPHS)}, or a file of pairs.")
     fraction: float = setting(1.0, "Share of the edges that train in each round.", gt=0, le=1)
-    fog_rounds: int = setting(1, "Aggregations at each fog per global round.", ge=1, le=1000)
-    mesh: MeshOptions = setting(MeshOptions.model_construct(), "The mesh topology.")
-    fog: FogOptions = setting(FogOptions.model_construct(), "The fog topology.")
 
     model: str = setting("mlp", f"{', '.join(MODELS)}, or FILE.py:FUNCTION.")
     hidden: Widths | None = setting(
         None, "Layer widths of a built-in model, such as 64,32. A cnn's first is its filters."
     )
     dropout: float | None = setting(None, "Dropout rate of a built-in model.", ge=0, lt=1)
-    one_step: bool = setting(False, "A gru or lstm reads all inputs in one step, not one a step.")
+    one_step: bool = setting(
+        False,
+        "By default a gru or lstm treats each input as a time step. With this, it reads them all "
+        "in a single step.",
+    )
     pooling: Literal["flatten", "weighted", "learned"] | None = setting(
         None,
         "After a cnn's convolution: keep every position, or pool them by weights that are equal "
         "until PSO searches them, or that are trained. Default: weighted with column groups or "
         "client PSO, else flatten.",
     )
-    strategy: str = setting("fedavg", f"{', '.join(STRATEGIES)}, or FILE.py:NAME.")
+    strategy: str = setting("fedavg", "A built-in strategy, or FILE.py:NAME.")
     weighting: Literal["rows", "equal"] = setting(
         "rows", "How edges count in a mean. The GFL paper's Algorithm 3 is equal."
     )
-    mu: float = setting(0.01, "FedProx's pull towards the global model.", ge=0, le=1e6)
-    trim: float = setting(0.25, "Share that trimmed-mean cuts from each end.", ge=0, lt=0.5)
-    byzantine: int | None = setting(
-        None, "Bad edges that krum allows for. Default: the most.", ge=0
-    )
-    server: ServerOptimizerOptions = setting(
-        ServerOptimizerOptions.model_construct(), "The server optimisers."
-    )
-    pso: PsoOptions = setting(PsoOptions.model_construct(), "The swarms.")
     augment: Literal["none", "gan", "oversample"] = setting(
         "none", "Make more training rows on each edge: by its own GAN, or by repeating rows."
     )
@@ -271,6 +222,16 @@ class Experiment(Section):
         if self.folds:
             return self.fold / self.folds, (self.fold + 1) / self.folds
         return 0.0, self.test_fraction
+
+    @property
+    def keeps_copies_together(self) -> bool:
+        """Whether identical rows stay on one side of every split."""
+        return self.copies == "together"
+
+    @property
+    def has_pooled_gan(self) -> bool:
+        """Whether one GAN, at the cloud, is trained on every edge's rows."""
+        return self.augment == "gan" and self.synthetic.pooled
 
     @field_validator("links", "devices", mode="before")
     @classmethod

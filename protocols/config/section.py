@@ -1,6 +1,7 @@
-"""What settings are declared with."""
+"""What settings are declared with: `setting`, the `Section` base class, and marks for keys."""
 
-from typing import Annotated, Any
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -17,10 +18,13 @@ Numbers = Annotated[list[float], BeforeValidator(_listed)]
 
 
 def setting(default: Any, text: str, **limits: Any) -> Any:
+    """Declares one key: its default, its help text, and pydantic's limits such as `ge=0`."""
     return Field(default=default, description=text, **limits)
 
 
 class Section(BaseModel):
+    """A table of settings. It cannot be changed, and an unknown key in it is an error."""
+
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
@@ -28,3 +32,47 @@ class Section(BaseModel):
         coerce_numbers_to_str=True,
         defer_build=True,
     )
+
+
+class OwnSettings(Section):
+    """The top-level keys that a built-in strategy or topology adds to every experiment.
+
+    A run's settings inherit from all such classes (see `node.settings`), so `settings.mu` works on
+    them. The owner reads its keys through `of`, which tells the type checker that they are there.
+
+    Example:
+        class FedProxSettings(OwnSettings):
+            mu: float = setting(0.01, "FedProx's pull towards the global model.", ge=0)
+
+        FedProxSettings.of(edge.settings).mu
+    """
+
+    @classmethod
+    def of(cls, settings: Section) -> Self:
+        """The same settings, seen as this class."""
+        if not isinstance(settings, cls):
+            raise TypeError(
+                f"{cls.__name__} is not built in. Use `settings.options` for your keys."
+            )
+        return settings
+
+
+@dataclass(frozen=True)
+class FileOrName:
+    """Marks a key, through `Annotated`, whose value is one of `names` or else a file.
+
+    Such a file is found relative to the experiment file, and the run folder keeps a copy of it.
+    """
+
+    names: tuple[str, ...]
+    copy_as: str
+
+
+class UsedByEveryRun:
+    """Marks an `OwnSettings` key, through `Annotated`, that matters even without its owner."""
+
+
+def file_keys(model: type[BaseModel]) -> dict[str, FileOrName]:
+    """The keys that carry the `FileOrName` mark."""
+    marks = ((key, mark) for key, known in model.model_fields.items() for mark in known.metadata)
+    return {key: mark for key, mark in marks if isinstance(mark, FileOrName)}

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from fedrig.errors import BadInput, suggestion
 from fedrig.protocols.config.schema import Device, Experiment
-from fedrig.protocols.errors import BadInput, suggestion
 from fedrig.protocols.topologies.names import role_of
 
 # docs/time-and-energy.md gives each number's source, or says that it is assumed.

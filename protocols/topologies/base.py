@@ -8,10 +8,11 @@ import numpy as np
 
 from fedrig.protocols.arrays import Array
 from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.config.section import OwnSettings
 from fedrig.protocols.messages.base import M, Message
 from fedrig.protocols.messages.control import Detail
 from fedrig.protocols.messages.training import Examples, Model, Update
-from fedrig.protocols.topologies.names import CLOUD, Role, with_role
+from fedrig.protocols.topologies.names import CLOUD, Role
 
 
 class Missing(Exception):
@@ -98,54 +99,55 @@ Program = Callable[[Node, State], Awaitable[State]]
 Link = tuple[str, str]  # who dials, and who listens
 
 
+def _four_deadlines_for_each_node(settings: Experiment) -> int:
+    return 4 * (1 + settings.fogs + (settings.edges or 0))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Topology:
-    """One program per role, each a single round, and the links between the nodes.
+    """How nodes are linked, and what each role does in one round.
 
-    `links` is given the settings and the names of the nodes that are alive. It is asked again
-    whenever a node is lost or comes back.
+    Attributes:
+        links: Given the settings and the names of the nodes that are alive, lists the links. It is
+            asked again whenever a node is lost or comes back.
+        edge, cloud, fog: Each role's program for one round. Without `fog`, there are no fogs.
+        holder: The role whose model is the run's result. If several nodes hold one, their mean is.
+        trainer: The role that takes training steps.
+        aggregators: The roles that combine updates. Empty if nothing is federated.
+        sees_all: Whether each server step sees every edge's update once, as control variates need.
+        is_new_until_counted: An edge stays among `Node.newcomers` until the cloud has counted it as
+            a participant. For programs in which a newcomer sends something once.
+        longest_round: The most deadlines that a round's waits can add up to. A node that is still
+            in its program an hour after that is taken to hang, and is dropped.
+        notes: Anything that the user should be told about these settings before the run.
+        settings: The keys that a built-in topology adds. Your own reads `settings.options`.
     """
 
     links: Callable[[Experiment, Sequence[str]], Iterable[Link]]
     edge: Program
     cloud: Program
     fog: Program | None = None
-    holder: Role = "cloud"  # whose model is the result; if several hold one, their mean is
+    holder: Role = "cloud"
     trainer: Role = "edge"
-    aggregators: tuple[Role, ...] = ("cloud",)  # empty if nothing is federated
-    # Whether each server step sees every edge's update once, as control variates need.
+    aggregators: tuple[Role, ...] = ("cloud",)
     sees_all: Callable[[Experiment], bool] = lambda settings: False
+    is_new_until_counted: bool = False
+    longest_round: Callable[[Experiment], int] = _four_deadlines_for_each_node
+    notes: Callable[[Experiment], Iterable[str]] = lambda settings: ()
+    settings: type[OwnSettings] | None = None
 
     @property
     def is_local(self) -> bool:
-        """Each edge is left with a model of its own, so those are the ones to judge."""
+        """Whether each edge is left with a model of its own, which is then the one to judge."""
         return self.holder == "edge" and not self.aggregators
 
     def names(self, edges: int, fogs: int) -> list[str]:
+        """The names of all nodes, in node order."""
         fog_names = [f"fog-{index}" for index in range(fogs if self.fog else 0)]
         return [CLOUD, *fog_names, *(f"edge-{index}" for index in range(edges))]
 
-
-def rows_leave_edges(settings: Experiment, topology: Topology) -> str | None:
-    """What in the experiment would send rows away from their edge, if anything."""
-    if topology.trainer != "edge":
-        return "this topology uploads them. Choose star, mesh, fog or local"
-    if settings.augment == "gan" and settings.synthetic.pooled:
-        return "a pooled GAN would need them. Unset synthetic.pooled"
-    return None
-
-
-def edges_to_cloud(settings: Experiment, names: Sequence[str]) -> list[Link]:
-    return [(edge, CLOUD) for edge in with_role("edge", names) if CLOUD in names]
-
-
-async def hand_out(node: Node, state: State) -> State:
-    """The cloud's part in giving a first model to the newcomers among its neighbours."""
-    linked = node.neighbours("fog") + node.neighbours("edge")
-    node.send([name for name in linked if name in node.newcomers], "first", state.model.for_edges())
-    return state
-
-
-async def held_or_first(node: Node, state: State) -> Model:
-    """The other part: the model that this node holds, or else the cloud's."""
-    return state.held or await node.receive(CLOUD, "first", Model)
+    def program(self, role: Role) -> Program:
+        """The program of a role that this topology has."""
+        program = {"edge": self.edge, "fog": self.fog, "cloud": self.cloud}[role]
+        assert program
+        return program

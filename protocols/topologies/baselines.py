@@ -1,8 +1,9 @@
 """The two ways of not federating: all rows go to the cloud, or nothing goes anywhere."""
 
 from fedrig.protocols.messages.training import Examples
-from fedrig.protocols.topologies.base import Node, State, Topology, edges_to_cloud
+from fedrig.protocols.topologies.base import Node, State, Topology
 from fedrig.protocols.topologies.names import CLOUD
+from fedrig.protocols.topologies.shared_steps import edges_to_cloud
 
 
 async def upload(node: Node, state: State) -> State:
@@ -26,9 +27,15 @@ async def rest(node: Node, state: State) -> State:
 
 
 CLOUD_ONLY = Topology(
-    links=edges_to_cloud, cloud=train_on_all_rows, edge=upload, trainer="cloud", aggregators=()
+    links=edges_to_cloud,
+    cloud=train_on_all_rows,
+    edge=upload,
+    trainer="cloud",
+    aggregators=(),
+    is_new_until_counted=True,  # so rows that did not arrive are sent again
 )
 # Every edge makes the same first model from the seed, so not even that is sent.
 LOCAL = Topology(
     links=lambda settings, names: [], cloud=rest, edge=train_alone, holder="edge", aggregators=()
 )
+TOPOLOGIES = {"cloud": CLOUD_ONLY, "local": LOCAL}

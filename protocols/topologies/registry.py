@@ -1,15 +1,13 @@
-"""The built-in topologies, one to a file."""
+"""The built-in topologies. To add one, add a file here with a dict called `TOPOLOGIES`."""
 
 from fedrig.protocols.config import plugins
+from fedrig.protocols.config.discovery import discover
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.topologies.base import Topology
-from fedrig.protocols.topologies.baselines import CLOUD_ONLY, LOCAL
-from fedrig.protocols.topologies.fog.program import FOG
-from fedrig.protocols.topologies.mesh.program import MESH
-from fedrig.protocols.topologies.star import STAR
 
-BUILT_IN = {"star": STAR, "mesh": MESH, "fog": FOG, "cloud": CLOUD_ONLY, "local": LOCAL}
+BUILT_IN: dict[str, Topology] = discover(__package__, "TOPOLOGIES")
 
 
 def topology_of(settings: Experiment) -> Topology:
+    """The built-in or user's topology that the settings name."""
     return plugins.choose(settings.topology, BUILT_IN, Topology)

@@ -1,7 +1,32 @@
 """Which edges are sampled to train in a round, and how much each counts in a mean."""
 
+from collections.abc import Mapping
 from math import ceil
+
+from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.rng import keyed
 
 
 def sample_size(fraction: float, edges: int) -> int:
+    """How many of a run's edges train in each round."""
     return max(1, ceil(round(fraction * edges, 9)))  # so that 0.3 × 10 is 3
+
+
+def sample_edges(settings: Experiment, round: int, present: list[str], total: int) -> list[str]:
+    """The edges that train in a round, in node order. Every node draws the same ones.
+
+    The sample's size follows from `total`, all of the run's edges, and not from those present.
+    """
+    size = sample_size(settings.fraction, total)
+    if size >= len(present):
+        return present
+    drawn = keyed(settings.seed, "sample", round=round).permutation(len(present))
+    return [present[index] for index in sorted(drawn[:size])]
+
+
+def aggregation_shares(settings: Experiment, rows: Mapping[str, int]) -> dict[str, float]:
+    """How much each node counts in a mean, given its training rows. The shares add up to 1."""
+    by_rows = settings.weighting == "rows"
+    sizes = {name: max(1, count) if by_rows else 1 for name, count in rows.items()}
+    total = sum(sizes.values())
+    return {name: size / total for name, size in sizes.items()}

@@ -6,8 +6,9 @@ unless `weighting` is "equal".
 """
 
 from fedrig.protocols.messages.training import Model, Update
-from fedrig.protocols.topologies.base import Node, State, Topology, edges_to_cloud
+from fedrig.protocols.topologies.base import Node, State, Topology
 from fedrig.protocols.topologies.names import CLOUD
+from fedrig.protocols.topologies.shared_steps import edges_to_cloud
 
 
 async def cloud(node: Node, state: State) -> State:
@@ -29,3 +30,4 @@ async def edge(node: Node, state: State) -> State:
 
 
 STAR = Topology(links=edges_to_cloud, cloud=cloud, edge=edge, sees_all=lambda settings: True)
+TOPOLOGIES = {"star": STAR}

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, cast
 
-from fedrig.protocols.errors import BadInput, PeerError
+from fedrig.errors import BadInput, PeerError
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.wire.frames import Decoder, Frame, encode
 

@@ -17,7 +17,7 @@ from typing import Self, cast
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from fedrig.protocols.errors import BadInput
+from fedrig.errors import BadInput
 from fedrig.protocols.wire.certificates import Authority, Credentials, bare_context
 from fedrig.protocols.wire.connection import Address
 

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
+from fedrig.errors import PeerError
 from fedrig.protocols.arrays import SMALL_BYTES
-from fedrig.protocols.errors import PeerError
 from fedrig.protocols.messages.base import Message, from_plain, to_plain
 from fedrig.protocols.wire import header
 

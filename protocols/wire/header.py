@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from fedrig.errors import PeerError
 from fedrig.protocols.arrays import aligned_empty
-from fedrig.protocols.errors import PeerError
 
 MAX_DEPTH = 12  # the deepest message nests 7 levels
 MAX_ARRAYS = 4096  # models travel as one array, so even a checkpoint has a few dozen at most

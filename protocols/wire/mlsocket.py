@@ -14,8 +14,8 @@ from contextlib import suppress
 
 import numpy as np
 
+from fedrig.errors import PeerError
 from fedrig.protocols.arrays import DoubleRows, FloatRows
-from fedrig.protocols.errors import PeerError
 
 MAX_BYTES = 64 * 1024**2
 MAX_HEADER_BYTES = 1024

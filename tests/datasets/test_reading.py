@@ -10,7 +10,7 @@ from shell import write
 import fedrig
 from fedrig.datasets.tabular import files
 from fedrig.datasets.tabular.loader import ReadOptions, read_table
-from fedrig.datasets.tabular.table import DataError
+from fedrig.errors import BadInput
 
 
 def clean(rows=60):
@@ -176,7 +176,7 @@ def two_sheets():
     ],
 )
 def test_what_is_ambiguous_or_broken_gets_a_message_that_names_the_cause(content, message):
-    with pytest.raises(DataError, match=message):
+    with pytest.raises(BadInput, match=message):
         read(content())
 
 
@@ -188,10 +188,10 @@ def test_the_remedies_that_messages_name_work():
 
 
 def test_a_table_past_the_limits_is_refused(monkeypatch):
-    with pytest.raises(DataError, match="10,001 columns"):
+    with pytest.raises(BadInput, match="10,001 columns"):
         read(",".join(f"c{n}" for n in range(10_000)) + ",outcome\n" + "1," * 10_000 + "a\n")
     monkeypatch.setattr(files, "MAX_BYTES", 100)
-    with pytest.raises(DataError, match="over the limit"):
+    with pytest.raises(BadInput, match="over the limit"):
         read(csv())
 
 

@@ -210,6 +210,6 @@ def test_an_own_data_node_sends_only_weights_names_counts_sums_and_binned_scores
 def test_rows_are_refused_by_the_node_itself_whatever_the_coordinator_allows(own_rows, monkeypatch):
     with pytest.raises(api.BadInput, match=re.escape("keep their rows to themselves")):
         with_own_rows(topology="cloud")
-    monkeypatch.setattr("fedrig.launch.run.planning.rows_leave_edges", lambda *_: None)
+    monkeypatch.setattr("fedrig.launch.run.checks.rows_leave_edges", lambda *_: None)
     with pytest.raises(api.RunFailed, match="edge-0 was lost before the start"):
         with_own_rows(topology="cloud")

@@ -10,10 +10,11 @@ from fedrig import Aggregator, Model, Update
 from fedrig.datasets.builtin import hemodialysis
 from fedrig.launch.run import loading, planning
 from fedrig.node.engine import scorer
+from fedrig.node.engine.interface import WeightLayout
 from fedrig.node.engine.model import NeuralNet
 from fedrig.node.strategies.pso import swarm
+from fedrig.node.strategies.pso.swarm import PsoOptions
 from fedrig.node.strategies.registry import BUILT_IN
-from fedrig.protocols.config.schema import PsoOptions
 from fedrig.protocols.messages.training import Examples
 
 
@@ -55,8 +56,9 @@ def test_the_swarm_finds_a_peak_keeps_an_unbeaten_incumbent_and_stops_without_ga
 
 def test_the_papers_network_has_113_weights_and_pools_by_its_groups_vector():
     net = NeuralNet(paper_plan().settings, 9 + 2, 2, groups=2)
-    assert (net.trainable_size, net.positions(net.weights()).shape) == (113, (2, 9))
-    np.testing.assert_allclose(net.positions(net.weights()), 1 / 9)
+    positions = net.layout.view(net.weights(), "position_weights/kernel")
+    assert (net.trainable_size, positions.shape) == (113, (2, 9))
+    np.testing.assert_allclose(positions, 1 / 9)
     pooling = next(layer for layer in net.model.layers if isinstance(layer, keras.layers.Dot))
     maps = np.array([[[1, 0], [2, 4], [3, 8]]] * 2, np.float32)
     pooled = pooling.call([np.array([[0.5, 0.25, 0.25], [1 / 3] * 3], np.float32), maps])
@@ -70,7 +72,7 @@ def test_a_groups_vector_is_the_mean_over_its_own_clients_or_else_stays():
         random=None,
         log=None,
         score=None,
-        positions=lambda weights: weights.reshape(3, 2),
+        layout=WeightLayout([("position_weights/kernel", (3, 2))]),
     )
     uploads = {0.1: [1, 0, 0, 0, 0, 0], 0.3: [0, 1, 0, 0, 0, 0], 0.6: [0, 0, 0.5, 0.5, 0, 0]}
     updates = [Update(weights=np.array(u, np.float32), share=a) for a, u in uploads.items()]
@@ -134,7 +136,7 @@ def test_an_edge_is_dealt_only_its_own_groups_columns(layout, width):
     from fedrig.datasets.tabular.encoding import Encoder, Encoding, TableSummary
 
     plan = paper_plan(edges=10, layout=layout, strategy="pso-dual")
-    schema, dealt = plan.table.schema, [plan.dealt_to(edge)["train"] for edge in plan.edges]
+    schema, dealt = plan.table.schema, [plan.rows_of(edge)["train"] for edge in plan.edges]
     seen = [(~np.isnan(rows.values)).any(0).tolist() for rows in dealt]
     assert seen == [[True] * 9 + [False] * 8] * 5 + [[False] * 9 + [True] * 8] * 5
     encoding = Encoding.merged(
@@ -147,7 +149,7 @@ def test_an_edge_is_dealt_only_its_own_groups_columns(layout, width):
     )
     own = [True] * 8 + [False] if layout == "slots" else [False] * 9 + [True] * 8
     assert encoding.width == width and used == [*own, False, True]
-    public = plan.dealt_to("cloud")["aggregator_validation"]
+    public = plan.rows_of("cloud")["aggregator_validation"]
     assert np.ptp(np.bincount(2 * public.labels + public.column_group_ids)) < 10
 
 

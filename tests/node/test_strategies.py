@@ -9,7 +9,6 @@ from fedrig import Aggregator, BadInput, Edge, Model, Update
 from fedrig.launch.run import loading
 from fedrig.node.engine.interface import Fit
 from fedrig.node.strategies.registry import BUILT_IN
-from fedrig.protocols.config.schema import STRATEGIES
 from fedrig.protocols.rng import keyed
 
 
@@ -24,7 +23,7 @@ def tools(trainable=1, **settings):
         "random": partial(keyed, 0),
         "log": lambda *_: None,
         "score": None,
-        "positions": None,
+        "layout": None,
     }
 
 
@@ -49,7 +48,11 @@ def federate(name, fits, sampled, **settings):
         updates = []
         for index in edges:
             edge = Edge(
-                **vars(aggregator), share=share, group=0, fit=fits[index], memory=memories[index]
+                **vars(aggregator),
+                share=share,
+                column_group=0,
+                fit=fits[index],
+                memory=memories[index],
             )
             weights, extras = strategy.train(edge, model)
             updates.append(Update(weights=weights, share=share, extras=extras))
@@ -149,9 +152,7 @@ def test_a_strategys_state_follows_the_aggregators_role(name, topology):
     assert topology == "mesh" or len(played.result["elections"]) > 1
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in STRATEGIES if name[4:] not in ("client", "dual")]
-)
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name[4:] not in ("client", "dual")])
 def test_every_strategy_learns_on_skewed_edges_and_keeps_variances_non_negative(name):
     write("noisy.py", NOISY_MODEL.replace("Normalization()", "Normalization(momentum=0.5)"))
     given = {"data": "breast-cancer", "partition": "dirichlet", "edges": 3, "dirichlet_alpha": 1}

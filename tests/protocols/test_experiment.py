@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 from shell import write
 
+from fedrig.errors import BadInput
 from fedrig.launch.run import loading
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.files import as_toml
-from fedrig.protocols.errors import BadInput
 
 
 def test_options_override_the_file_key_by_key():

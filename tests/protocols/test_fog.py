@@ -7,8 +7,8 @@ from shell import write
 
 from fedrig.coordinator.results import paper_totals
 from fedrig.launch.run import loading
-from fedrig.protocols.config.schema import FogOptions
 from fedrig.protocols.topologies.fog import costs
+from fedrig.protocols.topologies.fog.settings import FogOptions
 
 # Position in metres, clients, hertz and service rate, with 1e5-bit models on 1e7 b/s links.
 FOGS = {"A": ((0, 0), 2, 0.5e9, 12), "B": ((3000, 0), 3, 2e9, 23), "C": ((0, 4000), 5, 2e9, 5)}

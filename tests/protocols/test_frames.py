@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from fedrig.errors import PeerError
 from fedrig.protocols.arrays import Array
-from fedrig.protocols.errors import PeerError
 from fedrig.protocols.messages.base import LongText, Message
 from fedrig.protocols.messages.training import Packet, Update
 from fedrig.protocols.wire import header

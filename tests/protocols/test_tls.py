@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fedrig.errors import BadInput
 from fedrig.protocols.aio import precise_loop, quick_loop
-from fedrig.protocols.errors import BadInput
 from fedrig.protocols.messages.training import Model
 from fedrig.protocols.wire.certificates import bare_context, name_in
 from fedrig.protocols.wire.connection import Address

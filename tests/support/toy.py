@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedrig.node.engine.interface import Fit, Scores
+from fedrig.node.engine.interface import Fit, Scores, WeightLayout
 from fedrig.node.engine.trainer import Trainer
 
 
@@ -19,12 +19,10 @@ class Net:
     def __init__(self, settings, features, classes, *_):
         self.features, self.classes = features, classes
         self.size = self.trainable_size = features + 1
+        self.layout = WeightLayout([("kernel", (features,)), ("bias", (1,))])
 
     def drop_model(self):
         pass
-
-    def positions(self, weights):
-        return weights[..., :0, None]
 
     def weights(self):
         return np.zeros(self.size, np.float32)

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.cli.options import (
     json_option,
     key_and_value,
@@ -16,7 +17,6 @@ from fedrig.launch.cli.options import (
     typed,
 )
 from fedrig.protocols.config.schema import METRICS
-from fedrig.protocols.errors import BadInput, RunFailed
 
 _VALUE = re.compile(r"""(?:\[[^\]]*\]|\{[^}]*\}|"[^"]*"|[^,])+""")
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from fedrig.errors import RunFailed
 from fedrig.launch.cli.options import overrides, setting_options
-from fedrig.protocols.errors import RunFailed
 
 
 @click.group()

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from fedrig.errors import BadInput
 from fedrig.launch.cli.options import (
     json_option,
     key_and_value,
@@ -13,7 +14,6 @@ from fedrig.launch.cli.options import (
     print_json,
     setting_options,
 )
-from fedrig.protocols.errors import BadInput
 
 
 @click.command()

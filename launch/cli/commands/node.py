@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
+from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.cli.options import DATA_KEYS, overrides, setting_options
 from fedrig.protocols.config import plugins
-from fedrig.protocols.errors import BadInput, RunFailed
 
 STAYING_SECONDS = 12 * 3600.0
 
@@ -44,7 +44,7 @@ def command(
     from fedrig.coordinator.results.folder import check_unused
     from fedrig.launch.cluster.placement import port_range
     from fedrig.launch.run import loading
-    from fedrig.launch.run.planning import TABLE_KEYS, as_bad_input, table_for
+    from fedrig.launch.run.planning import TABLE_KEYS, table_for
     from fedrig.node.engine.tf_setup import import_tensorflow
     from fedrig.node.runtime.context import NodeOptions
     from fedrig.protocols.aio import precise_loop
@@ -77,8 +77,7 @@ def command(
             out=out / f"run-{number}" if out and stay else out,
             say=_say,
         )
-        with as_bad_input():
-            stop = loop.run_until_complete(run_node(address, code, name, options, True, patience))
+        stop = loop.run_until_complete(run_node(address, code, name, options, True, patience))
         if stop.refusal:
             raise BadInput(f"The coordinator turned this node away: {stop.refusal}.")
         _say("The run is over." if stop.finished else "The run ended early.")

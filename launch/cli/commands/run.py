@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from fedrig.errors import RunFailed
 from fedrig.launch.cli.options import (
     json_option,
     listen_options,
@@ -14,7 +15,6 @@ from fedrig.launch.cli.options import (
     print_json,
     setting_options,
 )
-from fedrig.protocols.errors import RunFailed
 
 if TYPE_CHECKING:
     from fedrig.launch.api.runs import Run

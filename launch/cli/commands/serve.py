@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from fedrig.protocols.errors import BadInput
+from fedrig.errors import BadInput
 
 
 @click.command()

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from fedrig.errors import BadInput
 from fedrig.launch.cli.options import DATA_KEYS, json_option, overrides, print_json, setting_options
-from fedrig.protocols.errors import BadInput
 
 
 @click.command()

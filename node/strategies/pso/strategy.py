@@ -10,19 +10,49 @@ holds Σ a·u for each group, and dividing by its sum gives that group's mean.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from math import ceil
 
 import numpy as np
 
+from fedrig.errors import BadInput
 from fedrig.node.engine.interface import SCORED_AT_ONCE
-from fedrig.node.strategies.base import Aggregator, Edge, Needs, Strategy, TrainOutput
-from fedrig.node.strategies.pso.swarm import Points, search
+from fedrig.node.strategies.base import (
+    Aggregator,
+    Edge,
+    Needs,
+    Strategy,
+    StrategyContext,
+    TrainOutput,
+)
+from fedrig.node.strategies.pso.swarm import Points, PsoOptions, search
 from fedrig.protocols.arrays import FloatRows, Floats, weighted_sum
+from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.config.section import OwnSettings, setting
 from fedrig.protocols.messages.training import Model, Update
 
 
+class PsoSettings(OwnSettings):
+    """The keys that the PSO strategies add to an experiment."""
+
+    pso: PsoOptions = setting(PsoOptions.model_construct(), "The swarms.")
+
+
+def _pools_by_weights(settings: Experiment) -> bool:
+    return (settings.model, settings.pooling) == ("cnn", "weighted")
+
+
+def _positions(node: StrategyContext, weights: Floats) -> FloatRows:
+    """A view of the cnn's pooling weights, as groups × positions, with any leading axes kept."""
+    return node.layout.view(weights, "position_weights/kernel")
+
+
 def _search(
-    node: Aggregator, layer: str, size: int, models_at: Callable[[Points], FloatRows], start: Points
+    node: StrategyContext,
+    layer: str,
+    size: int,
+    models_at: Callable[[Points], FloatRows],
+    start: Points,
 ) -> Points:
     def fitness(points: Points) -> Points:
         pieces = np.array_split(points, min(len(points), ceil(len(points) * size / SCORED_AT_ONCE)))
@@ -31,7 +61,7 @@ def _search(
         loss = np.concatenate([score.loss for score in scores])
         return correct + 1 / (2 + loss)  # less than one row's worth, so loss only breaks ties
 
-    return search(node.settings.pso, fitness, start, node.random(f"pso {layer}"))
+    return search(PsoSettings.of(node.settings).pso, fitness, start, node.random(f"pso {layer}"))
 
 
 def _settle(positions: FloatRows, otherwise: FloatRows | float) -> None:
@@ -46,7 +76,8 @@ def search_mix(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
 
     def mixed(shares: Points) -> FloatRows:
         models = shares.astype(np.float32) @ stack
-        if (positions := aggregator.positions(models)).size:
+        if _pools_by_weights(aggregator.settings):
+            positions = _positions(aggregator, models)
             _settle(positions, 1 / positions.shape[-1])
         return models
 
@@ -66,25 +97,25 @@ def search_mix(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
 def train_then_pool(edge: Edge, model: Model) -> TrainOutput:
     """Algorithm 2: train with the position weights frozen, then search them alone."""
     weights = model.weights.copy()
-    _settle(positions := edge.positions(weights), 1 / positions.shape[-1])
+    _settle(positions := _positions(edge, weights), 1 / positions.shape[-1])
     weights = edge.fit(weights).weights.copy()
 
     def pooled(points: Points) -> FloatRows:
         models = np.tile(weights, (len(points), 1))
-        edge.positions(models)[:, edge.group] = points
+        _positions(edge, models)[:, edge.column_group] = points
         return models
 
-    best = _search(edge, "client", len(weights), pooled, positions[edge.group].astype(float))
+    best = _search(edge, "client", len(weights), pooled, positions[edge.column_group].astype(float))
     edge.log("pso", {"layer": "client", "weights": _shown(best)})
-    edge.positions(weights)[:] = 0
-    edge.positions(weights)[edge.group] = best
+    _positions(edge, weights)[:] = 0
+    _positions(edge, weights)[edge.column_group] = best
     return weights, {}
 
 
 def settle_groups(aggregator: Aggregator, model: Model, combined: Update) -> Model:
     """A group from which nobody was heard keeps its vector."""
     weights = combined.weights.copy()
-    _settle(aggregator.positions(weights), aggregator.positions(model.weights))
+    _settle(_positions(aggregator, weights), _positions(aggregator, model.weights))
     return Model(weights=weights)
 
 
@@ -92,13 +123,33 @@ def _shown(point: Points) -> list[float]:
     return [round(value, 5) for value in point.tolist()]
 
 
-PSO_SERVER = Strategy(combine=search_mix, needs=Needs(aggregator_validation=True))
-PSO_CLIENT = Strategy(
-    train=train_then_pool, step=settle_groups, needs=Needs(edge_validation=True, positions=True)
+def _weighted_pooling(settings: Experiment) -> dict[str, object]:
+    return {"pooling": "weighted"} if settings.model == "cnn" else {}
+
+
+def _check_pooling(settings: Experiment) -> None:
+    if not _pools_by_weights(settings):
+        raise BadInput(
+            f"{settings.strategy} searches the weights that pool a convolution's positions. Use "
+            '--model cnn, with pooling left at "weighted".'
+        )
+
+
+_SWARM = Strategy(
+    settings=PsoSettings, most_candidates=lambda settings: PsoSettings.of(settings).pso.particles
 )
-PSO_DUAL = Strategy(
+_CLIENT = replace(
+    _SWARM,
     train=train_then_pool,
-    combine=search_mix,
     step=settle_groups,
-    needs=Needs(edge_validation=True, aggregator_validation=True, positions=True),
+    defaults=_weighted_pooling,
+    check=_check_pooling,
 )
+STRATEGIES = {
+    "pso-server": replace(_SWARM, combine=search_mix, needs=Needs(aggregator_validation=True)),
+    # Its step only undoes the zeros in its own uploads, so it also suits edges that train alone.
+    "pso-client": replace(_CLIENT, needs=Needs(edge_validation=True, aggregation=False)),
+    "pso-dual": replace(
+        _CLIENT, combine=search_mix, needs=Needs(edge_validation=True, aggregator_validation=True)
+    ),
+}

@@ -5,7 +5,20 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrig.protocols.config.schema import PsoOptions
+from fedrig.protocols.config.section import Section, setting
+
+
+class PsoOptions(Section):
+    """The keys under `pso`."""
+
+    particles: int = setting(100, "Size of the swarm.", ge=1, le=10_000)
+    iterations: int = setting(15, "Most moves of the swarm in one search.", ge=0, le=10_000)
+    patience: int = setting(5, "Stop after so many moves without gain. 0 never stops.", ge=0)
+    inertia: float = setting(0.7298, "How much of its velocity a particle keeps.", ge=0, le=1)
+    c1: float = setting(1.49618, "Pull towards a particle's own best.", ge=0, le=100)
+    c2: float = setting(1.49618, "Pull towards the swarm's best.", ge=0, le=100)
+    keep_incumbent: bool = setting(True, "One particle starts at the weights used without PSO.")
+
 
 Points = NDArray[np.float64]
 

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from functools import cache
 from math import dist, inf
 
-from fedrig.protocols.config.schema import Experiment, FogOptions
+from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.rng import keyed
+from fedrig.protocols.topologies.fog.settings import FogOptions, FogSettings
 
 LIGHT_METRES_PER_SECOND = 3e8
 # The paper gives no constants. docs/time-and-energy.md says where these come from.
@@ -40,7 +41,7 @@ def _place(seed: int, area_km: float, name: str) -> Place:
 
 
 def place(settings: Experiment, name: str) -> Place:
-    return _place(settings.seed, settings.fog.area_km, name)
+    return _place(settings.seed, FogSettings.of(settings).fog.area_km, name)
 
 
 def metres_between(settings: Experiment, one: str, other: str) -> float:
@@ -109,4 +110,6 @@ def radio_joules(bits: float, metres: float, model: str) -> float:
 def edge_joules(settings: Experiment, edge: str, fog: str, row_bits: float, bits: float) -> float:
     """Eq. 16 and 17 for one edge that trained on `row_bits` of data and uploaded `bits`."""
     computing = compute_joules(CYCLES_PER_BIT * row_bits, place(settings, edge).hertz)
-    return computing + radio_joules(bits, metres_between(settings, edge, fog), settings.fog.radio)
+    return computing + radio_joules(
+        bits, metres_between(settings, edge, fog), FogSettings.of(settings).fog.radio
+    )

@@ -1,5 +1,5 @@
 """The fog: "FedHealthFog: A federated learning-enabled approach towards healthcare analytics over
-fog computing platform". Its equations are in `fog_costs`.
+fog computing platform". Its equations are in `costs.py`.
 
 Edges train under their nearest fog for `fog_rounds` inner rounds. The cloud then elects one fog
 to make the global model, or makes it itself. Fogs count by their rows, unless `fog.weighting` is
@@ -17,10 +17,12 @@ from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.emulation.links import path
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.training import Model, Update
-from fedrig.protocols.topologies.base import Link, Node, State, Topology, hand_out, held_or_first
+from fedrig.protocols.topologies.base import Link, Node, State, Topology
 from fedrig.protocols.topologies.fog import costs
 from fedrig.protocols.topologies.fog.costs import Bid
+from fedrig.protocols.topologies.fog.settings import FogSettings
 from fedrig.protocols.topologies.names import CLOUD, in_order, with_role
+from fedrig.protocols.topologies.shared_steps import hand_out, held_or_first
 
 
 class Elected(Message):
@@ -30,15 +32,16 @@ class Elected(Message):
 
 
 async def edge(node: Node, state: State) -> State:
-    limits = node.settings.fog
+    own = FogSettings.of(node.settings)
+    limits = own.fog
     charge = float(state.memory["battery"]) if "battery" in state.memory else limits.battery_joules
     for own_fog in node.neighbours("fog"):
         if node.name in node.chosen:
             effort = spare_effort(node, charge) if limits.resource_aware else 1.0
-            for inner in range(node.settings.fog_rounds):
+            for inner in range(own.fog_rounds):
                 model = await node.receive(own_fog, f"model {inner}", Model, patience=2)
                 node.send(own_fog, f"update {inner}", await node.train(model, inner, effort))
-            uploaded = node.settings.fog_rounds * node.model_bits
+            uploaded = own.fog_rounds * node.model_bits
             charge -= costs.edge_joules(node.settings, node.name, own_fog, node.row_bits, uploaded)
         if node.is_last_round:
             state = state.holding(await node.receive(own_fog, "final", Model, patience(node, 4)))
@@ -49,7 +52,7 @@ async def fog(node: Node, state: State) -> State:
     model = await held_or_first(node, state)
     clients = [edge for edge in node.neighbours("edge") if edge in node.chosen]
     regional = Update(weights=model.weights, share=0)
-    for inner in range(node.settings.fog_rounds):
+    for inner in range(FogSettings.of(node.settings).fog_rounds):
         node.send(clients, f"model {inner}", Model(weights=regional.weights, hints=model.hints))
         if updates := await node.gather(clients, f"update {inner}", Update):
             regional = await node.combine(updates.values(), inner)  # Eq. 4
@@ -73,7 +76,7 @@ async def fog(node: Node, state: State) -> State:
 
 async def cloud(node: Node, state: State) -> State:
     await hand_out(node, state)
-    limits = node.settings.fog
+    limits = FogSettings.of(node.settings).fog
     bids = await node.gather(node.fogs, "bid", Bid, patience(node, 1))
     for attempt in count():
         winner = costs.elect(bids, limits) if limits.aggregator == "elected" else None
@@ -99,7 +102,7 @@ async def make_global(
     others = [fog for fog in fogs if fog != node.name]
     heard = own | await node.gather(others, f"regional {attempt}", Update)
     updates = [heard[fog] for fog in in_order(heard) if heard[fog].edges]
-    if node.settings.fog.weighting == "equal":
+    if FogSettings.of(node.settings).fog.weighting == "equal":
         updates = [update.counting(1) for update in updates]
     model = await node.aggregate(model, updates)
     node.send(others, f"global {attempt}", model.for_edges())
@@ -111,12 +114,13 @@ async def bid(node: Node, clients: int) -> Bid:
     settings, peers = node.settings, node.neighbours("fog")
     link = path(settings.links, "fog", "fog")
     rate = 8 * link.send_rate if link.send_rate < inf else costs.UNSHAPED_BITS_PER_SECOND
-    if settings.fog.measured:
+    options = FogSettings.of(settings).fog
+    if options.measured:
         latency = {peer: trip / 2 for peer, trip in (await node.round_trips(peers)).items()}
         load = node.load()
     else:
         latency = dict.fromkeys(peers, link.delay)
-        load = node.random("load").random() if settings.fog.background_load else 0.0
+        load = node.random("load").random() if options.background_load else 0.0
     links = [
         delay
         + costs.link_seconds(node.model_bits, rate, costs.metres_between(settings, node.name, peer))
@@ -132,7 +136,7 @@ async def bid(node: Node, clients: int) -> Bid:
 def spare_effort(node: Node, charge: float) -> float:
     """Eq. 3, from the battery and from this round's seeded free memory, CPU and tasks."""
     draw = node.random("resources")
-    battery = charge / node.settings.fog.battery_joules
+    battery = charge / FogSettings.of(node.settings).fog.battery_joules
     return costs.effort(
         battery, draw.uniform(0.5, 1), draw.uniform(0.5, 1), 1 + int(draw.integers(2))
     )
@@ -140,7 +144,7 @@ def spare_effort(node: Node, charge: float) -> float:
 
 def patience(node: Node, tiers_above_fog: int) -> int:
     """Each tier waits longer than all that may happen below it."""
-    return node.settings.fog_rounds + tiers_above_fog
+    return FogSettings.of(node.settings).fog_rounds + tiers_above_fog
 
 
 def links(settings: Experiment, names: Sequence[str]) -> list[Link]:
@@ -149,11 +153,25 @@ def links(settings: Experiment, names: Sequence[str]) -> list[Link]:
     return [*attached, *combinations(fogs, 2), *((fog, CLOUD) for fog in fogs if CLOUD in names)]
 
 
+def sees_all(settings: Experiment) -> bool:
+    """With one inner round, a row-weighted mean of the fogs' means is FedAvg's mean."""
+    own = FogSettings.of(settings)
+    return own.fog_rounds == 1 and own.fog.weighting == "rows"
+
+
+def longest_round(settings: Experiment) -> int:
+    """An edge's wait for the final model, repeated for an election after each fog's loss."""
+    return (FogSettings.of(settings).fog_rounds + 4) * (settings.fogs + 1)
+
+
 FOG = Topology(
     links=links,
     cloud=cloud,
     fog=fog,
     edge=edge,
     aggregators=("fog", "cloud"),
-    sees_all=lambda settings: settings.fog_rounds == 1 and settings.fog.weighting == "rows",
+    sees_all=sees_all,
+    longest_round=longest_round,
+    settings=FogSettings,
 )
+TOPOLOGIES = {"fog": FOG}

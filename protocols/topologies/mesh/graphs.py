@@ -4,11 +4,12 @@ import re
 from pathlib import Path
 from typing import Any
 
+from fedrig.errors import BadInput, suggestion
 from fedrig.protocols.config.files import read_text
-from fedrig.protocols.config.schema import GRAPHS, Experiment
-from fedrig.protocols.errors import BadInput, suggestion
+from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.rng import keyed
 from fedrig.protocols.topologies.base import Link
+from fedrig.protocols.topologies.mesh.settings import GRAPHS, MeshSettings
 
 MAX_FILE_BYTES = 16 * 1024**2  # a full mesh of 1,000 edges, spelled out, takes 9 MB
 _DRAWS = 100  # a random graph of degree 3 or more is nearly always connected
@@ -17,32 +18,34 @@ _PAIR = re.compile(rf"{_END}[\s,;-]+{_END}[\s,;]*(?:\{{\}})?", re.IGNORECASE)
 
 
 def edge_links(settings: Experiment) -> list[Link]:
+    """The links between the edges, each from the lower-numbered edge to the higher."""
     pairs = sorted((min(pair), max(pair)) for pair in _graph(settings).edges)
     return [(f"edge-{dialer}", f"edge-{listener}") for dialer, listener in pairs]
 
 
 def is_complete(settings: Experiment) -> bool:
+    """Whether every edge is linked to every other."""
     graph = _graph(settings)
     return all(degree == len(graph) - 1 for _, degree in graph.degree)
 
 
-def never_settles(settings: Experiment) -> bool:
-    """Without the node itself in the mean, models swing between a bipartite graph's halves."""
+def is_bipartite(settings: Experiment) -> bool:
+    """Whether the edges fall into two sides, with links only between the sides."""
     import networkx as nx
 
-    return settings.mesh.mixing == "neighbours" and nx.is_bipartite(_graph(settings))
+    return bool(nx.is_bipartite(_graph(settings)))
 
 
 def _graph(settings: Experiment) -> Any:
     import networkx as nx  # slow to import, and only the coordinator needs it
 
-    edges = settings.edges or 0
-    if settings.graph == "full" or (settings.graph == "ring" and edges < 3):
+    edges, own = settings.edges or 0, MeshSettings.of(settings)
+    if own.graph == "full" or (own.graph == "ring" and edges < 3):
         return nx.complete_graph(edges)
-    if settings.graph == "ring":
+    if own.graph == "ring":
         return nx.cycle_graph(edges)
-    if settings.graph == "random":
-        degree = settings.mesh.degree
+    if own.graph == "random":
+        degree = own.mesh.degree
         if degree < edges and degree * edges % 2 == 0:
             for seed in keyed(settings.seed, "graph").integers(2**32, size=_DRAWS).tolist():
                 if nx.is_connected(graph := nx.random_regular_graph(degree, edges, seed)):
@@ -52,10 +55,10 @@ def _graph(settings: Experiment) -> Any:
             "Set mesh.degree to 2 or more, below the number of edges, and even if that is odd."
         )
     graph = nx.empty_graph(edges)
-    graph.add_edges_from(_read(settings.graph, edges))
+    graph.add_edges_from(_read(own.graph, edges))
     if apart := set(graph) - nx.node_connected_component(graph, 0):
         raise BadInput(
-            f"{settings.graph} is not connected: no path leads from edge-0 to edge-{min(apart)}. "
+            f"{own.graph} is not connected: no path leads from edge-0 to edge-{min(apart)}. "
             f"Add a link, or change the number of edges from {edges}."
         )
     return graph

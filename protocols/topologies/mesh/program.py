@@ -9,17 +9,11 @@ from collections.abc import Iterable, Sequence
 
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.messages.training import Update
-from fedrig.protocols.topologies.base import (
-    Link,
-    Node,
-    State,
-    Topology,
-    edges_to_cloud,
-    hand_out,
-    held_or_first,
-)
-from fedrig.protocols.topologies.mesh.graphs import edge_links, is_complete
+from fedrig.protocols.topologies.base import Link, Node, State, Topology
+from fedrig.protocols.topologies.mesh.graphs import edge_links, is_bipartite, is_complete
+from fedrig.protocols.topologies.mesh.settings import MeshSettings
 from fedrig.protocols.topologies.names import in_order
+from fedrig.protocols.topologies.shared_steps import edges_to_cloud, hand_out, held_or_first
 
 
 async def edge(node: Node, state: State) -> State:
@@ -31,7 +25,7 @@ async def edge(node: Node, state: State) -> State:
     node.send(node.neighbours("edge"), "update", own)
     heard = await node.gather(node.neighbours("edge"), "update", Update)
 
-    if node.settings.mesh.mixing == "neighbours" and heard:
+    if MeshSettings.of(node.settings).mesh.mixing == "neighbours" and heard:
         shares = dict.fromkeys(heard, 1.0)
     else:
         shares = metropolis(node, heard)
@@ -60,11 +54,29 @@ def links(settings: Experiment, names: Sequence[str]) -> list[Link]:
     return between + edges_to_cloud(settings, names)
 
 
+def sees_all(settings: Experiment) -> bool:
+    """Only on a full graph, with Metropolis weights, does every edge compute FedAvg's mean."""
+    return MeshSettings.of(settings).mesh.mixing == "metropolis" and is_complete(settings)
+
+
+def notes(settings: Experiment) -> list[str]:
+    """Without the node itself in the mean, models swing between a bipartite graph's two sides."""
+    if MeshSettings.of(settings).mesh.mixing == "neighbours" and is_bipartite(settings):
+        return [
+            "This graph has two sides that link only to each other, so with mesh.mixing = "
+            '"neighbours" the models swing between them and never agree.'
+        ]
+    return []
+
+
 MESH = Topology(
     links=links,
     cloud=hand_out,
     edge=edge,
     holder="edge",
     aggregators=("edge",),
-    sees_all=lambda settings: settings.mesh.mixing == "metropolis" and is_complete(settings),
+    sees_all=sees_all,
+    notes=notes,
+    settings=MeshSettings,
 )
+TOPOLOGIES = {"mesh": MESH}

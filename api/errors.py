@@ -1,0 +1,30 @@
+"""fedrig's exceptions, by whose mistake it was: the user's, a peer's, or nobody's.
+
+This is the lowest layer. Every other module may import it, and it imports none of them.
+"""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any
+
+
+class BadInput(ValueError):
+    """Something the user gave cannot be used. The message names the cause and the remedy."""
+
+
+class RunFailed(RuntimeError):
+    """A run that had good input could not finish."""
+
+    result: dict[str, Any] | None = None  # what its result.json holds
+
+
+class PeerError(Exception):
+    """The other end of a connection broke the protocol. It is dropped, and we go on."""
+
+
+def suggestion(wrong: str, known: Iterable[str], otherwise: str = "Choose from") -> str:
+    """The sentence to put after "there is no such thing": the nearest name, or else the choices."""
+    names = {name.casefold(): name for name in known}
+    if near := get_close_matches(wrong.casefold(), names, n=1):
+        return f'Did you mean "{names[near[0]]}"?'
+    return f"{otherwise}: {', '.join(list(names.values())[:40]):.600}."

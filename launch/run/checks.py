@@ -1,0 +1,47 @@
+"""The checks on an experiment that need no running node."""
+
+from fedrig.datasets.tabular.table import Table
+from fedrig.errors import BadInput
+from fedrig.node.strategies.compatibility import check_pairing
+from fedrig.node.strategies.registry import strategy_of
+from fedrig.protocols.config import plugins
+from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.emulation.devices import check_devices
+from fedrig.protocols.privacy import rows_leave_edges
+from fedrig.protocols.topologies.base import Topology
+from fedrig.protocols.topologies.names import with_role
+
+
+def check_experiment(
+    settings: Experiment, topology: Topology, names: list[str], table: Table
+) -> None:
+    """Raises `BadInput` for settings that cannot work together, or not with this table."""
+    edges = with_role("edge", names)
+    if len(edges) < (groups := len(table.schema.column_groups)):
+        raise BadInput(f"Each of the {groups} column groups needs an edge. Raise --edges.")
+    with plugins.blaming(plugins.own_code(settings).values()):
+        list(topology.links(settings, names))  # a graph that cannot be made is refused here
+        check_pairing(settings, strategy_of(settings), topology)
+    check_devices(settings, names)
+    if unknown := [edge for edge in settings.flip_labels if edge not in edges]:
+        raise BadInput(f"flip_labels names {unknown[0]}, but the edges are edge-0 to {edges[-1]}.")
+    for fault in settings.faults:
+        if fault.node not in names or fault.round > settings.rounds:
+            raise BadInput(
+                f"This run has no {fault.node} in round {fault.round} for a fault to strike."
+            )
+    if settings.has_pooled_gan and groups:
+        raise BadInput(
+            "One pooled GAN cannot serve edges with different columns. Unset synthetic.pooled."
+        )
+    if table.reported:
+        _check_own_data(settings, topology)
+
+
+def _check_own_data(settings: Experiment, topology: Topology) -> None:
+    if reason := rows_leave_edges(settings, topology):
+        raise BadInput(f"These edges keep their rows to themselves, and {reason}.")
+    if settings.aggregator_validation or settings.column_groups or settings.flip_labels:
+        raise BadInput(
+            "Server PSO, column groups and flipped labels need rows from the coordinator's table."
+        )

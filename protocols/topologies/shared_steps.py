@@ -1,0 +1,24 @@
+"""Steps that several topologies have in common."""
+
+from collections.abc import Sequence
+
+from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.messages.training import Model
+from fedrig.protocols.topologies.base import Link, Node, State
+from fedrig.protocols.topologies.names import CLOUD, with_role
+
+
+def edges_to_cloud(settings: Experiment, names: Sequence[str]) -> list[Link]:
+    return [(edge, CLOUD) for edge in with_role("edge", names) if CLOUD in names]
+
+
+async def hand_out(node: Node, state: State) -> State:
+    """The cloud's part in giving a first model to the newcomers among its neighbours."""
+    linked = node.neighbours("fog") + node.neighbours("edge")
+    node.send([name for name in linked if name in node.newcomers], "first", state.model.for_edges())
+    return state
+
+
+async def held_or_first(node: Node, state: State) -> Model:
+    """The other part: the model that this node holds, or else the cloud's."""
+    return state.held or await node.receive(CLOUD, "first", Model)
