@@ -29,7 +29,7 @@ build/peers/installed: benchmarks/peers.txt
 links:
 	rm -rf build/links/fedrig
 	mkdir -p build/links/fedrig
-	for part in api/*.py api/py.typed $(LAYERS); do ln -s ../../../$$part build/links/fedrig/; done
+	for part in api/*.py api/*.pyi api/py.typed $(LAYERS); do ln -s ../../../$$part build/links/fedrig/; done
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fedrig needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'

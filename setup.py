@@ -14,5 +14,5 @@ setup(
         *FOLDERS,
         *(f"fedrig.{layer}.{inner}" for layer in LAYERS for inner in find_packages(layer)),
     ],
-    package_data={"": ["py.typed", "*.csv", "*.md", "*.toml", "*.html", "*.css"]},
+    package_data={"": ["py.typed", "*.pyi", "*.csv", "*.md", "*.toml", "*.html", "*.css"]},
 )

@@ -1,99 +1,117 @@
-"""One run from the coordinator's side, from nodes that have joined to the last barrier."""
+"""One run from the coordinator's side, from nodes that have joined to the end of the last round."""
 
 import time
-from typing import Protocol
 
-from fedrig.coordinator.membership.connections import JoinListener, NodeConnections
+from fedrig.coordinator.membership.connections import NodeConnections
 from fedrig.coordinator.plan import Plan
-from fedrig.coordinator.results.files import write_whole
-from fedrig.coordinator.results.folder import RunFolder
-from fedrig.coordinator.results.recorder import Recorder, Row
-from fedrig.coordinator.results.summary import Result, result_of
+from fedrig.coordinator.results.files import as_csv, write_whole
+from fedrig.coordinator.results.recorder import Recorder
+from fedrig.coordinator.results.result import RunResult
+from fedrig.coordinator.results.summary import Ending, summarise_run
 from fedrig.coordinator.rounds.checkpoint import Checkpoint
 from fedrig.coordinator.rounds.loop import RoundLoop
-from fedrig.coordinator.setup.augmentation import augment
-from fedrig.coordinator.setup.handshake import STEP_SECONDS, Handshake
+from fedrig.coordinator.setup.augmentation import augment, write_comparison
+from fedrig.coordinator.setup.handshake import Handshake
 from fedrig.errors import BadInput
+from fedrig.protocols.events.run import NodeReported, RunResumed
+from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.messages import control
 from fedrig.protocols.topologies.names import role_of
 
 
-class ProgressListener(JoinListener, Protocol):
-    """`stage` says what is happening now, and `tell` something that should stay on the screen."""
-
-    def round(self, row: Row) -> None: ...
-
-
 class Coordinator:
+    """Sets the nodes up, runs the rounds, and sets up again any node that comes back.
+
+    It is not the federated-learning server, which is the node called `cloud`.
+
+    Attributes:
+        loop: None until round 1 is about to start.
+        ready_at: When the nodes were set up, by `time.monotonic`.
+    """
+
     def __init__(
         self,
         plan: Plan,
-        folder: RunFolder,
         nodes: NodeConnections,
-        listener: ProgressListener,
+        recorder: Recorder,
+        emit: EventSink,
         start: Checkpoint | None = None,
     ) -> None:
-        self._plan, self._folder, self._nodes, self._listener = plan, folder, nodes, listener
-        self._start, self._vet_first = start, nodes.vet
-        self.recorder = Recorder(plan, folder, start)
-        self.handshake = Handshake(plan, nodes, listener.stage)
-        self.round_loop: RoundLoop | None = None
+        self._plan, self._nodes, self._emit, self._start = plan, nodes, emit, start
+        self._augment_orders: dict[str, control.Augment] = {}
+        self.recorder, self.handshake = recorder, Handshake(plan, nodes, emit)
+        self.loop: RoundLoop | None = None
         self.ready_at: float | None = None
-        self._augments: dict[str, control.Augment] = {}
 
     async def run(self) -> None:
-        plan, nodes, handshake, start = self._plan, self._nodes, self.handshake, self._start
-        for event in nodes.backlog:
-            self.recorder.log(*event)
-        nodes.log = self.recorder.log
-        await handshake.run()
-        if start:
-            self._check(start)
-            await handshake.ask(
-                {n: control.NodeState(arrays=a) for n, a in start.nodes.items()}, control.NodeState
-            )
-            self.recorder.log("resumed", {})
+        """Returns when the last round has been recorded."""
+        await self.handshake.run()
+        if self._start:
+            await self._restore(self._start)
         else:
-            self.recorder.enter_startup(handshake.prepared)
-        table = [(n, role_of(n), nodes.hellos[n].host, nodes.hellos[n].pid) for n in plan.names]
-        self._folder.replace("nodes.csv", ("name", "role", "host", "pid"), table)
-        write_whole(
-            self._folder.path / "encoding.json", handshake.encoding.model_dump_json(indent=2) + "\n"
-        )
+            self.recorder.add_startup(self.handshake.compiled)
+        self._describe_nodes()
         self.ready_at = time.monotonic()
-        if plan.settings.augment != "none":
-            self._augments = await augment(handshake, None if start else self.recorder)
-        self.round_loop = RoundLoop(handshake, self.recorder, self._listener.round, start)
-        nodes.vet = self._bring_back
-        await self.round_loop.run()
-        nodes.has_finished = True
+        if self._plan.settings.augment != "none":
+            await self._augment()
+        self.loop = RoundLoop(self.handshake, self.recorder, self._start)
+        self._nodes.admission.checks.append(self._set_up_again)
+        await self.loop.run()
 
-    def _check(self, start: Checkpoint) -> None:
+    def result(self, ending: Ending) -> RunResult:
+        """What is known about the run so far."""
+        return summarise_run(self.handshake, self.loop, self.recorder, ending)
+
+    async def _restore(self, start: Checkpoint) -> None:
         for edge, rows in start.rows.items():
-            if (now := self.handshake.summarised[edge].rows) != rows:
+            if (now := self.handshake.setups[edge].rows) != rows:
                 raise BadInput(
                     f"{edge} had {rows:,} training rows, and now has {now:,}. Each machine must "
                     "come back with the same table, under the same --name."
                 )
+        orders = {name: control.RestoreState(arrays=arrays) for name, arrays in start.nodes.items()}
+        await self._nodes.require(orders, control.StateRestored)
+        self._emit(RunResumed())
 
-    async def _bring_back(self, name: str, hello: control.Hello) -> str | None:
-        """While rounds go on, a returning node is set up again, and given what it last saved."""
-        nodes, handshake = self._nodes, self.handshake
-        assert self.round_loop
-        if self._vet_first and (refusal := await self._vet_first(name, hello)):
-            return refusal
-        summarised = await nodes.ask_guest(
-            name, handshake.setup_for(name), control.SetupDone, STEP_SECONDS
-        )
-        if summarised.rows != handshake.summarised[name].rows:
+    def _describe_nodes(self) -> None:
+        folder, hellos = self.recorder.folder, self._nodes.hellos
+        nodes = [
+            {
+                "name": name,
+                "role": role_of(name),
+                "host": hellos[name].host,
+                "pid": hellos[name].pid,
+            }
+            for name in self._plan.names
+        ]
+        write_whole(folder.path / "nodes.csv", as_csv(nodes))
+        write_whole(folder.path / "encoding.json", self.handshake.encoding.as_json())
+
+    async def _augment(self) -> None:
+        """A resumed run makes the same rows again, and their cost is in its totals already."""
+        augmentation = await augment(self.handshake)
+        self._augment_orders = augmentation.orders
+        if self._start:
+            return
+        reports = {name: answer.report for name, answer in augmentation.answers.items()}
+        self.recorder.add_augmentation(reports)
+        for name, report in reports.items():
+            for event in report.events:
+                self._emit(NodeReported(name, 0, event))
+        write_comparison(self._plan, augmentation, self.recorder.folder.path)
+
+    async def _set_up_again(self, name: str, hello: control.Hello) -> str | None:
+        """An admission check. While rounds go on, a returning node is taken through the set-up."""
+        assert self.loop
+        ask, handshake = self._nodes.ask_joining, self.handshake
+        setup = await ask(name, handshake.setup_for(name), control.SetupDone)
+        if setup.rows != handshake.setups[name].rows:
             return f"its table is not the one that {name} had"
-        await nodes.ask_guest(name, handshake.prepare_for(name), control.Compiled, STEP_SECONDS)
-        if order := self._augments.get(name):
-            await nodes.ask_guest(name, order, control.Augmented, STEP_SECONDS)
-        saved = control.NodeState(arrays=self.round_loop.arrays_for(name))
-        await nodes.ask_guest(name, saved, control.NodeState, STEP_SECONDS)
-        handshake.summarised[name] = summarised
+        await ask(name, handshake.compile_for(name), control.Compiled)
+        if order := self._augment_orders.get(name):
+            await ask(name, order, control.Augmented)
+        await ask(
+            name, control.RestoreState(arrays=self.loop.state_for(name)), control.StateRestored
+        )
+        handshake.setups[name] = setup
         return None
-
-    def result(self, status: str) -> Result:
-        return result_of(status, self.handshake, self.round_loop, self.recorder.totals)

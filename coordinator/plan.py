@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from fedrig.coordinator.results.totals import PaperTotals
 from fedrig.datasets.partition import flipped
 from fedrig.datasets.split import Indices
 from fedrig.datasets.tabular.column_groups import masked
@@ -24,6 +25,7 @@ class Plan:
     sites: Mapping[str, str]  # by edge, if rows are partitioned by site
     notes: list[str]
     column_group_of: Mapping[str, int]  # by edge
+    papers: Mapping[str, PaperTotals]  # whose own totals the result is to have
 
     @property
     def edges(self) -> list[str]:

@@ -40,7 +40,7 @@ def fields(pairs):
         text = field.description + (f" One of {', '.join(choices)}." if choices else "")
         is_plain = not field.is_required() and not isinstance(field.default, BaseModel)
         default = f"`{json.dumps(field.default)}`" if is_plain and field.default is not None else ""
-        rows.append([f"`{key}`" + " †" * (key in OPTIONS), default, text])
+        rows.append([f"`{key}`" + (" †" if key in OPTIONS else ""), default, text])
     return table(["Key", "Default", "Meaning"], rows)
 
 

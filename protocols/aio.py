@@ -1,4 +1,7 @@
-"""Two event loops: one spends less on each message, and the other's timers are finer."""
+"""Event loops, and waiting with a deadline.
+
+There are two loops: one spends less on each message, and the other's timers are finer.
+"""
 
 import asyncio
 import select
@@ -42,12 +45,12 @@ def precise_loop() -> asyncio.AbstractEventLoop:
 
 
 class Waiters:
-    """Wakes those who wait for a condition. Call `changed` whenever one may have come true."""
+    """Wakes those who wait for a condition. Call `notify` whenever one may have come true."""
 
     def __init__(self) -> None:
         self._waiters: dict[asyncio.Future[bool], Callable[[], object]] = {}
 
-    def changed(self) -> None:
+    def notify(self) -> None:
         for waiter, condition in self._waiters.items():
             if not waiter.done() and condition():
                 waiter.set_result(True)

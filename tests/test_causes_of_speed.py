@@ -9,16 +9,15 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from memory import play
+from memory import messages_in, play
 from shell import fedrig, write
 
+import fedrig as api
 from fedrig.launch.run import loading
 from fedrig.node.engine.model import NeuralNet
 from fedrig.node.engine.trainer import Trainer
 from fedrig.node.runtime.worker import MOST_ON_LOOP, QUICK_SECONDS, WorkerThread
 from fedrig.node.strategies.base import Needs
-from fedrig.node.training.learner import Learner
-from fedrig.protocols.wire.frames import Decoder
 
 
 def test_unequal_edges_and_other_seeds_rates_and_rounds_compile_one_program_per_shape():
@@ -35,15 +34,9 @@ def test_unequal_edges_and_other_seeds_rates_and_rounds_compile_one_program_per_
 
 def test_a_round_costs_each_edge_six_messages_however_many_edges_there_are():
     def messages(edges, rounds):
-        found = Counter()
-        for ends, stream in play(edges=edges, rounds=rounds).world.written.items():
-            decoder = Decoder()
-            for at in range(0, len(stream) * ("edge-1" in ends), 999):
-                piece = stream[at : at + 999]
-                decoder.buffer()[: len(piece)] = piece
-                for message, _ in decoder.advance(len(piece)):
-                    found[type(getattr(message, "body", message)).__name__] += 1
-        return found
+        written = play(edges=edges, rounds=rounds).world.written
+        streams = [stream for ends, stream in written.items() if "edge-1" in ends]
+        return Counter(type(each).__name__ for stream in streams for each in messages_in(stream))
 
     each = dict.fromkeys(
         ("StartRound", "Model", "Update", "RoundReport", "Evaluate", "Evaluated"), 1
@@ -87,14 +80,25 @@ def test_a_long_row_of_quick_work_still_lets_the_loop_turn(monkeypatch):
     assert asyncio.run(pieces_before_a_turn()) == MOST_ON_LOOP
 
 
-def test_a_users_strategy_never_runs_on_the_loop_that_sends_heartbeats(monkeypatch):
-    sizes, cost_key = [], Learner.cost_key
-    monkeypatch.setattr(Learner, "cost_key", lambda *given: sizes.append(cost_key(*given)))
-    play(rounds=1)
-    assert sizes and None not in sizes
-    sizes.clear()
-    play(rounds=1, strategy=write("own.py", "import fedrig\nOWN = fedrig.Strategy()") + ":OWN")
-    assert set(sizes) == {None}
+def test_a_users_strategy_never_runs_on_the_loop_that_sends_heartbeats():
+    code = """
+        import threading
+        from fedrig import Strategy
+
+        def train(edge, model):
+            edge.log("thread", {"is_loop": threading.current_thread() is threading.main_thread()})
+            return model.weights, {}
+
+        OWN = Strategy(train=train)
+    """
+    events = api.run(strategy=write("own.py", code) + ":OWN", edges=1, rounds=10).events
+    assert [event["is_loop"] for event in events if event["event"] == "thread"] == [False] * 10
+
+
+def test_a_built_in_strategys_work_is_offered_to_the_loop():
+    keys = play(rounds=1).world.cost_keys
+    offered = {work for work, key in keys if key is not None}
+    assert offered == {"train", "aggregate", "evaluate"}
 
 
 def test_a_large_model_trains_without_keras_copy_of_its_weights():

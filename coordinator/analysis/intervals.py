@@ -13,6 +13,9 @@ MOST_CLASSES = 30  # beyond this, resampling the matrix takes longer than a run
 
 
 def wilson(hits: float, tries: float) -> list[float] | None:
+    """Wilson's interval for a proportion. SciPy has it, but would add a second to every run's
+    start.
+    """
     if not tries:
         return None
     half = Z * sqrt(hits * (tries - hits) / tries + Z**2 / 4)

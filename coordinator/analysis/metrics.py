@@ -1,4 +1,4 @@
-"""Accuracy and its relatives, all computed from one merged tally."""
+"""Accuracy and its relatives, all computed from the edges' merged counts."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrig.protocols.messages.evaluation import ScoreCounts, added
+from fedrig.coordinator.results.result import CountedMetrics, Metrics
+from fedrig.protocols.messages.evaluation import ScoreCounts, add_counts
 
 ROC_POINTS = 200  # plenty for a drawing
 
@@ -33,24 +34,27 @@ def from_counts(confusion: NDArray[np.float64]) -> dict[str, NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A model's scores on the test rows of several edges together."""
+
     confusion: NDArray[np.float64]  # true × predicted
     scores: NDArray[np.float64]  # curve × (other classes, this class) × bin
     loss_sum: float
 
     @classmethod
-    def merged(cls, tallies: Iterable[ScoreCounts | None], classes: int) -> Self | None:
-        if not (parts := [tally for tally in tallies if tally]):
+    def merged(cls, counts_by_edge: Iterable[ScoreCounts | None], classes: int) -> Self | None:
+        if not (parts := [counts for counts in counts_by_edge if counts]):
             return None
-        confusion, scores = added(parts, classes)
+        confusion, scores = add_counts(parts, classes)
         return cls(confusion, scores, sum(part.loss_sum for part in parts))
 
     @property
     def rows(self) -> int:
         return int(self.confusion.sum())
 
-    def metrics(self) -> dict[str, float | None]:
+    def metrics(self) -> Metrics:
+        """Accuracy, precision, recall, F1, AUC and the mean loss."""
         ratios = {name: float(value) for name, value in from_counts(self.confusion).items()}
-        return {**ratios, "auc": self._auc(), "loss": self.loss_sum / self.rows}
+        return Metrics(**ratios, auc=self._auc(), loss=self.loss_sum / self.rows)
 
     def _auc(self) -> float | None:
         """How often a row of a class outscores one of another. Rows in one bin count half."""
@@ -68,9 +72,7 @@ class Evaluation:
         kept = np.unique(np.linspace(0, len(rates) - 1, ROC_POINTS).astype(int))
         return [[0.0, 0.0], *rates[kept].round(4).tolist()]
 
-    def summary(self) -> dict[str, object]:
-        return {
-            **self.metrics(),
-            "rows": self.rows,
-            "confusion": self.confusion.astype(int).tolist(),
-        }
+    def counted_metrics(self) -> CountedMetrics:
+        """The metrics, with the number of rows and the confusion matrix."""
+        confusion = self.confusion.astype(int).tolist()
+        return CountedMetrics(**vars(self.metrics()), rows=self.rows, confusion=confusion)

@@ -2,45 +2,41 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from scipy import stats
 
+from fedrig.coordinator.analysis.study_result import Estimate, PairedTest
 
-def mean_interval(values: Sequence[float]) -> dict[str, Any]:
+
+def mean_interval(values: Sequence[float]) -> Estimate:
     """The mean, and its 95% interval by Student's t where there are two values or more."""
     if len(values) < 2:
-        return {
-            "mean": values[0] if values else None,
-            "sd": None,
-            "interval": None,
-            "n": len(values),
-        }
+        return Estimate(mean=values[0] if values else None, n=len(values))
     mean, sd = float(np.mean(values)), float(np.std(values, ddof=1))
     half = float(stats.t.ppf(0.975, len(values) - 1)) * sd / len(values) ** 0.5
-    return {"mean": mean, "sd": sd, "interval": [mean - half, mean + half], "n": len(values)}
+    return Estimate(mean=mean, sd=sd, interval=[mean - half, mean + half], n=len(values))
 
 
-def paired_test(ours: Sequence[float], theirs: Sequence[float]) -> dict[str, Any]:
+def paired_test(ours: Sequence[float], theirs: Sequence[float]) -> PairedTest:
     """A paired t-test, Shapiro-Wilk's check of its differences, and Welch's unpaired test."""
     differences = np.subtract(ours, theirs).round(12)
-    summary = mean_interval(differences.tolist())
-    found = {"difference": summary["mean"], "interval": summary["interval"], "n": summary["n"]}
-    found |= dict.fromkeys(("t", "p", "normality_p", "welch_t", "welch_p"))
+    estimate = mean_interval(differences.tolist())
+    test = PairedTest(difference=estimate.mean, interval=estimate.interval, n=estimate.n)
     if len(differences) < 2:
-        return found
+        return test
     with warnings.catch_warnings(action="ignore"):  # SciPy's, about nearly equal values
         if np.ptp(differences):
-            found["t"], found["p"] = map(float, stats.ttest_1samp(differences, 0)[:2])
+            test.t, test.p = map(float, stats.ttest_1samp(differences, 0)[:2])
             if len(differences) >= 3:
-                found["normality_p"] = float(stats.shapiro(differences).pvalue)
+                test.normality_p = float(stats.shapiro(differences).pvalue)
         elif not differences.any():
-            found["t"], found["p"] = 0.0, 1.0
+            test.t, test.p = 0.0, 1.0
         if np.ptp(ours) or np.ptp(theirs):
-            welch = stats.ttest_ind(ours, theirs, equal_var=False)
-            found["welch_t"], found["welch_p"] = map(float, welch[:2])
-    return found
+            test.welch_t, test.welch_p = map(
+                float, stats.ttest_ind(ours, theirs, equal_var=False)[:2]
+            )
+    return test
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

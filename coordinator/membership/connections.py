@@ -1,253 +1,278 @@
-"""The roll of nodes: who is admitted, who is alive, and what each has answered."""
+"""The coordinator's connections to the nodes: sending orders, and waiting for the answers.
+
+This is the I/O around the state machine in `states.py`. Whatever a connection does is turned into
+one of its triggers, and whatever it decides into events and messages.
+"""
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Protocol
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
+from fedrig.coordinator.membership.admission import Admission
+from fedrig.coordinator.membership.states import ACTIVE, Membership
 from fedrig.errors import BadInput, PeerError, RunFailed
 from fedrig.protocols.aio import Waiters
-from fedrig.protocols.config import plugins
+from fedrig.protocols.config.frozen import FrozenFile
+from fedrig.protocols.events.run import NodeJoined, NodeLeft, NodeLost, NodeRejoined, NodesAwaited
+from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.base import M, Message
-from fedrig.protocols.version import build
+from fedrig.protocols.wire import heartbeat
 from fedrig.protocols.wire.connection import Connection
-from fedrig.protocols.wire.enrolment import HANDSHAKE_SECONDS, Refused
+from fedrig.protocols.wire.enrolment import NoFreePlace
 from fedrig.protocols.wire.frames import encode
 
-Details = dict[str, control.Detail]
 JOIN_SECONDS = 600.0  # TensorFlow's first import on a slow disk, and a thousand forks
 BY_HAND_SECONDS = 12 * 3600.0
+STEP_SECONDS = 3600.0  # for a node that is alive, to compile or to score a large model
 _MOST_UNREAD = 8  # a node answers only when asked, so more than a few means that it is broken
 
 
-class JoinListener(Protocol):
-    def stage(self, text: str) -> None: ...
-    def tell(self, text: str) -> None: ...
+@dataclass
+class _Session:
+    """One connection from a node. A node that comes back gets a new one."""
+
+    connection: Connection
+    hello: control.Hello | None = None
+    admission: asyncio.Task[None] | None = None  # while its checks are running
 
 
 class NodeConnections:
-    """A node is expected, then a guest, then present. One that is lost may be a guest again.
+    """Talks to the nodes of one run, and keeps their `Membership` true.
 
-    `vet` is awaited for each guest, and may ask it things. It returns a reason to turn it away.
+    Attributes:
+        hellos: How each node introduced itself when it was last admitted.
+        changed: Wakes whoever waits, whenever an answer comes or a node's state changes.
     """
 
-    def __init__(
-        self, names: Sequence[str], code: Mapping[str, Path], by_hand: Sequence[str] = ()
-    ) -> None:
-        self.names, self.by_hand = names, by_hand
-        self._code = {key: plugins.digest(file) for key, file in code.items()}
-        self._files = code
-        self.hellos: dict[str, control.Hello] = {}  # of those who are, or were, present
-        self.lost: dict[str, str] = {}  # why
-        self.returned: dict[str, control.Hello] = {}  # lost, but vetted and waiting for a barrier
-        self.watch = Waiters()
-        self.backlog: list[tuple[str, Details]] = []
-        self.log: Callable[[str, Details], None] = lambda *event: self.backlog.append(event)
-        self.vet: Callable[[str, control.Hello], Awaitable[str | None]] | None = None
-        self.is_over = self.has_finished = self._is_assembled = False
-        self._claimed: dict[str, float] = {}  # until when
-        self._connections: dict[str, Connection] = {}
-        self._answers: dict[str, deque[Message]] = {}  # of those who have any unread
-        self._guests: dict[str, asyncio.Task[None]] = {}
+    def __init__(self, membership: Membership, admission: Admission, emit: EventSink) -> None:
+        self.membership, self.admission, self._emit = membership, admission, emit
+        self.hellos: dict[str, control.Hello] = {}
+        self.changed = Waiters()
+        self.is_over = False
+        self._sessions: dict[str, _Session] = {}
+        self._unread: dict[str, deque[Message]] = {}  # only for those that have any
         self._bad_input: str | None = None
-        self._tell: Callable[[str], None] = lambda text: None
+
+    # The start and the end
 
     def assign(self, wanted: str) -> str:
-        """The name that an enrolling node gets: the one it wants, or else a free one by hand."""
-        now = asyncio.get_running_loop().time()
-        for name in [wanted] if wanted else self.by_hand:
-            is_free = name not in self._connections and self._claimed.get(name, 0) <= now
-            if name in self.names and is_free:
-                self._claimed[name] = now + HANDSHAKE_SECONDS
-                return name
-        raise Refused(f"{Refused.NO_PLACE} {wanted or 'another node'}.")
+        """The name for an enrolling node's certificate."""
+        if name := self.membership.enrol(wanted, asyncio.get_running_loop().time()):
+            return name
+        raise NoFreePlace(f"This run has no free place for {wanted or 'another node'}.")
 
-    async def assemble(self, listener: JoinListener) -> None:
-        """Waits until every node is present. One that we started must not be lost meanwhile."""
-        self._tell = listener.tell
-        listener.stage(
-            "Waiting for the edges to join" if self.by_hand else f"Starting {len(self.names)} nodes"
-        )
-        seconds = BY_HAND_SECONDS if self.by_hand else JOIN_SECONDS
-        if not await self.until(lambda: self.lost or len(self.hellos) == len(self.names), seconds):
-            absent = [name for name in self.names if name not in self.hellos]
+    async def wait_for_everyone(self) -> None:
+        """Returns when every node is admitted. None that we started may be lost meanwhile."""
+        members = self.membership
+        self._emit(NodesAwaited(len(members.names), len(members.by_hand)))
+        seconds = BY_HAND_SECONDS if members.by_hand else JOIN_SECONDS
+        if not await self.until(
+            lambda: members.lost or len(self.hellos) == len(members.names), seconds
+        ):
+            absent = [name for name in members.names if members.status(name) is not ACTIVE]
             raise RunFailed(f"{', '.join(absent[:10])} did not join within {seconds:g} s.")
-        self.need_everyone()
-        self._is_assembled = True
+        self._need_everyone("before the start")
+        members.start()
 
-    def need_everyone(self) -> None:
-        for name, reason in self.lost.items():
-            raise RunFailed(f"{name} was lost before the start: {reason}.")
+    async def keep_watch(self) -> None:
+        """Exchanges heartbeats until it is cancelled, and so drops the nodes that freeze."""
+        await heartbeat.exchange_heartbeats(
+            lambda: [session.connection for session in self._sessions.values()],
+            heartbeat.SILENT_BEATS,
+        )
 
-    def alive(self, names: Iterable[str] | None = None) -> list[str]:
-        return [name for name in (self.names if names is None else names) if name not in self.lost]
+    async def dismiss(self, finished: bool, next_code: str = "") -> None:
+        """Tells every node that the run is over, and gives them a moment to hang up."""
+        self.is_over = True
+        self.changed.notify()
+        for name, session in list(self._sessions.items()):
+            if session.admission:
+                session.admission.cancel()
+            code = next_code if name in self.membership.by_hand else ""
+            session.connection.send(control.Stop(finished=finished, next_code=code))
+        await self.changed.until(lambda: not self._sessions, heartbeat.BEAT_SECONDS)
+        for session in list(self._sessions.values()):
+            session.connection.abort("the run is over")
 
-    def tell(self, names: Iterable[str], message: Message) -> None:
+    # Orders and answers
+
+    def send(self, names: Iterable[str], message: Message) -> None:
+        """Queues one message for several nodes. It is encoded once."""
         frame = encode(message)
         for name in names:
-            if connection := self._connections.get(name):
-                connection.send(frame)
+            if session := self._sessions.get(name):
+                session.connection.send(frame)
 
     def answered(self, names: Iterable[str]) -> set[str]:
-        """Those of them who are alive, and have an answer to take."""
-        return (self._answers.keys() & names).difference(self.lost)
+        """Those of these nodes that are not lost, and have an answer to take."""
+        return (self._unread.keys() & names).difference(self.membership.lost)
 
     def have_all_answered(self, names: Iterable[str]) -> bool:
-        return not set(names).difference(self._answers, self.lost)
+        """Whether each of these nodes has an answer to take, or is lost."""
+        return not set(names).difference(self._unread, self.membership.lost)
 
     def take(self, name: str, kind: type[M]) -> M | None:
         """The node's next answer, if it has come. One of another kind drops the node."""
-        if name not in self._answers:
+        if name not in self._unread:
             return None
-        answer = self._answers[name].popleft()
-        if not self._answers[name]:
-            del self._answers[name]
+        answer = self._unread[name].popleft()
+        if not self._unread[name]:
+            del self._unread[name]
         if isinstance(answer, kind):
             return answer
         self.drop(name, f"it sent {type(answer).__name__} in place of {kind.__name__}")
         return None
 
     async def until(self, condition: Callable[[], object], seconds: float) -> bool:
-        """As `Waiters.until`, but a fault in the user's code, on any node, ends the wait."""
-        in_time = await self.watch.until(lambda: self._bad_input or condition(), seconds)
+        """As `Waiters.until`, but an error in the user's code, on any node, raises `BadInput`."""
+        in_time = await self.changed.until(lambda: self._bad_input or condition(), seconds)
         if self._bad_input:
             raise BadInput(self._bad_input)
         return in_time
 
-    async def answers(self, names: Sequence[str], kind: type[M], seconds: float) -> dict[str, M]:
-        """One answer from each node. A node that gives none in time is dropped."""
-        await self.until(lambda: self.have_all_answered(names), seconds)
-        found = {name: answer for name in self.alive(names) if (answer := self.take(name, kind))}
-        for name in self.alive(names):
-            if name not in found:
-                self.drop(name, f"it did not answer within {seconds:g} s")
-        return found
+    async def ask(self, names: Sequence[str], order: Message, kind: type[M]) -> dict[str, M]:
+        """Gives nodes one order, and returns the answers of those that are not lost over it."""
+        self.send(names, order)
+        await self.until(lambda: self.have_all_answered(names), STEP_SECONDS)
+        return self._take_all(names, kind)
 
-    async def ask_guest(self, name: str, order: Message, kind: type[M], seconds: float) -> M:
-        """For `vet`, which is cancelled if the guest goes."""
-        self.tell([name], order)
-        await self.watch.until(lambda: name in self._answers, seconds)
+    async def require(
+        self,
+        orders: Mapping[str, Message],
+        kind: type[M],
+        when: str = "before the start",
+        extra_seconds: float = 0.0,
+    ) -> dict[str, M]:
+        """Gives each node its own order. Raises `RunFailed` as soon as any node is lost."""
+        for name, order in orders.items():
+            self.send([name], order)
+        lost = self.membership.lost
+        await self.until(
+            lambda: lost or self.have_all_answered(orders), STEP_SECONDS + extra_seconds
+        )
+        self._need_everyone(when)
+        answers = self._take_all(orders, kind)
+        self._need_everyone(when)
+        return answers
+
+    async def ask_joining(self, name: str, order: Message, kind: type[M]) -> M:
+        """For an admission check, which is cancelled if the node goes or does not answer."""
+        self.send([name], order)
+        await self.changed.until(lambda: name in self._unread, STEP_SECONDS)
         if (answer := self.take(name, kind)) is None:
             self.drop(name, "it did not answer")
             raise asyncio.CancelledError
         return answer
 
-    def readmit(self) -> list[str]:
-        """At a barrier: those who have come back take part again."""
-        back, self.returned = self.returned, {}
-        for name, hello in back.items():
-            del self.lost[name]
-            self._present(name, hello, "rejoined")
-        return list(back)
+    def _take_all(self, names: Iterable[str], kind: type[M]) -> dict[str, M]:
+        answers = {}
+        for name in names:
+            if name not in self.membership.lost:
+                if answer := self.take(name, kind):
+                    answers[name] = answer
+                else:
+                    self.drop(name, f"it did not answer within {STEP_SECONDS:g} s")
+        return answers
+
+    def _need_everyone(self, when: str) -> None:
+        if self.membership.lost:
+            name, reason = next(iter(self.membership.lost.items()))
+            raise RunFailed(f"{name} was lost {when}: {reason}.")
+
+    # Changes of membership
+
+    def readmit(self) -> None:
+        """Between rounds: the nodes that have come back take part again."""
+        for name in self.membership.readmit():
+            hello = self._sessions[name].hello
+            assert hello
+            self.hellos[name] = hello
+            self._emit(NodeRejoined(name, hello.host, hello.pid))
 
     def drop(self, name: str, reason: str) -> None:
+        """Ends the node's connection, if it has one, and tells everyone if it is newly lost."""
         if self.is_over:
             return
-        if guest := self._guests.pop(name, None):
-            guest.cancel()
-        self.returned.pop(name, None)
-        self._claimed.pop(name, None)
-        if connection := self._connections.pop(name, None):
-            connection.abort(reason)
-        if name in self.by_hand and not self._is_assembled:  # its place is free for another
-            self.hellos.pop(name, None)
-            self._tell(f"{name} left: {reason}")
-        elif name not in self.lost:
-            self.lost[name] = reason
-            self.log("lost", {"node": name, "reason": reason})
-            if self._is_assembled:
-                self._tell(f"Lost {name}: {reason}")
-            self.tell(self.alive(), control.PeerLost(name=name))
-        self.watch.changed()
+        if session := self._sessions.pop(name, None):
+            if session.admission:
+                session.admission.cancel()
+            session.connection.abort(reason)
+        members = self.membership
+        match members.drop(name, reason):
+            case "left":
+                self.hellos.pop(name, None)
+                self._emit(NodeLeft(name, reason))
+            case "lost":
+                self._emit(NodeLost(name, reason, members.has_started))
+                self.send(members.alive(), control.PeerLost(name=name))
+        self.changed.notify()
 
-    async def keep_watch(self) -> None:
-        """Counts beats, not seconds, so that a pause of this process condemns nobody."""
-        silent: dict[Connection, int] = {}
-        while True:
-            await asyncio.sleep(control.BEAT_SECONDS)
-            self.tell(self.names, control.Heartbeat())
-            silent = {c: 0 if c.heard else silent.get(c, 0) + 1 for c in self._connections.values()}
-            for connection, beats in silent.items():
-                connection.heard = False
-                if beats >= control.SILENT_BEATS:
-                    self.drop(
-                        connection.peer, f"it was silent for {beats * control.BEAT_SECONDS:g} s"
-                    )
+    async def _admit(self, name: str, session: _Session, hello: control.Hello) -> None:
+        members, refusal = self.membership, await self.admission.refusal(name, hello)
+        session.admission = None
+        if refusal:
+            del self._sessions[name]  # so that it is closed, with the reason, and not aborted
+            session.connection.send(control.Stop(refusal=refusal))
+            session.connection.close()
+            self.drop(name, refusal)
+        elif members.admit(name) is ACTIVE:
+            self.hellos[name] = hello
+            by_hand = None
+            if name in members.by_hand:
+                by_hand = len(self.hellos.keys() & members.by_hand), len(members.by_hand)
+            self._emit(NodeJoined(name, hello.host, hello.pid, hello.has_data, by_hand))
+        self.changed.notify()
 
-    async def dismiss(self, next_code: str = "") -> None:
-        self.is_over = True
-        for guest in self._guests.values():
-            guest.cancel()
-        self.watch.changed()
-        for name in self.names:
-            code = next_code if name in self.by_hand else ""
-            self.tell([name], control.Stop(finished=self.has_finished, next_code=code))
-        await self.watch.until(lambda: not self._connections, control.BEAT_SECONDS)
-        for connection in list(self._connections.values()):
-            connection.abort("the run is over")
+    # What connections report: see `wire.connection.Handler`
 
     def opened(self, connection: Connection) -> None:
-        if self._claimed.pop(connection.peer, None) is None or self.is_over:
+        """A node has connected with its certificate."""
+        if self.is_over or not self.membership.connect(connection.peer):
             connection.abort("this name is not expected")
         else:
-            self._connections[connection.peer] = connection
-            self._answers.pop(connection.peer, None)
+            self._sessions[connection.peer] = _Session(connection)
+            self._unread.pop(connection.peer, None)
 
     def received(self, connection: Connection, message: Message, size: int) -> None:
+        """Starts a node's admission, or keeps its answer until it is taken."""
         name = connection.peer
-        is_known = (
-            name in self._guests
-            or name in self.returned
-            or (name in self.hellos) > (name in self.lost)
-        )
-        if isinstance(message, control.Heartbeat) or self._connections.get(name) is not connection:
+        session = self._sessions.get(name)
+        if (
+            isinstance(message, control.Heartbeat)
+            or not session
+            or session.connection is not connection
+        ):
             return
-        if isinstance(message, control.Hello) and not is_known:
-            self._guests[name] = asyncio.create_task(self._admit(connection, message))
-        elif isinstance(message, control.Failed) and message.bad_input and name not in self.by_hand:
-            self._bad_input = self._bad_input or message.reason
+        if isinstance(message, control.Hello) and not session.hello:
+            session.hello = message
+            session.admission = asyncio.create_task(self._admit(name, session, message))
         elif isinstance(message, control.Failed):
-            self.drop(name, f"it failed with {message.reason}")
-        elif not is_known or len(self._answers.get(name, ())) >= _MOST_UNREAD:
+            if message.bad_input and name not in self.membership.by_hand:
+                self._bad_input = self._bad_input or message.reason
+            else:
+                self.drop(name, f"it failed with {message.reason}")
+        elif not session.hello or len(self._unread.get(name, ())) >= _MOST_UNREAD:
             raise PeerError("it spoke out of turn")
         else:
-            self._answers.setdefault(name, deque()).append(message)
-        self.watch.changed()
-
-    async def _admit(self, connection: Connection, hello: control.Hello) -> None:
-        name, refusal = connection.peer, None
-        differing = [key for key, digest in self._code.items() if hello.code.get(key) != digest]
-        if hello.version != build():
-            refusal = f"it has fedrig {hello.version}, and the coordinator has {build()}"
-        elif differing:
-            key, file = differing[0], self._files[differing[0]].name
-            refusal = f"it needs the coordinator's very {file}, given as --{key} {file}:NAME"
-        elif self.vet:
-            refusal = await self.vet(name, hello)
-        del self._guests[name]
-        if refusal:
-            del self._connections[name]
-            connection.send(control.Stop(refusal=refusal))
-            connection.close()
-            self.drop(name, refusal)
-        elif name in self.lost:
-            self.returned[name] = hello
-        else:
-            self._present(name, hello, "joined")
-        self.watch.changed()
-
-    def _present(self, name: str, hello: control.Hello, event: str) -> None:
-        self.hellos[name] = hello
-        self.log(event, {"node": name, "host": hello.host, "pid": hello.pid})
-        if name in self.by_hand or event == "rejoined":
-            count = f" ({sum(n in self.hellos for n in self.by_hand)} of {len(self.by_hand)})"
-            own = ", with its own data" * hello.has_data
-            self._tell(f"{name} {event} from {hello.host!r:.60}{own}{count * (event == 'joined')}")
+            self._unread.setdefault(name, deque()).append(message)
+        self.changed.notify()
 
     def closed(self, connection: Connection, reason: str) -> None:
-        if self._connections.get(connection.peer) is connection:
-            del self._connections[connection.peer]
+        """A connection has ended, by either side's doing."""
+        session = self._sessions.get(connection.peer)
+        if session and session.connection is connection:
             self.drop(connection.peer, reason)
-            self.watch.changed()
+            self._sessions.pop(connection.peer, None)  # once the run is over, `drop` does nothing
+            self.changed.notify()
+
+
+def expect_nodes(
+    names: Sequence[str],
+    code: Mapping[str, FrozenFile],
+    emit: EventSink,
+    by_hand: Sequence[str] = (),
+) -> NodeConnections:
+    """Connections for a run of these nodes, none of which has joined yet."""
+    return NodeConnections(Membership(names, by_hand), Admission(code), emit)

@@ -5,15 +5,17 @@ from pathlib import Path
 
 import pandas as pd
 
+from fedrig.coordinator.analysis.study_result import STUDY_FILE
 from fedrig.coordinator.report.charts import learning
 from fedrig.coordinator.report.html import Page, PageSection
-from fedrig.coordinator.report.run_page import _HEADLINES, run_page
+from fedrig.coordinator.report.run_page import HEADLINES, run_page
 from fedrig.coordinator.report.study_page import study_page
 from fedrig.coordinator.report.tables import TextTable
 
 
 def page_of(folders: Sequence[Path]) -> Page:
-    pages = [study_page(f) if (f / "study.json").is_file() else run_page(f) for f in folders]
+    """The page for these folders. With several, an overview comes before their sections."""
+    pages = [study_page(f) if (f / STUDY_FILE).is_file() else run_page(f) for f in folders]
     if len(pages) == 1:
         return pages[0]
     names = [f.name if [g.name for g in folders].count(f.name) == 1 else str(f) for f in folders]
@@ -25,7 +27,7 @@ def page_of(folders: Sequence[Path]) -> Page:
     ]
     overview = TextTable(
         "One run each. To tell a difference from chance, use fedrig compare.",
-        ["Run", "What", *_HEADLINES],
+        ["Run", "What", *HEADLINES],
         rows,
         2,
     )

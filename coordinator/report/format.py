@@ -25,7 +25,8 @@ def count_of(count: int, noun: str) -> str:
 
 
 def listing(items: list[str], most: int) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" * (len(items) > most))
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest
 
 
 def data_name(name: str, simulated: bool) -> str:

@@ -48,7 +48,7 @@ def write(page: Page, path: Path, figures: Path | None = None) -> None:
                 image = base64.b64encode(svg.getvalue()).decode()
                 blocks.append({"image": image, "name": name, "caption": block.caption})
             else:
-                blocks.append({"text" if isinstance(block, str) else "sheet": block})
+                blocks.append({"text" if isinstance(block, str) else "table": block})
         if blocks:
             sections.append({"title": section.title, "blocks": blocks})
     source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")

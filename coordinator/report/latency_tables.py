@@ -1,42 +1,42 @@
 """A response-time measurement as tables and sentences, for the terminal and the report."""
 
-from typing import Any
-
+from fedrig.coordinator.latency.result import LatencyResult
 from fedrig.coordinator.report.format import number, quantity
 from fedrig.coordinator.report.tables import TextTable
-from fedrig.protocols.messages.inference import TIERS
+from fedrig.protocols.topologies.names import Role
 
-NAMES = {"edge": "Edge", "fog": "Fog", "cloud": "Cloud-only"}
+NAMES: dict[Role, str] = {"edge": "Edge", "fog": "Fog", "cloud": "Cloud-only"}
 
 
-def conditions(found: dict[str, Any]) -> str:
+def conditions(result: LatencyResult) -> str:
+    """Where it was measured, under what load, and what was emulated."""
+    emulated = result.emulated
     legs = [
-        f"{leg.replace('_', '-')} {numbers['delay_ms']:g} ms one way"
-        + (f" at {numbers['up_mbps']:g} Mb/s" if numbers["up_mbps"] else "")
-        for leg, numbers in found["emulated"]["legs"].items()
-        if numbers["delay_ms"] or numbers["up_mbps"]
+        f"{name.replace('_', '-')} {leg.delay_ms:g} ms one way"
+        + (f" at {leg.up_mbps:g} Mb/s" if leg.up_mbps else "")
+        for name, leg in emulated.legs.items()
+        if leg.delay_ms or leg.up_mbps
     ]
     slowed = [
-        f"{tier} {device['name']} ({device['slowdown']:g}× slower)"
-        for tier, device in found["emulated"]["devices"].items()
-        if device["slowdown"] > 1
+        f"{tier} {device.name} ({device.slowdown:g}× slower)"
+        for tier, device in emulated.devices.items()
+        if device.slowdown > 1
     ]
-    where = "across hosts" if found["across_hosts"] else "on one machine"
+    where = "across hosts" if result.across_hosts else "on one machine"
     return (
-        f"Measured {where}, at {found['rate']:g} requests a second from {found['clients']} "
-        f"client(s). Emulated links ({found['emulated']['links']}): {'; '.join(legs) or 'none'}. "
+        f"Measured {where}, at {result.rate:g} requests a second from {result.clients} "
+        f"client(s). Emulated links ({emulated.links}): {'; '.join(legs) or 'none'}. "
         f"Emulated devices: {'; '.join(slowed) or 'none'}."
     )
 
 
-def verdict(found: dict[str, Any]) -> str:
-    if found["reduction"]["edge"] is None:
+def verdict(result: LatencyResult) -> str:
+    """How much sooner the edge and the fog answer than the cloud."""
+    shares = [share for share in result.reduction.values() if share is not None]
+    if not shares:
         return "A tier answered nothing, so there is nothing to compare."
-    edge, fog = (
-        f"{abs(share):.1%} {'sooner' if share > 0 else 'later'}"
-        for share in found["reduction"].values()
-    )
-    delay = found["break_even_wan_delay_ms"]
+    edge, fog = (f"{abs(share):.1%} {'sooner' if share > 0 else 'later'}" for share in shares)
+    delay = result.break_even_wan_delay_ms
     even = (
         "The cloud would not catch up with the edge even with no wide-area delay."
         if delay is None
@@ -45,21 +45,27 @@ def verdict(found: dict[str, Any]) -> str:
     return f"On average the edge answers {edge} than cloud-only, and the fog {fog}. {even}"
 
 
-def sheets(found: dict[str, Any]) -> list[TextTable]:
-    def rows(*keys: str) -> list[list[str]]:
-        return [[NAMES[tier], *(number(found[tier][key], 2) for key in keys)] for tier in TIERS]
-
-    times, split = (
-        rows("mean_ms", "p50_ms", "p95_ms", "p99_ms"),
-        rows("network_ms", "queue_ms", "compute_ms"),
-    )
-    for tier, time_row, split_row in zip(TIERS, times, split, strict=True):
-        part = found[tier]
-        time_row += [
-            f"{part['refused']:,} of {part['requests']:,}",
-            number(part["warm_up"]["mean_ms"], 2),
+def tables(result: LatencyResult) -> list[TextTable]:
+    """The percentiles, the parts of the mean, and the sweep if there was one."""
+    tiers = {name: result.tier(role) for role, name in NAMES.items()}
+    times = [
+        [
+            name,
+            *_ms(tier.mean_ms, tier.p50_ms, tier.p95_ms, tier.p99_ms),
+            f"{tier.refused:,} of {tier.requests:,}",
+            *_ms(tier.warm_up.mean_ms),
         ]
-        split_row += [quantity(part["bytes"], "B"), quantity(part["joules"], "J")]
+        for name, tier in tiers.items()
+    ]
+    parts = [
+        [
+            name,
+            *_ms(tier.network_ms, tier.queue_ms, tier.compute_ms),
+            quantity(tier.bytes, "B"),
+            quantity(tier.joules, "J"),
+        ]
+        for name, tier in tiers.items()
+    ]
     made = [
         TextTable(
             "Response time of the answered requests in ms, from when each was due.",
@@ -69,23 +75,24 @@ def sheets(found: dict[str, Any]) -> list[TextTable]:
         TextTable(
             "Where the mean goes, in ms, and what one request costs.",
             ["Tier", "Network", "Queue", "Compute", "Bytes", "Modelled energy"],
-            split,
+            parts,
         ),
     ]
-    if sweep := found["sweep"]:
-        heading = "Requests a second" if sweep["of"] == "rate" else "Wide-area delay, ms"
-        swept = [
+    if sweep := result.sweep:
+        heading = "Requests a second" if sweep.of == "rate" else "Wide-area delay, ms"
+        rows = [
             [
                 f"{value:g}",
-                *(
-                    f"{number(trial[t]['p50_ms'], 2)} / {number(trial[t]['p99_ms'], 2)}"
-                    for t in TIERS
-                ),
-                " / ".join(f"{trial[tier]['refused']:,}" for tier in TIERS),
+                *(" / ".join(_ms(tier.p50_ms, tier.p99_ms)) for tier in map(trial.tier, NAMES)),
+                " / ".join(f"{tier.refused:,}" for tier in map(trial.tier, NAMES)),
             ]
-            for value, trial in zip(sweep["values"], sweep["trials"], strict=True)
+            for value, trial in zip(sweep.values, sweep.trials, strict=True)
         ]
         made.append(
-            TextTable("The sweep: p50 / p99 in ms.", [heading, *NAMES.values(), "Refused"], swept)
+            TextTable("The sweep: p50 / p99 in ms.", [heading, *NAMES.values(), "Refused"], rows)
         )
     return made
+
+
+def _ms(*values: float | None) -> list[str]:
+    return [number(value, 2) for value in values]

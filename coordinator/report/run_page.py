@@ -1,12 +1,11 @@
-"""Which parts a run's or a study's page has, and what it says first."""
+"""The report on one run: which sections it has, and what it says first."""
 
-import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
+from fedrig.coordinator.latency.result import LatencyResult
 from fedrig.coordinator.report import latency_tables
 from fedrig.coordinator.report.charts import learning, system
 from fedrig.coordinator.report.format import (
@@ -18,129 +17,127 @@ from fedrig.coordinator.report.format import (
     with_interval,
 )
 from fedrig.coordinator.report.html import Page, PageSection
-from fedrig.coordinator.report.study_page import MOST_EVENTS
 from fedrig.coordinator.report.tables import TextTable
-from fedrig.coordinator.results.files import read_events, read_json
+from fedrig.coordinator.results.files import LogEntry, read_events, read_json
+from fedrig.coordinator.results.identity import RunIdentity
+from fedrig.coordinator.results.result import RESULT_FILE, RunResult
 from fedrig.errors import BadInput
+from fedrig.protocols.config.files import TomlTable, flattened, read_toml
+from fedrig.protocols.events.run import NodeRejoined, RunResumed
 from fedrig.protocols.topologies.names import in_order
 
-_HEADLINES = ("Test accuracy", "AUC", "Modelled time", "Measured bytes", "Modelled energy")
+MOST_EVENTS = 30
+HEADLINES = ("Test accuracy", "AUC", "Modelled time", "Measured bytes", "Modelled energy")
 
 
 def run_page(folder: Path) -> Page:
-    if not (folder / "result.json").is_file() or not read_json(folder / "result.json")["rounds"]:
+    """The page for a run that has ended. Only the sections that apply appear."""
+    if (
+        not (folder / RESULT_FILE).is_file()
+        or not (result := RunResult.read(folder / RESULT_FILE)).rounds
+    ):
         raise BadInput(
-            f"{folder} holds no run that has ended, and no study. If it was cut short, use "
-            "fedrig resume."
+            f"{folder} holds no run that has ended, and no study. If it was cut short, use fedrig "
+            "resume."
         )
-    result, rounds = read_json(folder / "result.json"), pd.read_csv(folder / "rounds.csv")
-    settings = tomllib.loads((folder / "experiment.toml").read_text(encoding="utf-8"))
-    meters, events = pd.read_csv(folder / "meters.csv"), read_events(folder / "events.jsonl")
-    test, details = result["test"], result["test_details"]
+    identity = RunIdentity.in_folder(folder)
+    settings = identity.settings if identity else read_toml(folder / "experiment.toml")
+    answer, sections = _answer(result), _sections(folder, result)
+    if measured := sorted(
+        folder.glob("latency*.json"), key=lambda path: (len(path.name), path.name)
+    ):
+        latency = LatencyResult.read(measured[-1])
+        sections.append(latency_section(latency))
+        answer.append(latency_tables.verdict(latency))
+    sections.append(PageSection("Settings", [_settings_table(settings)]))
     figures = [
-        number(test["accuracy"]),
-        number(test["auc"]),
-        seconds(result["seconds"]["modelled"]),
+        number(result.test.accuracy),
+        number(result.test.auc),
+        seconds(result.seconds.modelled),
+        quantity(result.bytes.total, "B"),
+        quantity(result.energy.joules or None, "J"),
     ]
-    figures += [
-        quantity(result["bytes"]["total"], "B"),
-        quantity(result["energy"]["joules"] or None, "J"),
-    ]
-    loss = {"test": rounds.loss.tolist(), "training": rounds.train_loss.tolist()}
-    curves = {"Test accuracy": {"": rounds.accuracy.tolist()}, "Cross-entropy loss": loss}
-    classes, parts = list(result["data"]["classes"]), result["sites"] or result["edges"]
-    sections = [
+    what = f"{Path(settings['strategy']).name} in a {Path(settings['topology']).name} topology"
+    data = data_name(result.data_name, result.simulated_data)
+    title = f"{data}: {what} of {count_of(settings['edges'], 'edge')}"
+    return Page(title, answer, list(zip(figures, HEADLINES, strict=True)), sections)
+
+
+def latency_section(result: LatencyResult) -> PageSection:
+    """A response-time measurement, in words, a chart and tables."""
+    words = [latency_tables.verdict(result), latency_tables.conditions(result)]
+    return PageSection(
+        "Response time", [*words, system.response_times(result), *latency_tables.tables(result)]
+    )
+
+
+def _sections(folder: Path, result: RunResult) -> list[PageSection]:
+    rounds, meters = pd.read_csv(folder / "rounds.csv"), pd.read_csv(folder / "meters.csv")
+    events, details = read_events(folder / "events.jsonl"), result.test_details
+    curves = {
+        "Test accuracy": {"": rounds.accuracy.tolist()},
+        "Cross-entropy loss": {
+            "test": rounds.loss.tolist(),
+            "training": rounds.train_loss.tolist(),
+        },
+    }
+    errors = histograms = None
+    if details.confusion:
+        confusion = details.confusion, list(result.data.classes)
+        errors = learning.roc(
+            {"": details.roc or []}, "Test rows by class, and the ROC curve.", confusion
+        )
+    if (folder / "synthetic.json").is_file():
+        histograms = learning.histograms(read_json(folder / "synthetic.json")["histograms"])
+    return [
         PageSection(
             "Learning",
             [
                 learning.curves(
-                    curves, f"The {details['model']} model on held-out rows, after each round."
+                    curves, f"The {details.model} model on held-out rows, after each round."
                 )
             ],
         ),
-        PageSection("Topology and traffic", [system.network(result["network"], meters)]),
-        PageSection("Each site" if result["sites"] else "Each edge", [learning.sites(parts)]),
+        PageSection("Topology and traffic", [system.network(result.network, meters)]),
         PageSection(
-            "Errors",
-            [
-                details["confusion"]
-                and learning.roc(
-                    {"": details["roc"]},
-                    "Test rows by class, and the ROC curve.",
-                    (details["confusion"], classes),
-                )
-            ],
+            "Each site" if result.sites else "Each edge",
+            [learning.sites(result.sites or result.edges)],
         ),
-        PageSection("Timeline", [*system.timeline(meters, rounds, events), _troubles(events)]),
+        PageSection("Errors", [errors]),
+        PageSection("Timeline", [*system.timeline(meters, rounds, events), _faults_table(events)]),
         PageSection("Time, bytes and energy", [system.costs(meters)]),
-    ]
-    if result["elections"]:
-        sections.append(PageSection("Elections", [system.elections(rounds.aggregator)]))
-    sections.append(
-        PageSection("Particle swarms", [learning.pso([e for e in events if e["event"] == "pso"])])
-    )
-    if (folder / "synthetic.json").is_file():
-        sections.append(
-            PageSection(
-                "Synthetic rows",
-                [learning.histograms(read_json(folder / "synthetic.json")["histograms"])],
-            )
-        )
-    answer = _answer(result)
-    if measured := sorted(
-        folder.glob("latency*.json"), key=lambda path: (len(path.name), path.name)
-    ):
-        sections.append(latency_section(found := read_json(measured[-1])))
-        answer.append(latency_tables.verdict(found))
-    flat = pd.json_normalize(settings).iloc[0].items()
-    shown = [[str(key), Path(value).name if key == "data" else str(value)] for key, value in flat]
-    lines_of_three = [
-        [cell for pair in shown[at : at + 3] for cell in pair] for at in range(0, len(shown), 3)
-    ]
-    sections.append(
         PageSection(
-            "Settings", [TextTable("As resolved.", ["Key", "Value"] * 3, lines_of_three, 6)]
-        )
-    )
-    what = f"{Path(settings['strategy']).name} in a {Path(settings['topology']).name} topology"
-    data = data_name(result["data_name"], result["simulated_data"])
-    title = f"{data}: {what} of {count_of(settings['edges'], 'edge')}"
-    return Page(title, answer, list(zip(figures, _HEADLINES, strict=True)), sections)
-
-
-def latency_section(found: dict[str, Any]) -> PageSection:
-    words = [latency_tables.verdict(found), latency_tables.conditions(found)]
-    return PageSection(
-        "Response time", [*words, system.response_times(found), *latency_tables.sheets(found)]
-    )
-
-
-def _answer(result: dict[str, Any]) -> list[str]:
-    details, time = result["test_details"], result["seconds"]
-    accuracy = with_interval(
-        result["test"]["accuracy"], (details["intervals"] or {}).get("accuracy")
-    )
-    simulated = "simulated " * result["simulated_data"]
-    answer = [
-        f"After {count_of(result['rounds'], 'round')}, the {details['model']} model's accuracy on "
-        f"{details['rows']:,} {simulated}held-out rows is {accuracy}, with its 95% interval in "
-        f"brackets. The run took {seconds(time['total'])} as measured, "
-        f"{seconds(time['startup'])} of it to start. With one device per node and "
-        f"{result['links']} links, the modelled time is {seconds(time['modelled'])}."
+            "Elections", [system.elections(rounds.aggregator) if result.elections else None]
+        ),
+        PageSection("Particle swarms", [learning.pso([e for e in events if e["event"] == "pso"])]),
+        PageSection("Synthetic rows", [histograms]),
     ]
-    if result["status"] != "finished":
-        answer.append(f"The run did not finish: {result['error'] or 'it was interrupted.'}")
-    if not result["reproducible"]:
+
+
+def _answer(result: RunResult) -> list[str]:
+    details, time = result.test_details, result.seconds
+    accuracy = with_interval(result.test.accuracy, (details.intervals or {}).get("accuracy"))
+    simulated = "simulated " if result.simulated_data else ""
+    answer = [
+        f"After {count_of(result.rounds, 'round')}, the {details.model} model's accuracy on "
+        f"{details.rows:,} {simulated}held-out rows is {accuracy}, with its 95% interval in "
+        f"brackets. The run took {seconds(time.total)} as measured, "
+        f"{seconds(time.startup)} of it to start. With one device per node and "
+        f"{result.links} links, the modelled time is {seconds(time.modelled)}."
+    ]
+    if result.status != "finished":
+        answer.append(f"The run did not finish: {result.error or 'it was interrupted.'}")
+    if not result.reproducible:
         answer.append(
-            f"It cannot be repeated exactly: {', '.join(result['not_reproducible_because'])}."
+            f"It cannot be repeated exactly: {', '.join(result.not_reproducible_because)}."
         )
-    return [*answer, *result["notes"]]
+    return [*answer, *result.notes]
 
 
-def _troubles(events: Sequence[dict[str, Any]]) -> TextTable | None:
+def _faults_table(events: Sequence[LogEntry]) -> TextTable | None:
     rows = []
     for event in sorted(events, key=lambda event: event["round"]):
-        if event["event"] in (*system.TROUBLE, "rejoined", "resumed"):
+        if event["event"] in (*system.TROUBLE, NodeRejoined.logged_as, RunResumed.logged_as):
             who = in_order(
                 event.get("missing") or [event.get("sender") or event.get("node", "all")]
             )
@@ -152,13 +149,18 @@ def _troubles(events: Sequence[dict[str, Any]]) -> TextTable | None:
                     event.get("reason") or event.get("do", ""),
                 ]
             )
+    if not rows:
+        return None
     caption = (
         f"Faults: the first {MOST_EVENTS} of {len(rows):,}."
         if len(rows) > MOST_EVENTS
         else "Faults."
     )
-    return (
-        TextTable(caption, ["Round", "Event", "Node", "Detail"], rows[:MOST_EVENTS], 4)
-        if rows
-        else None
-    )
+    return TextTable(caption, ["Round", "Event", "Node", "Detail"], rows[:MOST_EVENTS], 4)
+
+
+def _settings_table(settings: TomlTable) -> TextTable:
+    shown = flattened(settings) | {"data": Path(settings["data"]).name}
+    cells = [text for key, value in shown.items() for text in (key, str(value))]
+    three_to_a_line = [cells[at : at + 6] for at in range(0, len(cells), 6)]
+    return TextTable("As resolved.", ["Key", "Value"] * 3, three_to_a_line, 6)

@@ -1,8 +1,8 @@
-"""A study's summary as tables for people, and as flat records for programs."""
+"""A study's result as tables for people, and as flat records for CSV files and DataFrames."""
 
-from typing import Any
+from itertools import zip_longest
 
-from fedrig.coordinator.analysis.study import COSTS, Summary
+from fedrig.coordinator.analysis.study_result import COSTS, Costs, StudyResult, VariantResult
 from fedrig.coordinator.report.format import (
     data_name,
     number,
@@ -12,50 +12,53 @@ from fedrig.coordinator.report.format import (
     with_interval,
 )
 from fedrig.coordinator.report.tables import TextTable
+from fedrig.coordinator.results.result import Interval
 from fedrig.protocols.config.schema import METRICS
 
 NAMES = dict(zip(METRICS, ("Accuracy", "Precision", "Recall", "F1", "AUC", "Loss"), strict=True))
 NORMALITY_LEVEL = 0.05
+Record = dict[str, object]
 
 
-def sheets(study: Summary, metric: str = "accuracy") -> list[TextTable]:
+def tables(study: StudyResult, metric: str = "accuracy") -> list[TextTable]:
+    """The scores, the tests of one metric, the confusion counts, and two tables of costs."""
     found = [_scores(study), _tests(study, metric), _confusion(study), *_costs(study)]
-    return [sheet for sheet in found if sheet.rows]
+    return [table for table in found if table.rows]
 
 
-def _scores(study: Summary) -> TextTable:
-    shown, variants = METRICS[:5], study["variants"]
-    repeats = {cell["repeat"] for cell in study["cells"]}
+def _scores(study: StudyResult) -> TextTable:
+    shown, repeats = METRICS[:5], {cell.repeat for cell in study.cells}
     over = f"Means of {len(repeats)} {min(repeats).partition('-')[0]}s, with 95% t intervals"
-    data = data_name(", ".join(study["data_names"]), study["simulated_data"])
+    data = data_name(", ".join(study.data_names), study.simulated_data)
     return TextTable(
         f"Held-out rows of {data}. {over if len(repeats) > 1 else 'One run, with 95% intervals'}.",
         ["Variant", *(NAMES[metric] for metric in shown)],
         [
             [
-                name if variant["runs"] == len(repeats) else f"{name} ({variant['runs']} runs)",
-                *(with_interval(variant[m]["mean"], variant[m]["interval"]) for m in shown),
+                name if variant.runs == len(repeats) else f"{name} ({variant.runs} runs)",
+                *(with_interval(each.mean, each.interval) for each in map(variant.estimate, shown)),
             ]
-            for name, variant in variants.items()
+            for name, variant in study.variants.items()
         ],
     )
 
 
-def _tests(study: Summary, metric: str) -> TextTable:
-    tests = [test for test in study["tests"][metric] if test["n"] > 1]
+def _tests(study: StudyResult, metric: str) -> TextTable:
+    tests = [test for test in study.tests[metric] if test.n > 1]
     caption = (
-        f"Paired t-tests of {NAMES[metric]}, on the same splits, with Holm's correction. "
-        "The splits share rows, so these p-values speak of this table and not of new patients."
+        f"Paired t-tests of {NAMES[metric]}, on the same splits, with Holm's correction. The "
+        "splits "
+        "share rows, so these p-values hold for this data set, and not for new patients."
     )
-    if any((test["normality_p"] or 1) < NORMALITY_LEVEL for test in tests):
+    if any((test.normality_p or 1) < NORMALITY_LEVEL for test in tests):
         caption += " Where normality p is below 0.05, the t-test is doubtful."
     rows = [
         [
-            test["variant"],
-            test["against"],
-            with_interval(test["difference"], test["interval"]),
-            number(test["t"], 2),
-            *(p_value(test[key]) for key in ("p", "p_holm", "normality_p")),
+            test.variant,
+            test.against,
+            with_interval(test.difference, test.interval),
+            number(test.t, 2),
+            *map(p_value, (test.p, test.p_holm, test.normality_p)),
         ]
         for test in tests
     ]
@@ -63,68 +66,90 @@ def _tests(study: Summary, metric: str) -> TextTable:
     return TextTable(caption, headings, rows, left=2)
 
 
-def _confusion(study: Summary) -> TextTable:
-    binary = {name: v for name, v in study["variants"].items() if len(v["confusion"] or ()) == 2}
-    positive = next((variant["classes"][1] for variant in binary.values()), "")
+def _binary_counts(variant: VariantResult) -> list[int]:
+    """True and false negatives and positives, in the confusion matrix's order, if it is 2 × 2."""
+    counts = [count for row in variant.confusion or () for count in row]
+    return counts if len(counts) == 4 else []
+
+
+def _confusion(study: StudyResult) -> TextTable:
+    binary = {name: each for name, each in study.variants.items() if _binary_counts(each)}
+    positive = next((variant.classes[1] for variant in binary.values()), "")
     return TextTable(
         f'Test rows, summed over the runs. Positive is "{positive}".',
         ["Variant", "True neg.", "False pos.", "False neg.", "True pos."],
-        [[name, *(f"{n:,}" for row in v["confusion"] for n in row)] for name, v in binary.items()],
+        [
+            [name, *(f"{count:,}" for count in _binary_counts(each))]
+            for name, each in binary.items()
+        ],
     )
 
 
-def _costs(study: Summary) -> list[TextTable]:
-    def costs(part: Summary) -> list[str]:
-        wall, modelled, sent, joules = (part[name]["mean"] for name in COSTS)
-        return [seconds(modelled), seconds(wall), quantity(sent, "B"), quantity(joules, "J")]
+def _costs(study: StudyResult) -> list[TextTable]:
+    def cells(costs: Costs) -> list[str]:
+        times = seconds(costs.modelled_seconds.mean), seconds(costs.seconds.mean)
+        return [*times, quantity(costs.bytes.mean, "B"), quantity(costs.joules.mean, "J")]
 
     headings = ["Modelled time", "Measured time", "Bytes", "Modelled energy"]
-    crowded = " Nodes shared cores, so compare the modelled time." * study["nodes_outnumber_cores"]
-    whole = [[name, *costs(variant)] for name, variant in study["variants"].items()]
-    partial = [
-        [name, f"{part['reached']} of {v['runs']}", number(part["rounds"]["mean"], 1), *costs(part)]
-        for name, v in study["variants"].items()
-        for part in [v["to_target"]]
+    crowded = (
+        " Nodes shared cores, so compare the modelled time." if study.nodes_outnumber_cores else ""
+    )
+    whole = [[name, *cells(variant)] for name, variant in study.variants.items()]
+    to_target = [
+        [
+            name,
+            f"{each.to_target.reached} of {each.runs}",
+            number(each.to_target.rounds.mean, 1),
+            *cells(each.to_target),
+        ]
+        for name, each in study.variants.items()
     ]
     return [
         TextTable(
             f"Mean cost of a run, without its start-up.{crowded}", ["Variant", *headings], whole
         ),
         TextTable(
-            f"Mean cost until accuracy first reached {study['target_accuracy']:g}, in the runs "
-            "where it did.",
+            f"Mean cost until accuracy first reached {study.target_accuracy:g}, in the runs where "
+            "it did.",
             ["Variant", "Reached", "Rounds", *headings],
-            partial,
+            to_target,
         ),
     ]
 
 
-def _spread(name: str, part: Summary) -> dict[str, Any]:
-    low, high = part["interval"] or (None, None)
-    return {name: part.get("mean", part.get(name)), f"{name}_low": low, f"{name}_high": high}
+def _ends(name: str, interval: Interval | None) -> Record:
+    low, high = interval or (None, None)
+    return {f"{name}_low": low, f"{name}_high": high}
 
 
-def summary_records(study: Summary) -> list[dict[str, Any]]:
+def summary_records(study: StudyResult) -> list[Record]:
+    """The lines of `summary.csv`: one for each variant."""
     records = []
-    for name, variant in study["variants"].items():
-        record = {"variant": name, "runs": variant["runs"], "simulated": study["simulated_data"]}
+    for name, variant in study.variants.items():
+        record: Record = {"variant": name, "runs": variant.runs, "simulated": study.simulated_data}
         for key in (*METRICS, *COSTS):
-            record |= _spread(key, variant[key])
-        counts = [n for row in variant["confusion"] or () for n in row]
-        record |= zip(
-            ("tn", "fp", "fn", "tp"), counts if len(counts) == 4 else [None] * 4, strict=True
-        )
-        record |= {"target": study["target_accuracy"], "reached": variant["to_target"]["reached"]}
-        record |= {f"{k}_to_target": variant["to_target"][k]["mean"] for k in ("rounds", *COSTS)}
+            record |= {key: variant.estimate(key).mean} | _ends(key, variant.estimate(key).interval)
+        record |= zip_longest(("tn", "fp", "fn", "tp"), _binary_counts(variant))
+        record |= {"target": study.target_accuracy, "reached": variant.to_target.reached}
+        record |= {
+            f"{key}_to_target": getattr(variant.to_target, key).mean for key in ("rounds", *COSTS)
+        }
         records.append(record)
     return records
 
 
-def test_records(study: Summary) -> list[dict[str, Any]]:
+def test_records(study: StudyResult) -> list[Record]:
+    """The lines of `tests.csv`: one for each metric and pair of variants."""
     return [
-        {"metric": metric}
-        | {key: value for key, value in test.items() if key != "interval"}
-        | _spread("difference", test)
-        for metric, tests in study["tests"].items()
+        {"metric": metric, "variant": test.variant, "against": test.against}
+        | test.model_dump(exclude={"interval"})
+        | _ends("difference", test.interval)
+        for metric, tests in study.tests.items()
         for test in tests
     ]
+
+
+def cell_records(study: StudyResult) -> list[Record]:
+    """The lines of `cells.csv`: one for each run."""
+    columns = ("variant", "repeat", "folder", "error", *METRICS, *COSTS)
+    return [{key: getattr(cell, key) for key in columns} for cell in study.cells]

@@ -1,55 +1,48 @@
-"""A table of text with a caption, and its Markdown, LaTeX and CSV forms. Users' text stays text."""
+"""A table of text with a caption, and its Markdown and LaTeX forms. Users' text stays text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": "$<$",
-    ">": "$>$",
-    "|": "$|$",
-    "–": "--",
-    "µ": r"$\mu$",
-    "×": r"$\times$",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-    "\n": " ",
-}
+from tabulate import LATEX_ESCAPE_RULES, tabulate
+
+# What tabulate does not escape for LaTeX. After a line's end, [ and * would be read as options.
+_MORE_LATEX = str.maketrans(
+    {"|": "$|$", "–": "--", "µ": r"$\mu$", "×": r"$\times$", "[": "{[}", "]": "{]}", "*": "{*}"}
+)
 
 
 @dataclass(frozen=True)
 class TextTable:
+    """A table whose cells are already text."""
+
     caption: str
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
     left: int = 1  # columns of names, before those of figures
 
     def markdown(self) -> str:
-        def escaped(text: str) -> str:
-            return re.sub(r"([\\|*_`<\[\]&])", r"\\\1", text).replace("\n", " ")
+        """The caption as a paragraph, and the table."""
 
-        rule = ["---" if index < self.left else "---:" for index in range(len(self.headings))]
-        lines = [map(escaped, self.headings), rule, *(map(escaped, row) for row in self.rows)]
-        return f"{escaped(self.caption)}\n\n" + "".join(f"| {' | '.join(x)} |\n" for x in lines)
+        def escaped(text: str) -> str:
+            return re.sub(r"([\\|*_`<\[\]&])", r"\\\1", _one_line(text))
+
+        return f"{escaped(self.caption)}\n\n{self._laid_out('pipe', escaped)}\n"
 
     def latex(self) -> str:
-        """Needs the booktabs package."""
-        escapes = str.maketrans(_LATEX)
+        """A floating table, which needs the booktabs package."""
+        caption = "".join(LATEX_ESCAPE_RULES.get(each, each) for each in _one_line(self.caption))
+        body = f"\\caption{{{caption}}}\n{self._laid_out('latex_booktabs', _one_line)}"
+        opening = "\\begin{table*}\n\\centering\\footnotesize\n"
+        return opening + body.translate(_MORE_LATEX) + "\n\\end{table*}\n"
 
-        def line(cells: Sequence[str]) -> str:
-            return " & ".join(cell.translate(escapes) for cell in cells) + r" \\"
+    def _laid_out(self, form: str, prepare: Callable[[str], str]) -> str:
+        headings, *rows = ([prepare(cell) for cell in row] for row in (self.headings, *self.rows))
+        sides = ["left" if index < self.left else "right" for index in range(len(headings))]
+        return tabulate(
+            rows, headings, form, colalign=sides if rows else None, disable_numparse=True
+        )
 
-        columns = "l" * self.left + "r" * (len(self.headings) - self.left)
-        lines = [
-            *(r"\begin{table*}", r"\centering\footnotesize"),
-            rf"\caption{{{self.caption.translate(escapes)}}}",
-            *(rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(self.headings), r"\midrule"),
-            *map(line, self.rows),
-            *(r"\bottomrule", r"\end{tabular}", r"\end{table*}"),
-        ]
-        return "\n".join(lines) + "\n"
+
+def _one_line(text: str) -> str:
+    return " ".join(text.splitlines())

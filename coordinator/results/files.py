@@ -1,4 +1,4 @@
-"""Writing and reading the text files of a run or a study. Light to import."""
+"""Writing and reading the text files of a run or a study."""
 
 import csv
 import io
@@ -7,7 +7,13 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel
+
+from fedrig.errors import BadInput
+
+LogEntry = dict[str, Any]  # a line of `events.jsonl`; plug-ins add keys of their own
 
 
 @contextmanager
@@ -37,15 +43,17 @@ def write_whole(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, value: object) -> None:
+    """Writes a JSON file whole or not at all."""
     write_whole(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """A JSON file's top-level object."""
     return dict(json.loads(path.read_bytes()))
 
 
-def read_events(path: Path) -> list[dict[str, Any]]:
-    """Without a last line that was cut short."""
+def read_events(path: Path) -> list[LogEntry]:
+    """The entries of `events.jsonl`, without a last line that was cut short."""
     with path.open(encoding="utf-8") as lines:
         return [json.loads(line) for line in lines if line.endswith("\n")]
 
@@ -60,8 +68,35 @@ def as_text(cell: str) -> str:
 
 
 def as_csv(records: Iterable[Mapping[str, object]]) -> str:
+    """CSV text, with the first record's keys as its header."""
     rows, text = list(records), io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     for values in [list(row) for row in rows[:1]] + [list(row.values()) for row in rows]:
         writer.writerow(as_text(value) if isinstance(value, str) else value for value in values)
     return text.getvalue()
+
+
+class StoredFile(BaseModel):
+    """The base of a JSON file that fedrig writes and reads back, with its layout as a type."""
+
+    FORMAT: ClassVar[int] = 1  # the newest version of the layout
+    format: int
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """The file's contents, or `BadInput` if it is damaged or from a newer fedrig."""
+        try:
+            values = read_json(path)
+            if values.get("format", 0) <= cls.FORMAT:
+                return cls.model_validate(values)
+        except (ValueError, TypeError) as error:
+            raise BadInput(f"{path} is damaged: {error!s:.300}") from None
+        raise BadInput(f"{path} was written by a newer fedrig. Upgrade fedrig to read it.")
+
+    def plain(self) -> dict[str, Any]:
+        """As the file holds it."""
+        return self.model_dump(mode="json", by_alias=True)
+
+    def write(self, path: Path) -> None:
+        """Writes the file whole or not at all."""
+        write_json(path, self.plain())

@@ -9,22 +9,23 @@ from contextlib import suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Self, TextIO
 
 from filelock import FileLock, Timeout
 
-from fedrig.coordinator.results.files import as_csv, remove_partial_files, write_whole
+from fedrig.coordinator.results.files import remove_partial_files, write_whole
+from fedrig.coordinator.results.identity import IDENTITY_FILE, RunIdentity, copies_of
 from fedrig.errors import BadInput
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.files import FRAME_FILE, as_toml
 from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.config.section import file_keys
 
 RUNS = Path("runs")
 GROWING = ("rounds.csv", "meters.csv")
 REPLACED = (
     "checkpoint.npz",
     "experiment.toml",
+    "inputs.json",
     "nodes.csv",
     "encoding.json",
     "synthetic.json",
@@ -62,11 +63,12 @@ def fresh_folder(out: Path | None, kind: str) -> Path:
 
 
 class RunFolder:
-    """Holds the folder's lock until it is closed."""
+    """The folder of a run that is going on. It is locked against other runs until it is closed."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._files: dict[str, TextIO] = {}
+        self.identity: RunIdentity | None = None
         self._is_ours = False
         self._lock = FileLock(path / ".lock", blocking=False, thread_local=False)
         try:
@@ -79,14 +81,16 @@ class RunFolder:
             ) from None
 
     @classmethod
-    def create(cls, out: Path | None, settings: Experiment) -> "RunFolder":
+    def create(cls, out: Path | None, settings: Experiment, data_sha256: str | None) -> Self:
+        """A new folder with the run's inputs in it: `out`, or else a dated one under runs/."""
         existed = out is not None and out.exists()
         folder = cls(
             fresh_folder(out, "run" if plugins.split(settings.topology) else settings.topology)
         )
         folder._is_ours = not existed
         try:
-            folder.describe(settings)
+            folder._copy_files(settings)
+            folder.record_inputs(settings, data_sha256)
         except OSError as error:
             folder.discard()
             raise BadInput(
@@ -94,8 +98,25 @@ class RunFolder:
             ) from None
         return folder
 
-    def describe(self, settings: Experiment) -> None:
-        write_whole(self.path / "experiment.toml", as_toml(self._copied(settings)))
+    def _copy_files(self, settings: Experiment) -> None:
+        for copy in copies_of(settings).values():
+            for name, content in copy.contents.items():
+                path = self.path / copy.path.parent / name
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
+        if Path(settings.data).name == FRAME_FILE:
+            shutil.copyfile(settings.data, self.path / FRAME_FILE)
+
+    def record_inputs(self, settings: Experiment, data_sha256: str | None) -> None:
+        """Writes the run's identity, and the experiment file that repeats it."""
+        identity = self.record_identity(settings, data_sha256)
+        write_whole(self.path / "experiment.toml", as_toml(identity.settings))
+
+    def record_identity(self, settings: Experiment, data_sha256: str | None) -> RunIdentity:
+        """Writes `inputs.json` alone, as when another version of fedrig takes a run over."""
+        self.identity = RunIdentity.of(settings, data_sha256)
+        self.identity.write(self.path / IDENTITY_FILE)
+        return self.identity
 
     @property
     def has_logs(self) -> bool:
@@ -121,33 +142,6 @@ class RunFolder:
         for name, length in lengths.items():
             if (self.path / name).exists():
                 os.truncate(self.path / name, min(length, (self.path / name).stat().st_size))
-
-    def replace(self, name: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-        write_whole(self.path / name, as_csv(dict(zip(columns, row, strict=True)) for row in rows))
-
-    def _copied(self, settings: Experiment) -> Experiment:
-        """Copies the user's code, graph and DataFrame here. Returns settings naming the copies."""
-        copies: dict[str, str] = {}
-        for key, file in plugins.own_code(settings).items():
-            pairs = [(s, s.relative_to(file.parent)) for s in plugins.sources(file)]
-            clash = any(
-                (self.path / name).exists()
-                and (self.path / name).read_bytes() != source.read_bytes()
-                for source, name in pairs
-            )
-            inside = Path(key if clash else "")
-            for source, name in pairs:
-                (self.path / inside / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source, self.path / inside / name)
-            copies[key] = (inside / file.name).as_posix()
-        for key, mark in file_keys(type(settings)).items():
-            if (value := getattr(settings, key)) not in mark.names and Path(value).is_file():
-                shutil.copyfile(value, self.path / mark.copy_as)
-                settings = settings.model_copy(update={key: mark.copy_as})
-        if Path(settings.data).name == FRAME_FILE:
-            shutil.copyfile(settings.data, self.path / FRAME_FILE)
-            settings = settings.model_copy(update={"data": FRAME_FILE})
-        return plugins.with_code(settings, copies)
 
     def _file(self, name: str) -> TextIO:
         if name not in self._files:

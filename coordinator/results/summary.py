@@ -1,173 +1,202 @@
-"""What `result.json` holds."""
+"""Summing a run up as a `RunResult`, from what its coordinator has gathered."""
 
 import hashlib
 import platform
-from collections.abc import Iterable
-from typing import Any
-
-import numpy as np
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from fedrig.coordinator.analysis.intervals import count_intervals
 from fedrig.coordinator.analysis.metrics import Evaluation
-from fedrig.coordinator.results import paper_totals
-from fedrig.coordinator.results.recorder import Totals
+from fedrig.coordinator.plan import Plan
+from fedrig.coordinator.results.recorder import Recorder
+from fedrig.coordinator.results.result import (
+    CountedMetrics,
+    DataCounts,
+    EdgeResult,
+    Energy,
+    HeadlineDetails,
+    HostFacts,
+    Metrics,
+    ModelFacts,
+    PartResult,
+    RunResult,
+    Seconds,
+    Status,
+    Traffic,
+)
+from fedrig.coordinator.results.totals import Totals
 from fedrig.coordinator.rounds.loop import RoundLoop
 from fedrig.coordinator.setup.handshake import Handshake
-from fedrig.protocols.config.schema import METRICS
-from fedrig.protocols.emulation import devices, links
-from fedrig.protocols.emulation.readings import (
-    COMPUTE,
-    IDLE,
-    MODELLED,
-    PHASES,
-    RADIO,
-    READINGS,
-    SENT,
-)
+from fedrig.protocols.emulation.devices import device_of
+from fedrig.protocols.emulation.links import any_shaped
+from fedrig.protocols.emulation.readings import Reading, total
+from fedrig.protocols.messages.control import Evaluated
 from fedrig.protocols.messages.evaluation import ScoreCounts
 from fedrig.protocols.topologies.names import CLOUD, role_of
 from fedrig.protocols.version import VERSION
 
-FORMAT = 1
-Result = dict[str, Any]
+
+@dataclass(frozen=True)
+class Ending:
+    """How a run ended, and what only its launcher knows."""
+
+    status: Status
+    error: str | None = None
+    total_seconds: float | None = None
+    startup_seconds: float | None = None
+    resumed: bool = False
 
 
-def result_of(
-    status: str, handshake: Handshake, round_loop: RoundLoop | None, totals: Totals
-) -> Result:
-    """`seconds.total` and `seconds.startup` are left for the launcher to fill in."""
-    plan, settings = handshake.plan, handshake.plan.settings
-    weights = round_loop.weights if round_loop and status == "finished" else None
-    chance = [*totals.not_reproducible, *["nodes used several threads"] * (settings.threads > 1)]
-    table = sum(totals.readings.values(), np.zeros((len(PHASES), len(READINGS))))
-    at_cloud = totals.readings[CLOUD][:, SENT : SENT + 2].sum() if CLOUD in totals.readings else 0
+def summarise_run(
+    handshake: Handshake, loop: RoundLoop | None, recorder: Recorder, ending: Ending
+) -> RunResult:
+    """The result of a run that has ended. `loop` is None if it never reached round 1."""
+    plan, totals, folder = handshake.plan, recorder.totals, recorder.folder
+    settings, compiled = plan.settings, list(handshake.compiled.values())
+    weights = loop.weights if loop and ending.status == "finished" else None
     hosts = _hosts(handshake, totals)
-    if (
-        len({host["cpu"] for host in hosts}) > 1
-        or len({str(p.libraries) for p in handshake.prepared.values()}) > 1
-    ):
-        chance.append(
+    reasons = list(totals.not_reproducible)
+    if settings.threads > 1:
+        reasons.append("nodes used several threads")
+    if len({host.cpu for host in hosts}) > 1 or len({str(each.libraries) for each in compiled}) > 1:
+        reasons.append(
             "the hosts differ in CPU or libraries, so it repeats only with the same placement"
         )
-    compiled = [answer.compiled for answer in handshake.prepared.values()]
-    libraries = next((answer.libraries for answer in handshake.prepared.values()), {})
-    watts = {name: devices.device_of(settings, name).busy_watts for name in plan.names}
-    spent = {name: readings[:, MODELLED] for name, readings in totals.readings.items()}
-    return {
-        "format": FORMAT,
-        "status": status,
-        "rounds": totals.rounds,
-        "weights_sha256": None if weights is None else hashlib.sha256(weights.data).hexdigest(),
-        "reproducible": not chance,
-        "not_reproducible_because": chance,
-        "data": plan.table.counts(),
-        "data_name": plan.table.name,
-        "data_sha256": plan.table.sha256,
-        "simulated_data": plan.table.simulated,
-        **_scores(handshake, round_loop),
-        "spread": totals.spread,
-        "seconds": {
-            "total": None,
-            "startup": None,
-            "round_median": round_loop.round_median if round_loop else None,
-            "modelled": totals.modelled_seconds,
+    scores = _Scores(handshake, loop.evaluator.by_edge if loop else {})
+    overall = loop.evaluator.overall if loop else None
+    at_cloud = total(totals.readings[CLOUD]) if CLOUD in totals.readings else Reading()
+    libraries = compiled[0].libraries if compiled else {}
+    return RunResult(
+        format=RunResult.FORMAT,
+        status=ending.status,
+        rounds=totals.rounds,
+        weights_sha256=None if weights is None else hashlib.sha256(weights.data).hexdigest(),
+        inputs_sha256=folder.identity.sha256 if folder.identity else None,
+        reproducible=not reasons,
+        not_reproducible_because=reasons,
+        data=DataCounts(**plan.table.counts()),
+        data_name=plan.table.name,
+        data_sha256=plan.table.sha256,
+        simulated_data=plan.table.simulated,
+        test=overall.metrics() if overall else Metrics(),
+        test_details=_details(plan, overall),
+        personalised=scores.of(plan.edges).personalised,
+        sites=scores.by_site(),
+        column_groups=scores.by_column_group(),
+        edges=scores.by_edge(),
+        spread=totals.spread,
+        seconds=Seconds(
+            total=ending.total_seconds,
+            startup=ending.startup_seconds,
+            round_median=loop.round_median if loop else None,
+            modelled=totals.modelled_seconds,
+        ),
+        nodes_outnumber_cores=any(len(host.nodes) > host.cores for host in hosts),
+        links="emulated" if any_shaped(settings.links) else "unshaped",
+        bytes=Traffic(
+            total=int(total(*totals.readings.values()).bytes_sent), cloud=at_cloud.bytes_both_ways
+        ),
+        energy=_energy(plan, totals),
+        augmentation=totals.augmentation,
+        network=handshake.links(plan.names),
+        elections=totals.elections,
+        papers={
+            name: paper.summary(settings, totals, totals.paper_sums.get(name, ()))
+            for name, paper in plan.papers.items()
         },
-        "nodes_outnumber_cores": any(len(host["nodes"]) > host["cores"] for host in hosts),
-        "links": "emulated" if links.any_shaped(settings.links) else "unshaped",
-        "bytes": {"total": int(table[:, SENT].sum()), "cloud": int(at_cloud)},
-        "energy": {
-            "joules": float(table[:, COMPUTE:].sum()),
-            "source": "model" if any(watts.values()) else "none",
-            "compute_joules": float(table[:, COMPUTE].sum()),
-            "radio_joules": float(table[:, RADIO].sum()),
-            "idle_joules": float(table[:, IDLE].sum()),
-            "by_role": {
-                role: float(
-                    sum(
-                        r[:, COMPUTE:].sum()
-                        for n, r in totals.readings.items()
-                        if role_of(n) == role
-                    )
-                )
-                for role in dict.fromkeys(map(role_of, plan.names))
-            },
-        },
-        "augmentation": totals.augmentation,
-        "network": handshake.links(plan.names),
-        "elections": totals.elections,
-        "papers": {
-            "gfl": paper_totals.gfl(spent, watts, totals.modelled_seconds),
-            "fedhealthfog": paper_totals.fedhealthfog(totals.fog_paper),
-        },
-        "model": {
-            "weights": next((answer.weights for answer in handshake.prepared.values()), None),
-            "compiled": False not in compiled,
-        },
-        "lost": dict(handshake.nodes.lost),
-        "notes": plan.notes,
-        "versions": {"fedrig": VERSION, "python": platform.python_version(), **libraries},
-        "hosts": hosts,
-    }
+        model=ModelFacts(
+            weights=compiled[0].weights if compiled else None,
+            compiled=all(each.compiled is not False for each in compiled),
+        ),
+        lost=handshake.nodes.membership.lost,
+        notes=plan.notes,
+        versions={"fedrig": VERSION, "python": platform.python_version(), **libraries},
+        hosts=hosts,
+        error=ending.error,
+        folder=str(folder.path),
+        resumed=ending.resumed,
+    )
 
 
-def _scores(handshake: Handshake, round_loop: RoundLoop | None) -> Result:
-    plan, classes = handshake.plan, handshake.plan.table.schema.classes
-    scored = round_loop.scored if round_loop else {}
+class _Scores:
+    """The edges' last scores, merged over any part of the federation."""
 
-    def summary(tallies: Iterable[ScoreCounts | None]) -> dict[str, object] | None:
-        merged = Evaluation.merged(tallies, len(classes))
-        return merged.summary() if merged else None
+    def __init__(self, handshake: Handshake, evaluated: Mapping[str, Evaluated]) -> None:
+        self._plan, self._setups, self._evaluated = handshake.plan, handshake.setups, evaluated
 
-    def part(edges: list[str]) -> Result:
-        answers = [scored[edge] for edge in edges if edge in scored]
+    def _merged(self, counts: Iterable[ScoreCounts | None]) -> CountedMetrics | None:
+        merged = Evaluation.merged(counts, len(self._plan.table.schema.classes))
+        return merged.counted_metrics() if merged else None
+
+    def of(self, edges: Sequence[str]) -> PartResult:
+        answers = [self._evaluated[edge] for edge in edges if edge in self._evaluated]
+        return PartResult(
+            train_rows=sum(self._setups[edge].rows for edge in edges if edge in self._setups),
+            global_model=self._merged(answer.shared for answer in answers),
+            personalised=self._merged(answer.personal for answer in answers),
+        )
+
+    def by_site(self) -> dict[str, PartResult]:
+        edges_at = defaultdict(list)
+        for edge, site in self._plan.sites.items():
+            edges_at[site].append(edge)
+        return {site: self.of(edges) for site, edges in edges_at.items()}
+
+    def by_column_group(self) -> dict[str, PartResult]:
+        plan = self._plan
         return {
-            "train_rows": sum(
-                handshake.summarised[e].rows for e in edges if e in handshake.summarised
-            ),
-            "global": summary(answer.shared for answer in answers),
-            "personalised": summary(answer.personal for answer in answers),
+            name: self.of([edge for edge in plan.edges if plan.column_group_of[edge] == number])
+            for number, name in enumerate(plan.table.schema.column_groups)
         }
 
-    overall = round_loop.evaluation if round_loop else None
-    by_site = {
-        site: [e for e in plan.edges if plan.sites[e] == site] for site in plan.sites.values()
-    }
-    return {
-        "test": overall.metrics() if overall else dict.fromkeys(METRICS),
-        "test_details": {
-            "model": "personalised" if plan.topology.is_local else "global",
-            "rows": overall.rows if overall else 0,
-            "positive_class": classes[1] if len(classes) == 2 else None,
-            "confusion": overall.confusion.astype(int).tolist() if overall else None,
-            "intervals": count_intervals(overall.confusion) if overall else None,
-            "roc": overall.roc() if overall else None,
-        },
-        "personalised": part(plan.edges)["personalised"],
-        "sites": {site: part(edges) for site, edges in by_site.items()},
-        "column_groups": {
-            group: part([edge for edge in plan.edges if plan.column_group_of[edge] == column_group])
-            for column_group, group in enumerate(plan.table.schema.column_groups)
-        },
-        "edges": {
-            edge: {"site": plan.sites.get(edge), "column_group": plan.column_group_of[edge]}
-            | part([edge])
+    def by_edge(self) -> dict[str, EdgeResult]:
+        plan = self._plan
+        return {
+            edge: EdgeResult(
+                **vars(self.of([edge])),
+                site=plan.sites.get(edge),
+                column_group=plan.column_group_of[edge],
+            )
             for edge in plan.edges
-        },
-    }
+        }
 
 
-def _hosts(handshake: Handshake, totals: Totals) -> list[Result]:
-    hosts: dict[str, Result] = {}
+def _details(plan: Plan, overall: Evaluation | None) -> HeadlineDetails:
+    classes = plan.table.schema.classes
+    return HeadlineDetails(
+        model="personalised" if plan.topology.is_local else "global",
+        rows=overall.rows if overall else 0,
+        positive_class=classes[1] if len(classes) == 2 else None,
+        confusion=overall.confusion.astype(int).tolist() if overall else None,
+        intervals=count_intervals(overall.confusion) if overall else None,
+        roc=overall.roc() if overall else None,
+    )
+
+
+def _energy(plan: Plan, totals: Totals) -> Energy:
+    spent, by_role = total(*totals.readings.values()), dict.fromkeys(map(role_of, plan.names), 0.0)
+    for name, table in totals.readings.items():
+        by_role[role_of(name)] += total(table).joules
+    is_modelled = any(device_of(plan.settings, name).busy_watts for name in plan.names)
+    return Energy(
+        joules=spent.joules,
+        source="model" if is_modelled else "none",
+        compute_joules=spent.compute_joules,
+        radio_joules=spent.radio_joules,
+        idle_joules=spent.idle_joules,
+        by_role={str(role): joules for role, joules in by_role.items()},
+    )
+
+
+def _hosts(handshake: Handshake, totals: Totals) -> list[HostFacts]:
+    hosts: dict[str, HostFacts] = {}
     for name in handshake.plan.names:
-        if hello := handshake.nodes.hellos.get(name):
-            facts: Result = {
-                "host": hello.host,
-                "cpu": hello.cpu,
-                "cores": hello.cores,
-                "nodes": [],
-            }
-            host = hosts.setdefault(hello.host, facts | {"measured_joules": None})
-            host["nodes"].append(name)
-            if name in totals.host_joules:
-                host["measured_joules"] = totals.host_joules[name]
+        hello = handshake.nodes.hellos[name]
+        facts = HostFacts(
+            host=hello.host, cpu=hello.cpu, cores=hello.cores, nodes=[], measured_joules=None
+        )
+        host = hosts.setdefault(hello.host, facts)
+        host.nodes.append(name)
+        host.measured_joules = totals.host_joules.get(name, host.measured_joules)
     return list(hosts.values())

@@ -1,9 +1,8 @@
-"""From admitted nodes to ready ones: deal rows, agree an encoding, compile, and open links."""
+"""From admitted nodes to ready ones: send the rows, agree an encoding, compile, and open links."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -14,37 +13,32 @@ from fedrig.datasets.synthetic.counts import apportioned
 from fedrig.datasets.tabular.encoding import Encoding, TableSummary
 from fedrig.errors import BadInput, RunFailed
 from fedrig.protocols.arrays import shard_capacity
+from fedrig.protocols.events.run import NodesCompiling
+from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.messages import control
-from fedrig.protocols.messages.base import M, Message
 from fedrig.protocols.topologies.base import Link
 from fedrig.protocols.topologies.names import role_of
 
-STEP_SECONDS = 3600.0  # for a node that is alive, to compile or to score a large model
 
-
-@dataclass
 class Handshake:
-    """What the coordinator learns about the nodes before round 1."""
+    """The steps before round 1, and what the coordinator learns about the nodes in them.
 
-    plan: Plan
-    nodes: NodeConnections
-    say: Callable[[str], None]
-    summarised: dict[str, control.SetupDone] = field(default_factory=dict)
-    prepared: dict[str, control.Compiled] = field(default_factory=dict)
-    encoding: Encoding = field(init=False)
+    Attributes:
+        setups: Each node's address and number of training rows.
+        compiled: Each node's report on building the model.
+    """
+
+    def __init__(self, plan: Plan, nodes: NodeConnections, emit: EventSink) -> None:
+        self.plan, self.nodes, self.emit = plan, nodes, emit
+        self.setups: dict[str, control.SetupDone] = {}
+        self.compiled: dict[str, control.Compiled] = {}
 
     async def run(self) -> None:
-        plan = self.plan
-        self.summarised = await self.ask(
-            {n: self.setup_for(n) for n in plan.names}, control.SetupDone
-        )
-        summaries = [
-            TableSummary.model_validate_json(self.summarised[e].summary) for e in plan.edges
-        ]
-        self.encoding = Encoding.merged(
-            plan.table.schema, summaries, plan.settings.layout == "union"
-        )
-        await self._prepare()
+        """Takes every node through all the steps. A node that is lost meanwhile ends the run."""
+        orders = {name: self.setup_for(name) for name in self.plan.names}
+        self.setups = await self.nodes.require(orders, control.SetupDone)
+        del orders  # they hold a copy of every row
+        await self._compile()
         await self._link()
 
     async def try_links(self) -> int:
@@ -52,44 +46,27 @@ class Handshake:
         bare = {
             name: self.setup_for(name).model_copy(update={"rows": {}}) for name in self.plan.names
         }
-        self.summarised = await self.ask(bare, control.SetupDone)
+        self.setups = await self.nodes.require(bare, control.SetupDone)
         await self._link()
         return len(self.links(self.plan.names))
 
-    async def _link(self) -> None:
-        hellos, orders = self.nodes.hellos, dict.fromkeys(self.plan.names, self.roster())
-        broken = [
-            f"{name} on {hellos[name].host} cannot reach {peer} on {hellos[peer].host} at "
-            f"{where.host or 'the address that it joined'}, port {where.port}: {reason}."
-            for name, linked in (await self.ask(orders, control.Linked)).items()
-            for peer, reason in linked.unreachable.items()
-            if (where := self.summarised.get(peer))
+    @cached_property
+    def encoding(self) -> Encoding:
+        """The scaling and categories, merged from the edges' summaries once they are set up."""
+        plan = self.plan
+        summaries = [
+            TableSummary.model_validate_json(self.setups[edge].summary) for edge in plan.edges
         ]
-        if broken:
-            remedy = "Check the address, and open that port in the firewall or choose `ports`."
-            raise RunFailed("\n".join([*broken[:10], remedy]))
+        return Encoding.merged(plan.table.schema, summaries, plan.settings.layout == "union")
 
-    def to_make(self) -> dict[str, int]:
+    def rows_to_make(self) -> dict[str, int]:
         """How many rows augmentation adds on each edge: its share of them, and at least one."""
         settings, edges = self.plan.settings, self.plan.edges
         if settings.augment == "none":
             return dict.fromkeys(edges, 0)
-        real = np.array([self.summarised[edge].rows for edge in edges])
+        real = np.array([self.setups[edge].rows for edge in edges])
         shares = apportioned(settings.synthetic.rows or real.sum(), real).clip(1)
         return dict(zip(edges, shares.tolist(), strict=True))
-
-    async def ask(self, orders: Mapping[str, Message], kind: type[M]) -> dict[str, M]:
-        for name, order in orders.items():
-            self.nodes.tell([name], order)
-        return await self._answers(list(orders), kind)
-
-    async def _answers(self, names: Sequence[str], kind: type[M]) -> dict[str, M]:
-        nodes = self.nodes
-        await nodes.until(lambda: nodes.lost or nodes.have_all_answered(names), STEP_SECONDS)
-        nodes.need_everyone()
-        answers = await nodes.answers(names, kind, 0)
-        nodes.need_everyone()
-        return answers
 
     def links(self, names: Sequence[str]) -> list[Link]:
         """The topology's links among these nodes, each pair once."""
@@ -102,6 +79,7 @@ class Handshake:
         return list(links.values())
 
     def setup_for(self, name: str) -> control.Setup:
+        """The order that gives a node the settings and its rows."""
         plan, hellos = self.plan, self.nodes.hellos
         first_on_host = next(n for n in plan.names if hellos[n].host == hellos[name].host)
         return control.Setup(
@@ -112,6 +90,29 @@ class Handshake:
             rows={use: control.RawRows(**vars(rows)) for use, rows in plan.rows_of(name).items()},
         )
 
+    def compile_for(self, name: str) -> control.Compile:
+        """The order to build the model. A node with no rows of its own may be sent everyone's."""
+        most_rows = self._most_rows.get(name) or sum(self._most_rows.values())
+        return control.Compile(encoding=self.encoding.model_dump_json(), most_rows=most_rows)
+
+    def roster(self) -> control.Roster:
+        """Where every node is, and the links among those that are alive now."""
+        names, alive = self.plan.names, self.nodes.membership.alive()
+        position = {name: index for index, name in enumerate(names)}
+        pairs = [(position[dialer], position[listener]) for dialer, listener in self.links(alive)]
+        dialers, listeners = np.array(pairs, np.int32).reshape(-1, 2).T
+        members = [
+            control.RosterEntry(
+                name=name,
+                is_alive=name not in self.nodes.membership.lost,
+                rows=setup.rows,
+                host=setup.host,
+                port=setup.port,
+            )
+            for name, setup in self.setups.items()
+        ]
+        return control.Roster(members=members, dialers=dialers, listeners=listeners)
+
     @cached_property
     def _listening_roles(self) -> set[str]:
         """Whole roles, since a fog that has no edge now may inherit some."""
@@ -119,51 +120,46 @@ class Handshake:
 
     @cached_property
     def _most_rows(self) -> dict[str, int]:
-        return {edge: self.summarised[edge].rows + extra for edge, extra in self.to_make().items()}
+        return {edge: self.setups[edge].rows + extra for edge, extra in self.rows_to_make().items()}
 
-    def prepare_for(self, name: str) -> control.Compile:
-        most_rows = self._most_rows.get(name) or sum(self._most_rows.values())
-        return control.Compile(encoding=self.encoding.model_dump_json(), most_rows=most_rows)
-
-    async def _prepare(self) -> None:
+    async def _compile(self) -> None:
         """A host compiles on as many nodes at once as it has cores, or heartbeats would be late.
 
-        The first node of each kind goes ahead of its twins, and fills the cache for them.
+        Of the nodes that need the same programs, one goes first, and fills the cache for the rest.
         """
         hellos = self.nodes.hellos
         slots = {hello.host: asyncio.Semaphore(max(1, hello.cores)) for hello in hellos.values()}
-        twins: dict[object, list[str]] = defaultdict(list)
+        alike: dict[object, list[str]] = defaultdict(list)
         for name in reversed(self.plan.names):  # edges first, since they take longest
-            size = shard_capacity(self._most_rows.get(name, 1))
-            twins[hellos[name].host, role_of(name), size].append(name)
+            alike[
+                hellos[name].host, role_of(name), shard_capacity(self._most_rows.get(name, 1))
+            ].append(name)
 
-        async def prepare(name: str) -> None:
+        async def compile_on(name: str) -> None:
             async with slots[hellos[name].host]:
-                self.prepared |= await self.ask({name: self.prepare_for(name)}, control.Compiled)
-            self.say(f"Compiling: {len(self.prepared)} of {len(hellos)} nodes are ready")
+                order = self.compile_for(name)
+                self.compiled.update(await self.nodes.require({name: order}, control.Compiled))
+            self.emit(NodesCompiling(len(self.compiled), len(hellos)))
 
-        async def prepare_twins(first: str, *others: str) -> None:
-            await prepare(first)
-            await asyncio.gather(*map(prepare, others))
+        async def compile_alike(first: str, *others: str) -> None:
+            await compile_on(first)
+            await asyncio.gather(*map(compile_on, others))
 
-        self.say("Compiling")
-        await asyncio.gather(*(prepare_twins(*names) for names in twins.values()))
-        if len({answer.weights for answer in self.prepared.values()}) > 1:
+        self.emit(NodesCompiling(0, len(hellos)))
+        await asyncio.gather(*(compile_alike(*names) for names in alike.values()))
+        if len({answer.weights for answer in self.compiled.values()}) > 1:
             raise BadInput("The model has a different size on different nodes. Build it one way.")
 
-    def roster(self) -> control.Roster:
-        names = self.plan.names
-        position = {name: index for index, name in enumerate(names)}
-        pairs = [(position[a], position[b]) for a, b in self.links(self.nodes.alive())]
-        dialers, listeners = np.array(pairs, np.int32).reshape(-1, 2).T
-        members = [
-            control.RosterEntry(
-                name=name,
-                is_alive=name not in self.nodes.lost,
-                rows=self.summarised[name].rows,
-                host=self.summarised[name].host,
-                port=self.summarised[name].port,
-            )
-            for name in names
+    async def _link(self) -> None:
+        hellos = self.nodes.hellos
+        orders = dict.fromkeys(self.nodes.membership.take_uninformed(), self.roster())
+        broken = [
+            f"{name} on {hellos[name].host} cannot reach {peer} on {hellos[peer].host} at "
+            f"{where.host or 'the address that it joined'}, port {where.port}: {reason}."
+            for name, linked in (await self.nodes.require(orders, control.Linked)).items()
+            for peer, reason in linked.unreachable.items()
+            if (where := self.setups.get(peer))
         ]
-        return control.Roster(members=members, dialers=dialers, listeners=listeners)
+        if broken:
+            remedy = "Check the address, and open that port in the firewall or choose `ports`."
+            raise RunFailed("\n".join([*broken[:10], remedy]))

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from fedrig.coordinator.membership.connections import NodeConnections
-from fedrig.coordinator.setup.handshake import STEP_SECONDS
 from fedrig.datasets.tabular.table import Column, Rows, Schema, Table, folded, in_label_order
 from fedrig.errors import BadInput
 from fedrig.protocols.config.schema import OWN_DATA, Experiment
@@ -41,45 +40,51 @@ def mismatch(ours: Described, theirs: Described) -> str | None:
 
 
 class SchemaAgreement:
-    """`has_data` says whether joining edges must bring rows. If None, the first one decides."""
+    """An admission check for edges that are started by hand: their tables must fit together.
+
+    `has_data` says whether they must bring rows of their own. If it is None, the first one decides.
+    """
 
     def __init__(self, nodes: NodeConnections, settings: Experiment, has_data: bool | None) -> None:
         self._nodes, self._settings, self._has_data = nodes, settings, has_data
+        self._by_hand = nodes.membership.by_hand
         self.described: dict[str, Described] = {}
 
-    async def vet(self, name: str, hello: Hello) -> str | None:
-        nodes = self._nodes
-        if name not in nodes.by_hand:
+    async def check(self, name: str, hello: Hello) -> str | None:
+        """Why this node's table, or its lack of one, does not fit those of the others."""
+        if name not in self._by_hand:
             return None
         described = None
         if hello.has_data and not self._other_kind(hello):
             order = Describe(settings=self._settings.model_dump_json())
-            described = await nodes.ask_guest(name, order, Described, STEP_SECONDS)
+            described = await self._nodes.ask_joining(name, order, Described)
         if reason := self._other_kind(hello):  # another may have joined meanwhile
             return reason
         if described:
-            others = [self.described[other] for other in nodes.hellos if other in self.described]
+            others = [
+                self.described[other] for other in self._nodes.hellos if other in self.described
+            ]
             if reason := next(filter(None, (mismatch(described, other) for other in others)), None):
                 return reason
             self.described[name] = described
         return None
 
     def _other_kind(self, hello: Hello) -> str | None:
-        present = (
-            self._nodes.hellos[name] for name in self._nodes.by_hand if name in self._nodes.hellos
+        hellos = self._nodes.hellos
+        expected = next(
+            (hellos[name].has_data for name in self._by_hand if name in hellos), self._has_data
         )
-        expected = next((other.has_data for other in present), self._has_data)
         if expected in (None, hello.has_data):
             return None
         if expected:
             return "this run needs each edge's own table; add --data"
-        return "this run deals its own rows; leave --data out"
+        return "this run hands out its own rows; leave --data out"
 
     def table(self) -> Table | None:
-        """The agreed columns and classes, with no rows. None if the rows are to be dealt."""
-        if not self._nodes.hellos[self._nodes.by_hand[0]].has_data:
+        """The agreed columns and classes, with no rows. None if the edges brought no table."""
+        if not self._nodes.hellos[self._by_hand[0]].has_data:
             return None
-        tables = [self.described[name] for name in self._nodes.by_hand]
+        tables = [self.described[name] for name in self._by_hand]
         unused = {folded(name) for table in tables for name in table.left_out}
         columns: dict[str, Any] = {}
         counts, spelling = Counter[str](), dict[str, str]()
@@ -99,7 +104,7 @@ class SchemaAgreement:
         no_rows = Rows(np.zeros((0, len(columns))), np.zeros(0, np.int32))
         notes = tuple(
             f"Left out everywhere, since {edge} leaves them out: {', '.join(table.left_out):.300}."
-            for edge, table in zip(self._nodes.by_hand, tables, strict=True)
+            for edge, table in zip(self._by_hand, tables, strict=True)
             if any(
                 folded(name) in map(folded, other.columns)
                 for name in table.left_out

@@ -18,7 +18,7 @@ def class_counts(real: Counts, total: int, balance: bool, alone: bool) -> Counts
     """With `balance`, the rows go to the smallest classes first. An absent class gets none."""
     if not balance or not total:
         return apportioned(total, real)
-    held = real * (not alone)
+    held = np.zeros_like(real) if alone else real
     sizes = np.sort(held[real > 0])
     level = ((total + sizes.cumsum()) / np.arange(1, len(sizes) + 1)).min()
     return apportioned(total, np.maximum(level - held, 0) * (real > 0))

@@ -1,7 +1,7 @@
 """How close made rows are to real ones."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,25 @@ from fedrig.datasets.tabular.table import Column, Values
 MOST_ROWS = 20_000  # of each side, for the correlations
 MOST_COLUMNS = 100
 BARS = 20
+
+
+class Fidelity(TypedDict):
+    """How far made rows are from real ones. 0 is alike."""
+
+    column_error: float
+    column_errors: dict[str, float]
+    pair_error: float
+    copied_share: float
+
+
+class Histogram(TypedDict):
+    """One column's shares on both sides: by `labels`, or in the stretches between `edges`."""
+
+    name: str
+    labels: NotRequired[list[str]]
+    edges: NotRequired[list[float]]
+    real: list[float]
+    synthetic: list[float]
 
 
 def _shares(real: Values, made: Values) -> tuple[Values, Values, Values]:
@@ -41,7 +60,7 @@ def pair_error(real: Values, made: Values) -> float:
     return float(changes.mean()) if len(changes) else 0.0
 
 
-def fidelity(columns: Sequence[Column], real: Values, made: Values) -> dict[str, Any]:
+def fidelity(columns: Sequence[Column], real: Values, made: Values) -> Fidelity:
     errors = [column_error(*parts) for parts in zip(columns, real.T, made.T, strict=True)]
     return {
         "column_error": float(np.mean(errors)),
@@ -53,7 +72,7 @@ def fidelity(columns: Sequence[Column], real: Values, made: Values) -> dict[str,
     }
 
 
-def histogram(column: Column, real: Values, made: Values) -> dict[str, Any]:
+def histogram(column: Column, real: Values, made: Values) -> Histogram:
     """Shares of the rows that have a value, by category or by stretch."""
     real, made = real[~np.isnan(real)], made[~np.isnan(made)]
     if not len(real) or not len(made):
@@ -62,10 +81,14 @@ def histogram(column: Column, real: Values, made: Values) -> dict[str, Any]:
     if column.kind == "category" or len(levels) <= FEW_VALUES:
         kept = np.sort(np.argsort(-ours, kind="stable")[:BARS])
         names = [column.categories[int(x)] if column.categories else f"{x:g}" for x in levels[kept]]
-        where: dict[str, Any] = {"labels": names}
-        ours, theirs = ours[kept], theirs[kept]
-    else:
-        edges = np.linspace(levels[0], levels[-1], BARS + 1)
-        ours, theirs = (np.histogram(levels, edges, weights=side)[0] for side in (ours, theirs))
-        where = {"edges": edges.tolist()}
-    return {"name": column.name, **where, "real": ours.tolist(), "synthetic": theirs.tolist()}
+        return Histogram(
+            name=column.name,
+            labels=names,
+            real=ours[kept].tolist(),
+            synthetic=theirs[kept].tolist(),
+        )
+    edges = np.linspace(levels[0], levels[-1], BARS + 1)
+    ours, theirs = (np.histogram(levels, edges, weights=side)[0] for side in (ours, theirs))
+    return Histogram(
+        name=column.name, edges=edges.tolist(), real=ours.tolist(), synthetic=theirs.tolist()
+    )

@@ -49,10 +49,10 @@ class TableTransform:
                 exact = (n for n in range(7) if np.allclose(known.round(n), known, 1e-12, 0))
                 decimals, levels = (
                     next(exact, None),
-                    np.array([0, np.nan] * (len(known) < len(levels))),
+                    np.array([0, np.nan] if len(known) < len(levels) else []),
                 )
             self._parts.append(_Part(levels, is_measured, decimals))
-            blocks += [-1] * is_measured + [index] * len(levels)
+            blocks += ([-1] if is_measured else []) + [index] * len(levels)
         if len(blocks) > MAX_WIDTH:
             raise BadInput(
                 f"The columns and categories come to {len(blocks):,}, and a GAN takes at most "

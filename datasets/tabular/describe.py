@@ -1,42 +1,81 @@
 """What was understood of a table: what `fedrig data` shows."""
 
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import pandas as pd
 
 from fedrig.datasets.split import copy_codes
 from fedrig.datasets.tabular.parsing import SECONDS_A_DAY
-from fedrig.datasets.tabular.table import Column, Table
+from fedrig.datasets.tabular.table import Column, Table, TableCounts, Values
 
 
-def describe(table: Table) -> dict[str, Any]:
-    sites, groups = table.sites, table.groups
-    counts = table.counts() | ({} if table.schema.target else {"classes": {}})
+class ColumnDescription(TypedDict):
+    """One input column. `missing` is a share of the rows, and a date's `range` is ISO text."""
+
+    name: str
+    kind: str
+    missing: float
+    categories: NotRequired[list[str]]
+    range: NotRequired[list[float] | list[str]]
+    mean: NotRequired[float]
+
+
+class GroupDescription(TypedDict):
+    """The column whose rows stay together, and how many groups it makes."""
+
+    column: str
+    count: int
+
+
+class TableDescription(TableCounts):
+    """What `fedrig.data` returns."""
+
+    name: str
+    simulated: bool
+    target: str | None
+    columns: list[ColumnDescription]
+    sites: dict[str, int]
+    groups: GroupDescription | None
+    copies: int  # rows with the same inputs as an earlier one
+    left_out: dict[str, str]  # why, by column
+    notes: list[str]
+
+
+def describe(table: Table) -> TableDescription:
+    """All that was understood of a table."""
+    sites, groups, counts = table.sites, table.groups, table.counts()
     columns = zip(table.schema.columns, table.rows.values.T, strict=True)
-    return counts | {
-        "name": table.name,
-        "simulated": table.simulated,
-        "target": table.schema.target or None,
-        "columns": [_described(column, cells) for column, cells in columns],
-        "sites": dict(zip(sites.names, np.bincount(sites.codes).tolist(), strict=True))
+    return TableDescription(
+        rows=counts["rows"],
+        features=counts["features"],
+        classes=counts["classes"] if table.schema.target else {},
+        name=table.name,
+        simulated=table.simulated,
+        target=table.schema.target or None,
+        columns=[_described(column, cells) for column, cells in columns],
+        sites=dict(zip(sites.names, np.bincount(sites.codes).tolist(), strict=True))
         if sites
         else {},
-        "groups": {"column": groups.column, "count": len(groups.names)} if groups else None,
-        "copies": len(table.rows) - int(copy_codes(table.rows.values).max()) - 1,
-        "left_out": dict(table.left_out),
-        "notes": list(table.notes),
-    }
+        groups={"column": groups.column, "count": len(groups.names)} if groups else None,
+        copies=len(table.rows) - int(copy_codes(table.rows.values).max()) - 1,
+        left_out=dict(table.left_out),
+        notes=list(table.notes),
+    )
 
 
-def _described(column: Column, cells: Any) -> dict[str, Any]:
-    found = {"name": column.name, "kind": column.kind, "missing": float(np.isnan(cells).mean())}
+def _described(column: Column, cells: Values) -> ColumnDescription:
+    found = ColumnDescription(
+        name=column.name, kind=column.kind, missing=float(np.isnan(cells).mean())
+    )
     if column.kind == "category":
-        return found | {"categories": column.categories}
-    ends: list[Any] = [float(np.nanmin(cells)), float(np.nanmax(cells))]
+        found["categories"] = column.categories
+        return found
+    ends = [float(np.nanmin(cells)), float(np.nanmax(cells))]
     if column.kind == "date":
-        ends = [
+        found["range"] = [
             pd.Timestamp(round(day * SECONDS_A_DAY), unit="s").date().isoformat() for day in ends
         ]
-        return found | {"range": ends}
-    return found | {"range": ends, "mean": float(np.nanmean(cells))}
+    else:
+        found["range"], found["mean"] = ends, float(np.nanmean(cells))
+    return found

@@ -84,6 +84,10 @@ class Encoding(BaseModel, frozen=True):
             return max(map(len, self.group_inputs())) + len(self.column_groups)
         return sum(column.width for column in self.columns) + len(self.column_groups)
 
+    def as_json(self) -> str:
+        """The text of `encoding.json`."""
+        return self.model_dump_json(indent=2) + "\n"
+
     def group_inputs(self) -> list[list[int]]:
         owners = [column.name for column in self.columns for _ in range(column.width)]
         return [

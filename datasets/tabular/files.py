@@ -170,7 +170,7 @@ def _delimited(name: str, content: bytes, wanted: Sequence[str], decimal: str | 
                 skipinitialspace=True,
                 keep_default_na=False,
                 na_values=[*MISSING, *(word.upper() for word in MISSING), "NaN"],
-                decimal="," if decimal == "," != delimiter else ".",
+                decimal="," if decimal == "," and delimiter != "," else ".",
             )
     except pd.errors.EmptyDataError:
         frame = pd.DataFrame(columns=range(width))

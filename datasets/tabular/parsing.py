@@ -20,6 +20,7 @@ _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!",
 MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "<na>", "nat", *_SPREADSHEET_ERRORS})
 # Among numbers these mean "missing" too. Among words they may be answers.
 _NO_NUMBER = frozenset({"-", "--", "–", "—", ".", "none", "nil", "missing", "unknown", "n.a."})
+_SYMBOLS = ("", "%", "$", "€", "£", "¥")  # what may stand beside a plain number: nothing, or these
 STRAY_SHARE = 0.05  # of a column of numbers that may be text, and is then read as missing
 FEW_VALUES = 30  # a column of so few mixed values, such as 0, 1, 2 and 3+, is categories
 SECONDS_A_DAY, DAYS_A_CENTURY = 86_400, 36_525
@@ -70,7 +71,7 @@ def _parts(cell: str) -> tuple[dict[str, float], str] | None:
 
 def as_number(cell: str) -> float | None:
     parts = _parts(cell)
-    return next(iter(parts[0].values())) if parts and parts[1] in "%$€£¥" else None
+    return next(iter(parts[0].values())) if parts and parts[1] in _SYMBOLS else None
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
@@ -182,7 +183,7 @@ class ColumnParser:
             return "date"
         # A few values with a unit, such as 1st and 2nd, are names. Many are measurements.
         units_count = len(distinct) > FEW_VALUES // 3
-        numbers = [t for t in texts if (p := distinct[t]) and (units_count or p[1] in "%$€£¥")]
+        numbers = [t for t in texts if (p := distinct[t]) and (units_count or p[1] in _SYMBOLS)]
         return "number" if 2 * len(numbers) > len(texts) else "category"
 
     def _numbers(self, texts: list[str]) -> Values:
@@ -199,7 +200,7 @@ class ColumnParser:
         )
         found = np.full(len(texts), np.nan)
         for at, part in enumerate(parts):
-            if part and (part[1] in "%$€£¥" or part[1] == usual):
+            if part and (part[1] in _SYMBOLS or part[1] == usual):
                 readings = part[0]
                 if len(set(readings.values())) > 1 and mark is None and "," in texts[at]:
                     raise BadInput(

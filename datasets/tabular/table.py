@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,6 +70,14 @@ class Grouping:
     codes: NDArray[np.int32]
 
 
+class TableCounts(TypedDict):
+    """The size of a table."""
+
+    rows: int
+    features: int
+    classes: dict[str, int]
+
+
 @dataclass(frozen=True)
 class Table:
     name: str
@@ -103,7 +111,7 @@ class Table:
             column = Column(name=self.sites.column, kind="category", categories=self.sites.names)
             yield column, self.sites.codes.astype(float)
 
-    def counts(self) -> dict[str, object]:
+    def counts(self) -> TableCounts:
         per_class = np.bincount(self.rows.labels, minlength=len(self.schema.classes))
         per_class = np.array(self.reported) if self.reported else per_class
         return {

@@ -8,22 +8,24 @@ from typing import NoReturn
 import click
 
 from fedrig.errors import BadInput, RunFailed, suggestion
+from fedrig.launch.cli import commands
+from fedrig.protocols.diagnostics import configure_logging
 from fedrig.protocols.version import VERSION
 
-# Listed here, so that --help imports none of them.
+# Each command's module and its line of help. Listed here, so that --help imports none of them.
 COMMANDS = {
-    "run": "Run one experiment. With no arguments: four hospitals, a star, FedAvg.",
-    "resume": "Finish an interrupted run.",
-    "compare": "Run a grid of experiments, with intervals and paired tests.",
-    "latency": "Measure response time at the edge, the fog and cloud-only.",
-    "predict": "Predict for new rows.",
-    "serve": "Keep answering predictions.",
-    "data": "Show how a table is read, without training.",
-    "synth": "Make rows like a table's, with a GAN.",
-    "report": "Write one HTML page about runs or studies.",
-    "reproduce": "Repeat a paper's experiments, beside its figures.",
-    "node": "Start an edge by hand, with its own data if it has any.",
-    "hosts": "Prepare and check other machines.",
+    "run": ("run", "Run one experiment. With no arguments: four hospitals, a star, FedAvg."),
+    "resume": ("run", "Finish an interrupted run."),
+    "compare": ("compare", "Run a grid of experiments, with intervals and paired tests."),
+    "latency": ("latency", "Measure response time at the edge, the fog and cloud-only."),
+    "predict": ("predict", "Predict for new rows."),
+    "serve": ("predict", "Keep answering predictions."),
+    "data": ("data", "Show how a table is read, without training."),
+    "synth": ("synth", "Make rows like a table's, with a GAN."),
+    "report": ("report", "Write one HTML page about runs or studies."),
+    "reproduce": ("reproduce", "Repeat a paper's experiments, beside its figures."),
+    "node": ("node", "Start an edge by hand, with its own data if it has any."),
+    "hosts": ("hosts", "Prepare and check other machines."),
 }
 
 
@@ -34,12 +36,14 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in COMMANDS:
             raise BadInput(f'There is no command "{cmd_name}". {suggestion(cmd_name, COMMANDS)}')
-        command: click.Command = import_module(f"fedrig.launch.cli.commands.{cmd_name}").command
+        command: click.Command = getattr(
+            import_module(f"{commands.__name__}.{COMMANDS[cmd_name][0]}"), cmd_name
+        )
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+            formatter.write_dl([(name, text) for name, (_, text) in COMMANDS.items()])
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -59,6 +63,7 @@ def main() -> None:
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup's
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
+        configure_logging()
         fedrig(prog_name="fedrig", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())

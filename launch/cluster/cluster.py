@@ -1,6 +1,6 @@
 """The machines of a run or a study, and starting nodes on them.
 
-Launchers differ only in how they start one host process on each machine.
+Launchers differ only in how they start one fork server on each machine.
 """
 
 import asyncio
@@ -17,15 +17,16 @@ from typing import Any, Self
 
 import platformdirs
 
-from fedrig.coordinator.coordinator import ProgressListener
 from fedrig.coordinator.membership.connections import NodeConnections
 from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.cluster import slurm, ssh
 from fedrig.launch.cluster.placement import Placement, port_range, spread
 from fedrig.launch.forkserver.client import CLOSE_SECONDS, ForkServerClient, Job, local_forkserver
-from fedrig.protocols.config import plugins
+from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.emulation.links import any_shaped
+from fedrig.protocols.events.run import JoinCodeIssued
+from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.wire.connection import Address
 from fedrig.protocols.wire.enrolment import Registrar
 from fedrig.protocols.wire.tls import TlsNetwork, listening_socket
@@ -36,14 +37,26 @@ PORTS_AFTER = 200  # with --listen, the cloud and the fogs take the ports that f
 
 @dataclass(frozen=True)
 class Machine:
+    """A machine that nodes can be started on."""
+
     process: ForkServerClient | None  # None for this machine's own
     coordinator: Address  # as it is reached from there
-    options: dict[str, Any] = field(default_factory=dict)  # for `node.post.Options`
-    wishes: Sequence[str] = ()
+    options: dict[str, Any] = field(default_factory=dict)  # for `NodeOptions`
+    wishes: Sequence[str] = ()  # the nodes that the hosts file puts there
+
+    def start_node(self, **arguments: object) -> Job:
+        """Starts a node there. On this machine it has the launcher's working folder."""
+        arguments |= {"coordinator": self.coordinator, "options": self.options}
+        if self.process is None:
+            return local_forkserver().start("node", **arguments, cwd=os.getcwd())
+        return self.process.start("node", **arguments)
 
 
 class Cluster:
-    """It keeps one listening socket, since an SSH tunnel leads to one port for all its runs."""
+    """The machines of a run or a study, from logging in until they are let go. A context manager.
+
+    It keeps one listening socket for all its runs, since an SSH tunnel leads to one port.
+    """
 
     def __init__(self, placement: Placement) -> None:
         self.placement, self._closing = placement, ExitStack()
@@ -117,60 +130,67 @@ class Cluster:
             raise RunFailed("\n".join(troubles))
 
     @asynccontextmanager
-    async def nodes(
+    async def running(
         self,
-        roll: NodeConnections,
-        code: Mapping[str, Path],
-        onlooker: ProgressListener,
+        nodes: NodeConnections,
+        code: Mapping[str, FrozenFile],
+        emit: EventSink,
         keep_log: Callable[[str, str], None] = lambda name, text: None,
         run: Experiment | None = None,
     ) -> AsyncIterator[None]:
-        """Inside, every node of the roll has joined. Afterwards, none that we started is left."""
-        registrar, next_code = self._registrars()
+        """Inside, every node has joined. Afterwards, none that we started is left.
+
+        `run` is the experiment, if the nodes are to train. `keep_log` gets what each one printed.
+        """
+        members, (registrar, next_code) = nodes.membership, self._registrars()
         network = TlsNetwork(
-            registrar.authority.credentials, partial(registrar.answer, assign=roll.assign)
+            registrar.authority.credentials, partial(registrar.answer, assign=nodes.assign)
         )
-        listener = await network.listen(self._socket.dup(), roll)
+        listener = await network.listen(self._socket.dup(), nodes)
         if self.placement.listen:
             shown = self.address
             if shown.host in (EVERYWHERE, "::"):
                 shown = Address(socket.gethostname(), shown.port)
-            onlooker.tell(
-                f"On each edge, run: fedrig node --join {shown}\n"
-                f"Join code: {registrar.code.spelled()}"
-            )
+            emit(JoinCodeIssued(str(shown), registrar.code.spelled()))
         jobs: dict[str, Job] = {}
         faults = run.faults if run else []
-        keeps_time = run is None or bool(faults) or any_shaped(run.links)
-        returns = {f.node: f.seconds for f in faults if f.do == "kill" and f.seconds is not None}
-        alike = {"join_code": registrar.code.spelled(), "keeps_time": keeps_time}
+        restarts = {f.node: f.seconds for f in faults if f.do == "kill" and f.seconds is not None}
+        arguments = {
+            "join_code": registrar.code.spelled(),
+            "keeps_time": run is None or bool(faults) or any_shaped(run.links),
+            "code": {key: file.model_dump_json() for key, file in code.items()},
+        }
 
-        async def mind(name: str, machine: Machine) -> None:
+        async def supervise(name: str, machine: Machine) -> None:
+            """Starts a node, reports its end, and starts it again if a staged fault says so."""
             while True:
-                jobs[name] = _start(machine, code, name=name, **alike)
+                jobs[name] = machine.start_node(name=name, **arguments)
                 ended = await asyncio.wrap_future(jobs[name].ended)
                 with suppress(OSError):
                     keep_log(name, ended.log)
-                roll.drop(name, str(ended))
-                if name not in returns or await roll.watch.until(
-                    lambda: roll.is_over, returns.pop(name)
+                nodes.drop(name, str(ended))
+                if name not in restarts or await nodes.changed.until(
+                    lambda: nodes.is_over, restarts.pop(name)
                 ):
                     return
 
-        ours = [name for name in roll.names if name not in roll.by_hand]
+        ours = [name for name in members.names if name not in members.by_hand]
         placed = zip(spread(ours, [m.wishes for m in self._machines]), self._machines, strict=True)
-        minding = [asyncio.create_task(mind(name, m)) for names, m in placed for name in names]
-        watching = asyncio.create_task(roll.keep_watch())
+        supervising = [
+            asyncio.create_task(supervise(name, m)) for names, m in placed for name in names
+        ]
+        watching, finished = asyncio.create_task(nodes.keep_watch()), False
         try:
-            await roll.assemble(onlooker)
+            await nodes.wait_for_everyone()
             yield
+            finished = True
         finally:
             watching.cancel()
             listener.close()
-            await roll.dismiss(next_code)
+            await nodes.dismiss(finished, next_code)
             for job in jobs.values():
                 job.kill()
-            await asyncio.wait(minding, timeout=CLOSE_SECONDS if roll.hellos else 0)
+            await asyncio.wait(supervising, timeout=CLOSE_SECONDS if nodes.hellos else 0)
 
     def _registrars(self) -> tuple[Registrar, str]:
         """This run's authority, and the code of the next run on this port, for nodes that stay.
@@ -194,17 +214,3 @@ class Cluster:
         except OSError:
             return Registrar(), ""
         return Registrar(seed), Registrar(following).code.spelled()
-
-
-def _start(machine: Machine, code: Mapping[str, Path], **arguments: object) -> Job:
-    arguments |= {"coordinator": machine.coordinator, "options": machine.options}
-    if machine.process is None:
-        paths = {key: str(file) for key, file in code.items()}
-        return local_forkserver().start("node", **arguments, code=paths, cwd=os.getcwd())
-    files = {
-        f"{key}/{source.relative_to(file.parent).as_posix()}": source.read_bytes().hex()
-        for key, file in code.items()
-        for source in plugins.sources(file)
-    }
-    paths = {key: f"{key}/{file.name}" for key, file in code.items()}
-    return machine.process.start("node", **arguments, code=paths, files=files)

@@ -1,13 +1,13 @@
 """Installing this very fedrig on other machines. It is on no index, so it is packed and sent."""
 
-import base64
-import hashlib
-import io
 import json
 import subprocess
-import zipfile
+import tempfile
 from contextlib import suppress
 from importlib import metadata
+from pathlib import Path
+
+from wheel.wheelfile import WheelFile
 
 from fedrig.errors import RunFailed
 from fedrig.launch.cluster import ssh
@@ -15,7 +15,8 @@ from fedrig.launch.cluster.placement import HostsFile, SshHost
 from fedrig.protocols.version import VERSION, package_files
 
 INSTALL_SECONDS = 3600
-PINNED = ("tensorflow", "keras", "numpy")  # these decide a run's bits
+WHEEL_NAME = f"fedrig-{VERSION}-py3-none-any.whl"
+PINNED = ("tensorflow", "keras", "numpy")  # these decide a run's arithmetic
 # Runs on whatever python3 the host has, and looks for a newer one if that is too old.
 _INSTALLER = """
 import json, os, shutil, subprocess, sys, tempfile
@@ -38,25 +39,22 @@ with tempfile.TemporaryDirectory() as folder:
 
 
 def wheel() -> bytes:
-    info = f"fedrig-{VERSION}.dist-info"
+    """The fedrig that is running, as a wheel, however it was installed."""
     needs = [line for line in metadata.requires("fedrig") or () if "extra ==" not in line]
     heading = ["Metadata-Version: 2.1", "Name: fedrig", f"Version: {VERSION}"]
-    files = {name: file.read_bytes() for name, file in package_files()} | {
-        f"{info}/METADATA": "\n".join(
-            [*heading, *(f"Requires-Dist: {n}" for n in needs), ""]
-        ).encode(),
-        f"{info}/WHEEL": b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{info}/entry_points.txt": b"[console_scripts]\nfedrig = fedrig.launch.cli.main:main\n",
+    [script] = metadata.distribution("fedrig").entry_points
+    info = {
+        "METADATA": [*heading, *(f"Requires-Dist: {line}" for line in needs)],
+        "WHEEL": ["Wheel-Version: 1.0", "Root-Is-Purelib: true", "Tag: py3-none-any"],
+        "entry_points.txt": ["[console_scripts]", f"{script.name} = {script.value}"],
     }
-    record = [
-        f"{name},sha256={base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode()[:-1]},{len(data)}"
-        for name, data in files.items()
-    ]
-    files[f"{info}/RECORD"] = "\n".join([*record, f"{info}/RECORD,,", ""]).encode()
-    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in files.items():
-            archive.writestr(name, data)
-    return packed.getvalue()
+    with tempfile.TemporaryDirectory() as folder:
+        with WheelFile(path := Path(folder, WHEEL_NAME), "w") as archive:
+            for name, file in package_files():
+                archive.writestr(name, file.read_bytes())
+            for name, lines in info.items():
+                archive.writestr(f"{archive.dist_info_path}/{name}", "\n".join([*lines, ""]))
+        return path.read_bytes()
 
 
 def _pins() -> str:
@@ -72,7 +70,7 @@ def install(hosts: HostsFile, host: SshHost, packed: bytes) -> str:
     """Returns a line that says what was done."""
     if host.python:
         return f"{host.ssh}: left alone, since it names its own python"
-    details = json.dumps([ssh.VENV, f"fedrig-{VERSION}-py3-none-any.whl", _pins()])
+    details = json.dumps([ssh.VENV, WHEEL_NAME, _pins()])
     command = ssh.command(hosts, host, ["python3", "-c", _INSTALLER, details])
     try:
         done = subprocess.run(

@@ -63,10 +63,11 @@ class HostsFile(Section):
 
     @classmethod
     def read(cls, path: Path) -> "HostsFile":
+        values = read_toml(path)
         try:
-            hosts = validated(cls, read_toml(path))
+            hosts = validated(cls, values)
         except BadInput as error:
-            raise BadInput(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+            raise BadInput(f"{path}: {error}") from None
         placed = [name for host in hosts.host for name in host.nodes]
         if twice := [name for name in placed if placed.count(name) > 1]:
             raise BadInput(f"{path} places {twice[0]} twice. Keep one.")

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fedrig.errors import BadInput, RunFailed
-from fedrig.launch.forkserver.client import CLOSE_SECONDS, SERVER_ARGUMENTS, ForkServerClient
+from fedrig.launch.forkserver.client import CLOSE_SECONDS, ForkServerClient
+from fedrig.launch.forkserver.server import SERVER_ARGUMENTS
 
 # It lives as long as its input is open, so the allocation ends with the launcher, even on kill -9.
 _HOLDER = 'echo "$SLURM_JOB_ID $SLURM_JOB_NODELIST"; exec cat'

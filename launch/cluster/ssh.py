@@ -6,7 +6,8 @@ import shutil
 
 from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.cluster.placement import HostsFile, SshHost
-from fedrig.launch.forkserver.client import SERVER_ARGUMENTS, ForkServerClient
+from fedrig.launch.forkserver.client import ForkServerClient
+from fedrig.launch.forkserver.server import SERVER_ARGUMENTS
 
 VENV = ".fedrig/venv"  # under the remote home folder
 LOGIN_SECONDS = 120.0
@@ -16,13 +17,13 @@ _OPTIONS = (
     "ServerAliveInterval=5",
     "ExitOnForwardFailure=yes",
 )
+# By what ssh, a shell or Python prints. Their exit statuses do not tell these causes apart.
 _REMEDIES = {
     "Permission denied": "Add your key there with ssh-copy-id, or load it with ssh-add.",
     "Host key verification": "Log in once by hand, to check and accept its host key.",
     "resolve hostname": "Check its name in the hosts file.",
     "port forwarding failed": "Its sshd must allow remote forwarding (AllowTcpForwarding).",
     "connect to host": "Check that it is up, and that its firewall lets SSH in.",
-    "has fedrig": "Run `fedrig hosts setup`.",
     "No module named": "Run `fedrig hosts setup`, or mend its `python`.",
     "No such file": "Run `fedrig hosts setup`, or mend its `python`.",
     "not found": "Run `fedrig hosts setup`, or mend its `python`.",
@@ -60,6 +61,8 @@ def start(hosts: HostsFile, host: SshHost, coordinator_port: int) -> tuple[ForkS
         if not (trouble := process.trouble(LOGIN_SECONDS)):
             return process, port
         process.close()
+        if process.version:  # it answered, so it is another fedrig
+            raise RunFailed(f"{host.ssh}: {trouble}. Run `fedrig hosts setup`.")
         if "port forwarding failed" not in trouble:
             break
     raise RunFailed(explained(host, trouble))

@@ -1,7 +1,9 @@
-"""The launcher's end of a host process. Light to import, so that the host can start first."""
+"""The launcher's end of a fork server. Light to import, so that the server can start first."""
 
 import atexit
 import json
+import logging
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -12,15 +14,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 
+from fedrig.launch.forkserver.server import SERVER_ARGUMENTS
 from fedrig.protocols.version import build
 
 CLOSE_SECONDS = 5.0
-# -P keeps a stray keras.py from hiding the real one.
-SERVER_ARGUMENTS = ("-P", "-m", "fedrig.launch.forkserver.server")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class JobExit:
+    """How a child of the fork server ended, and the end of what it printed."""
+
     code: int  # negative for a signal
     log: str
 
@@ -34,18 +38,24 @@ class JobExit:
 
 @dataclass(frozen=True)
 class Job:
-    host: "ForkServerClient"
+    """A child of a fork server."""
+
+    server: "ForkServerClient"
     id: int
     ended: Future[JobExit]
 
     def kill(self) -> None:
-        self.host.request({"do": "kill", "id": self.id})
+        self.server.request({"do": "kill", "id": self.id})
 
 
 class ForkServerClient:
-    """Its standard input is its lifeline: however this process ends, that one follows."""
+    """Starts a fork server by a command, which may go through ssh or srun, and sends it jobs.
+
+    The server's standard input is its lifeline: however this process ends, that one follows.
+    """
 
     def __init__(self, command: Sequence[str]) -> None:
+        log.debug("Starting a fork server: %s", shlex.join(command))
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
             command,
@@ -59,7 +69,7 @@ class ForkServerClient:
         self._lock = threading.Lock()
         self._gone: JobExit | None = None
         self._greeted = threading.Event()
-        self._version = self.hostname = ""
+        self.version = self.hostname = ""
         self._reader = threading.Thread(target=self._read_reports, daemon=True)
         self._reader.start()
 
@@ -70,18 +80,18 @@ class ForkServerClient:
     def trouble(self, seconds: float) -> str:
         """Waits for its greeting. Says what is wrong, if it gives none or is another fedrig."""
         self._greeted.wait(seconds)
-        if not self._version:
+        if not self.version:
             return (
                 (self._gone.log or "it ended without a word")
                 if self._gone
                 else f"no answer within {seconds:g} s"
             )
-        if self._version != build():
-            return f"it has fedrig {self._version}, and this machine has {build()}"
+        if self.version != build():
+            return f"it has fedrig {self.version}, and this machine has {build()}"
         return ""
 
     def start(self, what: str, **arguments: object) -> Job:
-        """Starts one of `launch.jobs`."""
+        """Starts one of the jobs in `jobs.py`."""
         job = Job(self, next(self._ids), Future())
         job.ended.set_running_or_notify_cancel()
         with self._lock:
@@ -94,7 +104,7 @@ class ForkServerClient:
 
     def request(self, request: Mapping[str, object]) -> None:
         assert self._process.stdin
-        with suppress(OSError, ValueError):  # a host that is gone is reported by the reader
+        with suppress(OSError, ValueError):  # a server that is gone is reported by the reader
             self._process.stdin.write(json.dumps(request).encode() + b"\n")
             self._process.stdin.flush()
 
@@ -105,7 +115,7 @@ class ForkServerClient:
                 with suppress(ValueError, KeyError, TypeError):  # a login script's greeting
                     report = json.loads(line)
                     if "hello" in report:
-                        self._version, self.hostname = report["hello"], report["hostname"]
+                        self.version, self.hostname = report["hello"], report["hostname"]
                         self._greeted.set()
                     self._running.pop(report["id"]).set_result(
                         JobExit(report["code"], report["log"])
@@ -133,7 +143,7 @@ _making = threading.Lock()
 
 
 def local_forkserver() -> ForkServerClient:
-    """This machine's host process. It is kept, so that later runs need not import TensorFlow."""
+    """This machine's fork server. It is kept, so that later runs need not import TensorFlow."""
     global _local
     with _making:
         if _local is None or not _local.is_alive:

@@ -1,18 +1,22 @@
-"""What a host process can be asked to start. Arguments arrive as JSON."""
+"""What a fork server can be asked to start. Arguments arrive as JSON."""
 
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 from fedrig.errors import BadInput
-from fedrig.launch.forkserver.call import answer_call
+from fedrig.launch.forkserver.offload import answer_call
 from fedrig.node.runtime.context import NodeOptions
 from fedrig.node.runtime.main import run_node
+from fedrig.node.settings import AllSettings
 from fedrig.protocols.aio import precise_loop, quick_loop
+from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.version import build
 from fedrig.protocols.wire.connection import Address
 from fedrig.protocols.wire.enrolment import JoinCode
 
-build()  # once, before any fork
+# Once, before any fork, and not in each child.
+build()
+AllSettings.model_rebuild()
 
 
 def node(
@@ -23,13 +27,15 @@ def node(
     code: dict[str, str],
     keeps_time: bool,
 ) -> None:
-    placed = NodeOptions(**options, code={key: Path(file).absolute() for key, file in code.items()})
-    serving = run_node(Address(*coordinator), JoinCode.read(join_code), name, placed)
+    """Runs a node. `code` holds the user's frozen files as JSON, and `keeps_time` picks a loop."""
+    files = {key: FrozenFile.model_validate_json(text) for key, text in code.items()}
+    serving = run_node(
+        Address(*coordinator), JoinCode.read(join_code), name, NodeOptions(**options, code=files)
+    )
     try:
         (precise_loop() if keeps_time else quick_loop()).run_until_complete(serving)
     except BadInput as error:
         print(error)
 
 
-def call(folder: str) -> None:
-    answer_call(folder)
+JOBS: dict[str, Callable[..., None]] = {"node": node, "call": answer_call}

@@ -1,62 +1,72 @@
-"""The one process that a launcher starts on each host. It starts that host's nodes.
+"""The fork server: the one process that a launcher starts on each machine. It starts the nodes.
 
 It imports TensorFlow once and forks, so its children start at once and share those pages. It holds
-no event loop and no key. Requests come as JSON lines on standard input, and reports go out the
-same way. When that input closes, for whatever reason, it kills its children and exits.
+no event loop and no key. Requests come as JSON lines on standard input, and reports go out the same
+way. When that input closes, for whatever reason, it kills its children and exits.
 """
 
-import hashlib
 import json
+import logging
 import os
 import queue
 import select
-import shutil
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
-import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from importlib import import_module
-from pathlib import Path
 from typing import IO, Any, NoReturn
 
 from fedrig.node.engine.tf_setup import import_tensorflow
+from fedrig.protocols.diagnostics import configure_logging
 from fedrig.protocols.version import build
 
 JobRequest = dict[str, Any]
-JOBS = "fedrig.launch.forkserver.jobs"
+# How Python is told to run this module. -P keeps a stray keras.py from hiding the real one.
+SERVER_ARGUMENTS = ("-P", "-m", __spec__.name)
 POLL_SECONDS = 0.1
 MAX_LOG_BYTES = 1024 * 1024  # the end of a child's output that is sent back
 
 
+_log = logging.getLogger("fedrig.launch.forkserver")
+
+
+def _import_jobs() -> Mapping[str, Callable[..., None]]:
+    """This loads all of a node's code, so it comes after TensorFlow has been set up."""
+    from fedrig.launch.forkserver.jobs import JOBS
+
+    return JOBS
+
+
 def main() -> NoReturn:
+    """Serves requests until standard input closes. With --one, carries out one in this process."""
     if sys.platform == "linux" and "GLIBC_TUNABLES" not in os.environ:
         # Huge pages make a large model's memory quicker to get. glibc reads this only at a start.
         os.environ["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
     # NumPy's BLAS would start threads on import, and a process with threads must not fork.
     os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    configure_logging()
     if sys.argv[1:] == ["--one"]:
         request = json.loads(sys.stdin.buffer.readline())
         _do(request, lifeline=sys.stdin.fileno(), load=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Slurm's first word
-    host = ForkServer(os.fdopen(os.dup(sys.stdout.fileno()), "w"))
+    server = ForkServer(os.fdopen(os.dup(sys.stdout.fileno()), "w"))
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # stray prints must not look like reports
-    host.report({"hello": build(), "hostname": socket.gethostname()})
+    server.report({"hello": build(), "hostname": socket.gethostname()})
     forks = sys.platform == "linux" and os.environ.get("FEDRIG_START") != "spawn"
     try:
         for request in _requests_while_forking() if forks else _requests_from_a_thread():
             if request:
-                host.obey(request, forks and len(os.listdir("/proc/self/task")) == 1)
-            host.report_ended()
+                server.obey(request, forks and len(os.listdir("/proc/self/task")) == 1)
+            server.report_ended()
     except BaseException:
-        traceback.print_exc()
+        _log.exception("The fork server stopped")
     finally:
-        host.kill_all()
+        server.kill_all()
         os._exit(0)
 
 
@@ -66,7 +76,7 @@ def _requests_while_forking() -> Iterator[JobRequest | None]:
     hung_up.register(sys.stdin, select.POLLHUP)
     signal.signal(signal.SIGALRM, lambda *_: hung_up.poll(0) and os._exit(0))
     signal.setitimer(signal.ITIMER_REAL, POLL_SECONDS, POLL_SECONDS)
-    import_tensorflow(JOBS)
+    import_tensorflow(_import_jobs)
     signal.setitimer(signal.ITIMER_REAL, 0)
     woken, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -104,7 +114,7 @@ def _requests_from_a_thread() -> Iterator[JobRequest | None]:
 
 
 class Forked:
-    """As much of `subprocess.Popen` as the host uses."""
+    """As much of `subprocess.Popen` as the server uses."""
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
@@ -124,29 +134,15 @@ class ForkServer:
     def __init__(self, reports: IO[str]) -> None:
         self._reports = reports
         self._children: dict[int, tuple[Forked | subprocess.Popen[bytes], IO[bytes]]] = {}
-        self._code: str | None = None
         self._lifeline = os.pipe()  # forked children see its end when this process is gone
 
     def obey(self, request: JobRequest, may_fork: bool) -> None:
         job = request["id"]
         if request["do"] != "kill":
-            if "files" in request["with"]:
-                request["with"]["cwd"] = self._unpacked(request["with"].pop("files"))
             log = tempfile.TemporaryFile()  # noqa: SIM115
             self._children[job] = (self._fork if may_fork else _spawn)(request, log), log
         elif job in self._children:
             self._children[job][0].kill()
-
-    def _unpacked(self, files: dict[str, str]) -> str:
-        """The user's code, as the launcher sent it, in a private folder that goes when we do."""
-        self._code = self._code or tempfile.mkdtemp(prefix="fedrig-")
-        folder = Path(self._code, hashlib.sha256(json.dumps(files).encode()).hexdigest()[:8])
-        if not folder.exists():
-            folder.mkdir()
-            for name, content in files.items():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / name).write_bytes(bytes.fromhex(content))
-        return str(folder)
 
     def _fork(self, request: JobRequest, log: IO[bytes]) -> Forked:
         if pid := os.fork():
@@ -183,12 +179,10 @@ class ForkServer:
             child.kill()
         for child, _ in self._children.values():
             child.wait()
-        if self._code:
-            shutil.rmtree(self._code, ignore_errors=True)
 
 
 def _spawn(request: JobRequest, log: IO[bytes]) -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-P", "-m", "fedrig.launch.forkserver.server", "--one"]
+    command = [sys.executable, *SERVER_ARGUMENTS, "--one"]
     child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, bufsize=0)
     assert child.stdin
     child.stdin.write(json.dumps(request).encode() + b"\n")
@@ -206,12 +200,12 @@ def _do(request: JobRequest, lifeline: int, load: bool) -> NoReturn:
     code = 1
     try:
         if load:
-            import_tensorflow(JOBS)
-        os.chdir(request["with"].pop("cwd"))
-        getattr(import_module(JOBS), request["do"])(**request["with"])
+            import_tensorflow(_import_jobs)
+        os.chdir(request["with"].pop("cwd", "."))
+        _import_jobs()[request["do"]](**request["with"])
         code = 0
     except BaseException:
-        traceback.print_exc()
+        _log.exception("A job failed")
     finally:
         with suppress(OSError):
             sys.stdout.flush()

@@ -3,22 +3,24 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fedrig.coordinator.analysis.statistics import mean_interval
+from fedrig.coordinator.analysis.study_result import Estimate
 from fedrig.coordinator.report import html
 from fedrig.coordinator.report.charts.style import drawing
 from fedrig.coordinator.report.format import number
 from fedrig.coordinator.report.run_page import run_page
 from fedrig.coordinator.report.study_page import study_page
 from fedrig.coordinator.report.tables import TextTable
-from fedrig.coordinator.results.files import write_json, write_whole
+from fedrig.coordinator.results.files import StoredFile, write_whole
 from fedrig.coordinator.results.folder import fresh_folder
 from fedrig.errors import RunFailed
-from fedrig.launch.api.runs import Run
-from fedrig.launch.api.studies import Study, compare
+from fedrig.launch.api import compare
+from fedrig.launch.run.stored import Run
+from fedrig.launch.study.stored import Study
 
 HOLDS, IN_DIRECTION, FAILS, UNCHECKED = (
     "holds",
@@ -44,41 +46,64 @@ class Claim:
     why: str = ""
 
 
-def shown(found: Mapping[str, Any], digits: int = 3) -> str:
-    ends = (
-        found["interval"] and f" ({' to '.join(number(end, digits) for end in found['interval'])})"
-    )
-    return number(found["mean"], digits) + (ends or "")
+class ReproductionResult(StoredFile):
+    """What `claims.json` holds."""
+
+    paper: str
+    quick: bool
+    claims: list[Claim]
+    seconds: float
 
 
-def _ruled_out(claimed: float, found: Mapping[str, Any]) -> str:
-    return FAILS if found["interval"] and found["interval"][1] < claimed else UNCHECKED
+def shown(found: Estimate, digits: int = 3) -> str:
+    """A mean, with its interval in brackets."""
+    ends = " to ".join(number(end, digits) for end in found.interval or ())
+    return number(found.mean, digits) + (f" ({ends})" if ends else "")
 
 
-def level_verdict(claimed: float, found: Mapping[str, Any]) -> str:
-    return HOLDS if found["mean"] >= claimed - NEAR else _ruled_out(claimed, found)
+def mean_of(found: Estimate) -> float:
+    """The mean, which a reproduction always has, since it stops if any run fails."""
+    assert found.mean is not None
+    return found.mean
 
 
-def gain_verdict(claimed: float, found: Mapping[str, Any]) -> str:
-    if found["interval"] and found["interval"][0] > 0:
-        return HOLDS if found["mean"] >= MOST_OF * claimed else IN_DIRECTION
+def _ruled_out(claimed: float, found: Estimate) -> str:
+    return FAILS if found.interval and found.interval[1] < claimed else UNCHECKED
+
+
+def level_verdict(claimed: float, found: Estimate) -> str:
+    """The verdict on a claimed accuracy, by `RULES`."""
+    return HOLDS if mean_of(found) >= claimed - NEAR else _ruled_out(claimed, found)
+
+
+def gain_verdict(claimed: float, found: Estimate) -> str:
+    """The verdict on a claimed gain, by `RULES`."""
+    if found.interval and found.interval[0] > 0:
+        return HOLDS if mean_of(found) >= MOST_OF * claimed else IN_DIRECTION
     return _ruled_out(claimed, found)
 
 
 def _explained(verdict: str, why: str) -> tuple[str, str]:
-    return verdict, (
-        ("Our interval is too wide to tell. " if verdict == UNCHECKED else "") + why
-    ).strip()
+    remark = "Our interval is too wide to tell. " if verdict == UNCHECKED else ""
+    return verdict, (remark + why).strip()
 
 
 def runs_of(study: Study, variant: str) -> list[Run]:
+    """A variant's runs, in the order of their repeats."""
+    cells = study.typed_result.cells
     return [
-        Run(study.folder / c["folder"]) for c in study.result["cells"] if c["variant"] == variant
+        Run(study.folder / cell.folder) for cell in cells if cell.variant == variant and cell.folder
     ]
 
 
 def values_of(study: Study, variant: str, key: str = "accuracy") -> list[float]:
-    return [cell[key] for cell in study.result["cells"] if cell["variant"] == variant]
+    """A metric or a cost of each of a variant's runs."""
+    return [getattr(cell, key) for cell in study.typed_result.cells if cell.variant == variant]
+
+
+def paper_total(run: Run, paper: str, key: str) -> float:
+    """One of a run's figures by a paper's own equations."""
+    return (run.typed_result.papers[paper] or {})[key]
 
 
 class Reproduction:
@@ -92,7 +117,7 @@ class Reproduction:
         self.claims: list[Claim] = []
         self._sections: list[Callable[[], Sequence[html.PageSection]]] = []
         self._began = time.monotonic()
-        if not (marker := folder / f".{paper}{'-quick' * quick}").exists():
+        if not (marker := folder / (f".{paper}-quick" if quick else f".{paper}")).exists():
             fresh_folder(folder, paper)
             marker.touch()
 
@@ -101,8 +126,8 @@ class Reproduction:
     ) -> Study:
         """Runs variants of the paper's experiment file. With a title, the page shows the study."""
         study = compare(self.file, variants=variants, out=self.folder / name, **given)
-        for cell in (cell for cell in study.result["cells"] if cell["error"]):
-            raise RunFailed(f"{cell['variant']}, {cell['repeat']}: {cell['error']}")
+        if failed := next((cell for cell in study.typed_result.cells if cell.error), None):
+            raise RunFailed(f"{failed.variant}, {failed.repeat}: {failed.error}")
         if title:
             self.show(
                 lambda: [
@@ -116,8 +141,8 @@ class Reproduction:
         """The sections are made when the page is drawn."""
         self._sections.append(sections)
 
-    def table(self, title: str, sheet: TextTable) -> None:
-        self.show(lambda: [html.PageSection(title, [sheet])])
+    def table(self, title: str, table: TextTable) -> None:
+        self.show(lambda: [html.PageSection(title, [table])])
 
     def run_parts(self, title: str, run: Run, *wanted: str) -> None:
         self.show(
@@ -128,7 +153,7 @@ class Reproduction:
             ]
         )
 
-    def level(self, item: str, claimed: float, found: Mapping[str, Any], why: str = "") -> None:
+    def level(self, item: str, claimed: float, found: Estimate, why: str = "") -> None:
         self.claims.append(
             Claim(
                 item, f"{claimed:g}", shown(found), *_explained(level_verdict(claimed, found), why)
@@ -154,18 +179,21 @@ class Reproduction:
         pairs = zip(values_of(study, ours), values_of(study, theirs), strict=True)
         self.gain(item, claimed, [one - other for one, other in pairs], why)
 
-    def write(self) -> dict[str, Any]:
+    def write(self) -> ReproductionResult:
+        """Writes the report, `claims.md` and `claims.json`."""
         rows = [[c.item, c.paper, c.ours, c.verdict, c.why] for c in self.claims]
-        sheet = TextTable(
+        table = TextTable(
             RULES, ["Claim", "Paper", "Ours (95% interval)", "Verdict", "Remark"], rows, 5
         )
         counts = Counter(claim.verdict for claim in self.claims)
-        rough = [
-            "This is the quick form, with fewer and shorter runs, so its verdicts are rough."
-        ] * self.quick
+        about = [self.about]
+        if self.quick:
+            about.append(
+                "This is the quick form, with fewer and shorter runs, so its verdicts are rough."
+            )
         with drawing():
             sections = [
-                html.PageSection("Claims", [sheet]),
+                html.PageSection("Claims", [table]),
                 *(s for make in self._sections for s in make()),
             ]
             figures = [
@@ -173,18 +201,16 @@ class Reproduction:
                 for verdict in (HOLDS, IN_DIRECTION, FAILS, UNCHECKED)
             ]
             html.write(
-                html.Page(self.title, [self.about, *rough], figures, sections),
+                html.Page(self.title, about, figures, sections),
                 self.folder / "report.html",
             )
-        found = {
-            "format": 1,
-            "paper": self.title,
-            "quick": self.quick,
-            "claims": list(map(asdict, self.claims)),
-        }
-        write_whole(self.folder / "claims.md", sheet.markdown())
-        write_json(
-            self.folder / "claims.json",
-            found := found | {"seconds": time.monotonic() - self._began},
+        write_whole(self.folder / "claims.md", table.markdown())
+        result = ReproductionResult(
+            format=ReproductionResult.FORMAT,
+            paper=self.title,
+            quick=self.quick,
+            claims=self.claims,
+            seconds=time.monotonic() - self._began,
         )
-        return found
+        result.write(self.folder / "claims.json")
+        return result

@@ -10,8 +10,17 @@ import numpy as np
 from fedrig.coordinator.report.charts import learning
 from fedrig.coordinator.report.html import PageSection
 from fedrig.coordinator.report.tables import TextTable
-from fedrig.launch.api.runs import Run
-from fedrig.launch.papers.claims import FAILS, HOLDS, UNCHECKED, Claim, Reproduction, runs_of, shown
+from fedrig.launch.papers.claims import (
+    FAILS,
+    HOLDS,
+    UNCHECKED,
+    Claim,
+    Reproduction,
+    paper_total,
+    runs_of,
+    shown,
+)
+from fedrig.launch.run.stored import Run
 
 OURS = "FedHealthFog"
 # Tables 2 and 3, on the training set, at 5, 10, 15 and 20 clients.
@@ -74,13 +83,13 @@ def reproduce(work: Reproduction) -> None:
         (
             "Table 2, delay",
             DELAY_MS,
-            lambda r: 1e3 * r.result["papers"]["fedhealthfog"]["mean_delay_seconds"],
+            lambda r: 1e3 * paper_total(r, "fedhealthfog", "mean_delay_seconds"),
             "ms",
         ),
         (
             "Table 3, energy",
             JOULES,
-            lambda r: r.result["papers"]["fedhealthfog"]["mean_edge_joules"],
+            lambda r: paper_total(r, "fedhealthfog", "mean_edge_joules"),
             "J",
         ),
     ]
@@ -110,7 +119,7 @@ def reproduce(work: Reproduction) -> None:
             )
     for baseline in list(methods)[1:]:
         whole = [
-            figures(method, lambda run: run.result["seconds"]["modelled"])
+            figures(method, lambda run: run.typed_result.seconds.modelled)
             for method in (OURS, baseline)
         ]
         claimed, why = (
@@ -128,8 +137,8 @@ def reproduce(work: Reproduction) -> None:
     )
 
     runs = [run for study in studies for run in runs_of(study, OURS)]
-    elected = sum((Counter(run.result["elections"]) for run in runs), Counter[str]())
-    moved = sum(len(run.result["elections"]) > 1 for run in runs)
+    elected = sum((Counter(run.typed_result.elections) for run in runs), Counter[str]())
+    moved = sum(len(run.typed_result.elections) > 1 for run in runs)
     ours = f"in {moved} of {len(runs)} runs: " + ", ".join(
         f"{n} ×{times}" for n, times in sorted(elected.items())
     )
@@ -146,14 +155,12 @@ def reproduce(work: Reproduction) -> None:
     work.level(
         "Fig. 4-7, accuracy",
         0.91,
-        studies[-1].result["variants"][OURS]["accuracy"],
+        studies[-1].typed_result.variants[OURS].accuracy,
     )
     uploaded = np.arange(1, uploads + 1)
     curves = {
-        name: np.array([np.nan, *variant["curve"]])[
-            uploaded * len(variant["curve"]) // uploads
-        ].tolist()
-        for name, variant in studies[-1].result["variants"].items()
+        name: np.array([np.nan, *variant.curve])[uploaded * len(variant.curve) // uploads].tolist()
+        for name, variant in studies[-1].typed_result.variants.items()
     }
     caption = "On a common axis. The fogs make a global model once in ten uploads."
     lines = {"Test accuracy": curves}
@@ -174,7 +181,7 @@ def reproduce(work: Reproduction) -> None:
         ablated,
         OURS,
         "20 local aggregations",
-        f"Central training gives {shown(ablated.result['variants']['central']['accuracy'])}.",
+        f"Central training gives {shown(ablated.typed_result.variants['central'].accuracy)}.",
     )
     work.run_parts(
         "FedHealthFog's first run",

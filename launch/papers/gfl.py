@@ -10,14 +10,13 @@ from sklearn.svm import SVC
 
 from fedrig.coordinator.analysis.intervals import wilson
 from fedrig.coordinator.analysis.statistics import mean_interval
+from fedrig.coordinator.analysis.study_result import Estimate
+from fedrig.coordinator.latency.result import LatencyResult
 from fedrig.coordinator.report.format import number
 from fedrig.coordinator.report.run_page import latency_section
 from fedrig.coordinator.report.tables import TextTable
 from fedrig.datasets.builtin import BUILT_IN
-from fedrig.launch.api.inference import predict
-from fedrig.launch.api.latency import latency
-from fedrig.launch.api.studies import Study
-from fedrig.launch.api.synthesis import synth
+from fedrig.launch.api import latency, predict, synth
 from fedrig.launch.papers.claims import (
     FAILS,
     HOLDS,
@@ -25,11 +24,14 @@ from fedrig.launch.papers.claims import (
     UNCHECKED,
     Claim,
     Reproduction,
+    mean_of,
+    paper_total,
     runs_of,
     shown,
     values_of,
 )
 from fedrig.launch.run import planning
+from fedrig.launch.study.stored import Study
 
 CFL, DFL = "CFL, synthetic", "DFL, synthetic"
 TABLE_IV = {"lstm": 0.84, "mlp": 0.92, "cnn": 0.96, "SVM": 0.81, "random forest": 0.97}
@@ -72,13 +74,13 @@ def reproduce(work: Reproduction) -> None:
     _papers_protocol(work, patients, small)
     clean = work.study("clean", "Clean protocol", variants, data=patients, folds=folds, **small)
     for name, item in ((CFL, "Fig. 4-5, CFL"), (DFL, "Fig. 8-9, DFL")):
-        found = clean.result["variants"][name]["accuracy"]
+        found = clean.typed_result.variants[name].accuracy
         work.level(
             f"{item} accuracy, clean protocol", 0.99, found, "No test patient reached the GAN."
         )
     for name, item, bound in ((CFL, "Fig. 7, CFL", 0.17), (DFL, "Fig. 10, DFL", 0.165)):
-        loss = clean.result["variants"][name]["loss"]
-        verdict = HOLDS if loss["mean"] <= bound else FAILS
+        loss = clean.typed_result.variants[name].loss
+        verdict = HOLDS if mean_of(loss) <= bound else FAILS
         work.claims.append(
             Claim(f"{item} loss, clean protocol", f"under {bound}", shown(loss), verdict)
         )
@@ -91,14 +93,16 @@ def reproduce(work: Reproduction) -> None:
     _table_iv(work, clean, others)
     first = runs_of(clean, CFL)[0]
     work.run_parts("CFL, first fold", first, "Each edge", "Synthetic rows", "Timeline")
-    measured = latency(first, rate=500, links="wifi", devices="raspberry-pi-4")
+    measured = LatencyResult.model_validate(
+        latency(first, rate=500, links="wifi", devices="raspberry-pi-4")
+    )
     work.show(lambda: [latency_section(measured)])
-    reduction = measured["reduction"]["edge"]
+    reduction = measured.reduction["edge"] or 0.0
     work.claims.append(
         Claim(
             "Fig. 12, response time at the edge against cloud-only",
             "0.67 s against 2.5 s, 73.2% less",
-            f"{measured['edge']['mean_ms']:.1f} ms against {measured['cloud']['mean_ms']:.1f} "
+            f"{measured.edge.mean_ms:.1f} ms against {measured.cloud.mean_ms:.1f} "
             f"ms, {reduction:.1%} less",
             FAILS if reduction <= 0 else HOLDS if reduction >= 1 - 0.67 / 2.5 else IN_DIRECTION,
             "The paper does not describe its network. Ours is emulated: Wi-Fi, and 60 ms to "
@@ -124,7 +128,7 @@ def _papers_protocol(work: Reproduction, patients: pd.DataFrame, small: dict[str
         right = int(
             (predict(runs_of(study, name)[0], test).prediction.to_numpy() == test.target).sum()
         )
-        found = {"mean": right / len(test), "interval": wilson(right, len(test))}
+        found = Estimate(mean=right / len(test), interval=wilson(right, len(test)), n=len(test))
         work.level(f"{item}, {name} accuracy, the paper's protocol", 0.99, found, overlap)
     table = [
         [name, *(f"{mean:.3g} ({deviation:.3g})" for mean, deviation in pairs)]
@@ -150,7 +154,7 @@ def _papers_protocol(work: Reproduction, patients: pd.DataFrame, small: dict[str
 
 def _time_and_energy(work: Reproduction, clean: Study) -> None:
     def totals(variant: str, key: str) -> Any:
-        return np.array([run.result["papers"]["gfl"][key] for run in runs_of(clean, variant)])
+        return np.array([paper_total(run, "gfl", key) for run in runs_of(clean, variant)])
 
     times = {
         v: np.array([run.rounds.modelled_seconds.sum() for run in runs_of(clean, v)])
@@ -199,7 +203,7 @@ def _time_and_energy(work: Reproduction, clean: Study) -> None:
 
 
 def _table_iv(work: Reproduction, clean: Study, others: Study) -> None:
-    scores = {model: values_of(others, model) for model in others.result["variants"]}
+    scores = {model: values_of(others, model) for model in others.typed_result.variants}
     for run in runs_of(clean, "central, real"):  # scikit-learn's models get the very same splits
         plan = planning.plan_for(run.settings, planning.table_for(run.settings))
         train, test = (

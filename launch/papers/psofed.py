@@ -9,7 +9,6 @@ import numpy as np
 from fedrig.coordinator.analysis.statistics import holm, mean_interval, paired_test
 from fedrig.coordinator.report.format import number, p_value
 from fedrig.coordinator.report.tables import TextTable
-from fedrig.launch.api.studies import Study
 from fedrig.launch.papers.claims import (
     FAILS,
     HOLDS,
@@ -17,10 +16,12 @@ from fedrig.launch.papers.claims import (
     UNCHECKED,
     Claim,
     Reproduction,
+    mean_of,
     runs_of,
     shown,
     values_of,
 )
+from fedrig.launch.study.stored import Study
 
 # Accuracy from Table 5's confusion matrices, and Fig. 11's AUC.
 PAPER = {
@@ -57,8 +58,8 @@ def reproduce(work: Reproduction) -> None:
     study = work.study(
         "methods", "Methods, on simulated data", variants, seeds=2 if work.quick else 5, **small
     )
-    found = study.result["variants"]
-    ours = f"accuracy {shown(found[FULL]['accuracy'])}, AUC {shown(found[FULL]['auc'])}"
+    found = study.typed_result.variants
+    ours = f"accuracy {shown(found[FULL].accuracy)}, AUC {shown(found[FULL].auc)}"
     work.claims.append(
         Claim(
             "Table 5 and Fig. 10-11, full PSO",
@@ -92,7 +93,7 @@ def reproduce(work: Reproduction) -> None:
         )
     _on_fitness_rows(work, study)
     _clients(work, study)
-    curve = np.array(found[FULL]["curve"])
+    curve = np.array(found[FULL].curve)
     flat = int(np.argmax(curve >= curve[-1] - 0.01)) + 1
     within = f"within 0.01 of its last value by round {flat}"
     work.claims.append(
@@ -123,9 +124,9 @@ def reproduce(work: Reproduction) -> None:
     )
     times = [values_of(study, name, "modelled_seconds") for name in (FULL, "fedavg")]
     ratio = mean_interval(np.divide(times[0], times[1]).tolist())
-    verdict = (
-        HOLDS if ratio["mean"] <= 1.25 else FAILS if ratio["interval"][0] > 1.25 else UNCHECKED
-    )
+    verdict = FAILS if ratio.interval and ratio.interval[0] > 1.25 else UNCHECKED
+    if mean_of(ratio) <= 1.25:
+        verdict = HOLDS
     work.claims.append(
         Claim(
             "Fig. 13, run time with PSO over without",
@@ -142,8 +143,8 @@ def reproduce(work: Reproduction) -> None:
     folded = work.study(
         "folds", None, {FULL: {"strategy": FULL}}, folds=2 if work.quick else 11, **small
     )
-    over = folded.result["variants"][FULL]["accuracy"]
-    ours = f"{shown(over)}, deviation {number(over['sd'])}"
+    over = folded.typed_result.variants[FULL].accuracy
+    ours = f"{shown(over)}, deviation {number(over.sd)}"
     work.claims.append(
         Claim(
             "Fig. 8, accuracy over folds by treatment",
@@ -175,9 +176,9 @@ def _on_fitness_rows(work: Reproduction, study: Study) -> None:
 def _clients(work: Reproduction, study: Study) -> None:
     """Table 4: accuracy paired by client, here averaged over the seeds."""
 
-    def by_client(variant: str, kind: str = "global") -> list[float]:
+    def by_client(variant: str, kind: str = "global_model") -> list[float]:
         runs = [
-            [e[kind]["accuracy"] for e in run.result["edges"].values()]
+            [getattr(edge, kind).accuracy for edge in run.typed_result.edges.values()]
             for run in runs_of(study, variant)
         ]
         return list(np.mean(runs, axis=0))
@@ -190,15 +191,15 @@ def _clients(work: Reproduction, study: Study) -> None:
     }
     pairs = list(product(methods, ("scaffold", "fedprox")))
     tests = [paired_test(methods[name], by_client(baseline)) for name, baseline in pairs]
-    adjusted = holm([test["p"] for test in tests])
+    adjusted = holm([test.p for test in tests])
     rows = [
         [
             *pair,
-            number(t["difference"]),
-            number(t["t"], 2),
+            number(t.difference),
+            number(t.t, 2),
             p_value(p),
-            p_value(t["normality_p"]),
-            p_value(t["welch_p"]),
+            p_value(t.normality_p),
+            p_value(t.welch_p),
         ]
         for pair, t, p in zip(pairs, tests, adjusted, strict=True)
     ]
@@ -208,8 +209,8 @@ def _clients(work: Reproduction, study: Study) -> None:
     )
     for index, claimed in ((-2, 10.9067), (-1, 10.944)):
         test, p = tests[index], adjusted[index]
-        verdict = HOLDS if test["difference"] > 0 and p is not None and p < 0.05 else FAILS
-        ours = f"t = {number(test['t'], 2)}, Holm p {p_value(p)}"
+        verdict = HOLDS if (test.difference or 0) > 0 and p is not None and p < 0.05 else FAILS
+        ours = f"t = {number(test.t, 2)}, Holm p {p_value(p)}"
         work.claims.append(
             Claim(
                 f"Table 4, clients do better than with {pairs[index][1]}",
@@ -227,16 +228,19 @@ def _table_2(work: Reproduction, small: dict[str, Any]) -> None:
         for size, length in product(sizes, lengths)
     }
     as_printed = {"strategy": FULL, "rounds": 3, "pso.patience": 0, "pso.keep_incumbent": False}
-    found = work.study("swarms", None, variants, seeds=1, **small | as_printed).result["variants"]
+    found = work.study(
+        "swarms", None, variants, seeds=1, **small | as_printed
+    ).typed_result.variants
     rows = [
-        [str(size), *(shown(found[f"{size} × {n}"]["accuracy"]) for n in lengths)] for size in sizes
+        [str(size), *(shown(found[f"{size} × {n}"].accuracy) for n in lengths)] for size in sizes
     ]
     caption = "Accuracy on simulated data after 3 rounds, with no incumbent and no early stop."
     work.table(
         "Table 2", TextTable(caption, ["Particles", *(f"{n} iterations" for n in lengths)], rows)
     )
-    one, hundred = (found[f"{size} × {lengths[-1]}"]["accuracy"] for size in (1, 100))
-    verdict = IN_DIRECTION if hundred["interval"][0] > one["interval"][1] else FAILS
+    one, hundred = (found[f"{size} × {lengths[-1]}"].accuracy for size in (1, 100))
+    assert hundred.interval and one.interval
+    verdict = IN_DIRECTION if hundred.interval[0] > one.interval[1] else FAILS
     ours = f"{shown(one)} with 1, {shown(hundred)} with 100"
     work.claims.append(
         Claim(

@@ -1,134 +1,179 @@
-"""One run, from its settings to a finished folder."""
+"""Executing one run: starting its nodes, coordinating them, and leaving its folder in order."""
 
 import asyncio
-import shlex
 import time
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
-from fedrig.coordinator.coordinator import Coordinator, ProgressListener
-from fedrig.coordinator.membership.connections import NodeConnections
+from fedrig.coordinator.coordinator import Coordinator
+from fedrig.coordinator.membership.connections import expect_nodes
 from fedrig.coordinator.plan import Plan
-from fedrig.coordinator.results.files import write_json
+from fedrig.coordinator.results.event_log import EventLog
 from fedrig.coordinator.results.folder import RunFolder
-from fedrig.coordinator.results.summary import Result
-from fedrig.coordinator.rounds import checkpoint
-from fedrig.coordinator.rounds.checkpoint import Checkpoint
+from fedrig.coordinator.results.recorder import Recorder
+from fedrig.coordinator.results.result import RESULT_FILE, RunResult, Status
+from fedrig.coordinator.results.summary import Ending
+from fedrig.coordinator.results.totals import Totals
+from fedrig.coordinator.rounds.checkpoint import CHECKPOINT_FILE, Checkpoint
 from fedrig.coordinator.setup.schema import SchemaAgreement
+from fedrig.datasets.tabular.table import Table
 from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.cluster.cluster import Cluster
-from fedrig.launch.forkserver.call import offload
+from fedrig.launch.forkserver import calls
+from fedrig.launch.forkserver.offload import offload
 from fedrig.launch.run import planning
-from fedrig.launch.terminal.output import shown_path
 from fedrig.node.metering.host import cores
 from fedrig.protocols.aio import in_own_loop
+from fedrig.protocols.arrays import Floats
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import OWN_DATA, Experiment
+from fedrig.protocols.events.run import Note, RunResumable, SavingModels
+from fedrig.protocols.events.stream import EventSink, EventStream
 from fedrig.protocols.topologies.names import with_role
 from fedrig.protocols.topologies.registry import topology_of
 
 MODELS_WORTH_A_CORE = 12  # to save, since each process must first build the model
 
 
-@dataclass
+@dataclass(frozen=True)
+class Resumption:
+    """What a run that is being resumed had before."""
+
+    checkpoint: Checkpoint | None  # None if it must start again from round 1
+    data_sha256: str | None
+
+    def check_table(self, plan: Plan) -> None:
+        """Raises `BadInput` if the table is not the one that the run began with."""
+        if self.data_sha256 not in (None, plan.table.sha256):
+            raise BadInput(
+                f"The table {plan.settings.data} has changed since the run began. Put the old one "
+                "back."
+            )
+
+
 class RunExecutor:
-    """`plan` is None while it is open whether joining edges bring their own rows."""
+    """Takes a run from its new or reopened folder to `result.json`.
 
-    settings: Experiment
-    plan: Plan | None
-    folder: RunFolder
-    listener: ProgressListener
-    began: float = field(default_factory=time.monotonic)
-    start: Checkpoint | None = None
-    is_resumed: bool = False
-    _coordinator: Coordinator | None = None
+    `plan` is None while it is open whether the edges that join by hand bring their own rows.
+    `began` is when the user asked for the run, by `time.monotonic`.
+    """
 
-    def on(self, cluster: Cluster) -> Result:
-        """Runs, and writes `result.json` however it ends."""
+    def __init__(
+        self,
+        settings: Experiment,
+        plan: Plan | None,
+        folder: RunFolder,
+        sink: EventSink,
+        began: float | None = None,
+        resumption: Resumption | None = None,
+    ) -> None:
+        self._settings, self._plan, self._folder, self._resumption = (
+            settings,
+            plan,
+            folder,
+            resumption,
+        )
+        self._began = began or time.monotonic()
+        self._start = resumption.checkpoint if resumption else None
+        self._totals = self._start.totals if self._start else Totals()
+        self._emit = EventStream(EventLog(folder, self._totals), sink)
+        self._coordinator: Coordinator | None = None
+
+    def run(self, cluster: Cluster) -> RunResult:
+        """Runs to the end. If it cannot, a run that has begun still gets its `result.json`."""
         try:
             return in_own_loop(partial(self._run, cluster))
         finally:
-            self.folder.close()
+            self._folder.close()
 
-    async def _run(self, cluster: Cluster) -> Result:
+    async def _run(self, cluster: Cluster) -> RunResult:
         try:
             try:
-                with (
-                    plugins.blaming(plugins.own_code(self.settings).values()),
-                ):
-                    await self._with_nodes(cluster)
-                await self._export()
-                result = self._conclude("finished")
+                with plugins.blaming(plugins.own_code(self._settings).values()):
+                    coordinator = await self._coordinate(cluster)
+                await self._save_models(coordinator)
+                result = self._write_result(coordinator, "finished")
             except OSError as error:
                 raise RunFailed(f"The run stopped: {error.strerror or error}.") from error
         except (BadInput, RunFailed, asyncio.CancelledError) as error:
-            is_cancelled, coordinator = isinstance(error, asyncio.CancelledError), self._coordinator
-            has_begun = coordinator and (
-                coordinator.recorder.totals.rounds
-                or (coordinator.ready_at and not isinstance(error, BadInput))
-            )
-            if has_begun:
-                with suppress(OSError):
-                    found = self._conclude(
-                        "interrupted" if is_cancelled else "failed", str(error) or None
-                    )
-                    error.result = found  # type: ignore[union-attr]
-                if not isinstance(error, BadInput):
-                    self.listener.tell(
-                        f"To go on: fedrig resume {shlex.quote(shown_path(self.folder.path))}"
-                    )
-            elif not self.is_resumed and not (
-                isinstance(error, RunFailed) and self.folder.has_logs
-            ):
-                self.folder.discard()
+            self._end_early(error)
             raise
-        (self.folder.path / checkpoint.FILE).unlink(missing_ok=True)
+        (self._folder.path / CHECKPOINT_FILE).unlink(missing_ok=True)
         return result
 
-    async def _with_nodes(self, cluster: Cluster) -> None:
-        settings, code = self.settings, plugins.own_code(self.settings)
+    async def _coordinate(self, cluster: Cluster) -> Coordinator:
+        settings, code = self._settings, plugins.own_code(self._settings)
         names = topology_of(settings).names(settings.edges or 0, settings.fogs)
-        nodes = NodeConnections(
-            names, code, by_hand=with_role("edge", names)[: cluster.placement.wait]
+        nodes = expect_nodes(
+            names, code, self._emit, with_role("edge", names)[: cluster.placement.wait]
         )
-        tables = SchemaAgreement(
-            nodes, settings, False if self.plan else settings.data == OWN_DATA or None
-        )
-        nodes.vet = tables.vet
-        async with cluster.nodes(nodes, code, self.listener, self.folder.keep_log, settings):
-            if self.plan is None:
-                self.plan = planning.plan_for(
-                    settings, tables.table() or planning.table_for(settings)
-                )
-                for note in self.plan.notes:
-                    self.listener.tell(f"Note: {note}")
-                if not self.is_resumed:
-                    self.folder.describe(self.plan.settings)
-            self._coordinator = Coordinator(
-                self.plan, self.folder, nodes, self.listener, self.start
-            )
+        has_data: bool | None = False
+        if self._plan is None:
+            has_data = True if settings.data == OWN_DATA else None
+        agreement = SchemaAgreement(nodes, settings, has_data)
+        nodes.admission.checks.append(agreement.check)
+        async with cluster.running(nodes, code, self._emit, self._folder.keep_log, settings):
+            plan = self._plan or self._plan_for(agreement.table() or planning.table_for(settings))
+            recorder = Recorder(plan, self._folder, self._totals)
+            self._coordinator = Coordinator(plan, nodes, recorder, self._emit, self._start)
             await self._coordinator.run()
+        return self._coordinator
 
-    async def _export(self) -> None:
-        self.listener.stage("Saving the models")
-        assert self.plan and self._coordinator and self._coordinator.round_loop
-        round_loop = self._coordinator.round_loop
-        models = {"model": round_loop.weights} | {
-            e: s.personal_weights for e, s in round_loop.scored.items()
-        }
-        run = self.plan.settings, self._coordinator.handshake.encoding, self.folder.path
-        export = partial(offload, "node.engine.export:export", *run)
-        named, parts = list(models.items()), min(cores(), 1 + len(models) // MODELS_WORTH_A_CORE)
-        shares = [dict(named[at::parts]) for at in range(parts)]
-        await asyncio.gather(*(asyncio.to_thread(export, share) for share in shares))
+    def _plan_for(self, table: Table) -> Plan:
+        """The plan that had to wait until the edges had joined."""
+        plan = planning.plan_for(self._settings, table)
+        for note in plan.notes:
+            self._emit(Note(note))
+        if self._resumption:
+            self._resumption.check_table(plan)
+        else:
+            self._folder.record_inputs(plan.settings, plan.table.sha256)
+        return plan
 
-    def _conclude(self, status: str, error: str | None = None) -> Result:
-        coordinator = self._coordinator
-        assert coordinator
-        result = coordinator.result(status)
-        result.update(error=error, folder=str(self.folder.path), resumed=self.is_resumed)
-        result["seconds"]["total"] = time.monotonic() - self.began
-        result["seconds"]["startup"] = coordinator.ready_at and coordinator.ready_at - self.began
-        write_json(self.folder.path / "result.json", result)
+    async def _save_models(self, coordinator: Coordinator) -> None:
+        self._emit(SavingModels())
+        loop, handshake = coordinator.loop, coordinator.handshake
+        assert loop
+        personal = [
+            (edge, answer.personal_weights) for edge, answer in loop.evaluator.by_edge.items()
+        ]
+        models = [("model", loop.weights), *personal]
+
+        def save(some: Mapping[str, Floats | None]) -> None:
+            offload(
+                calls.export, handshake.plan.settings, handshake.encoding, self._folder.path, some
+            )
+
+        parts = min(cores(), 1 + len(models) // MODELS_WORTH_A_CORE)
+        await asyncio.gather(
+            *(asyncio.to_thread(save, dict(models[at::parts])) for at in range(parts))
+        )
+
+    def _end_early(self, error: BaseException) -> None:
+        """Records a run that had begun. Otherwise removes its folder, unless that holds a clue."""
+        coordinator, is_bad_input = self._coordinator, isinstance(error, BadInput)
+        if coordinator and (self._totals.rounds or (coordinator.ready_at and not is_bad_input)):
+            status: Status = (
+                "interrupted" if isinstance(error, asyncio.CancelledError) else "failed"
+            )
+            with suppress(OSError):
+                result = self._write_result(coordinator, status, str(error) or None)
+                if isinstance(error, RunFailed):
+                    error.result = result.plain()
+            if not is_bad_input:
+                self._emit(RunResumable(self._folder.path))
+        elif not self._resumption and not (isinstance(error, RunFailed) and self._folder.has_logs):
+            self._folder.discard()
+
+    def _write_result(
+        self, coordinator: Coordinator, status: Status, error: str | None = None
+    ) -> RunResult:
+        startup = coordinator.ready_at - self._began if coordinator.ready_at else None
+        ending = Ending(
+            status, error, time.monotonic() - self._began, startup, bool(self._resumption)
+        )
+        result = coordinator.result(ending)
+        result.write(self._folder.path / RESULT_FILE)
         return result

@@ -13,6 +13,7 @@ from fedrig.errors import BadInput, suggestion
 from fedrig.node.settings import BUILT_IN_NAMES, AllSettings
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.files import TomlTable, read_toml
+from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.config.schema import CODE_KEYS, Device, Experiment, expand_shorthand
 from fedrig.protocols.config.section import file_keys
 
@@ -20,22 +21,33 @@ S = TypeVar("S", bound=BaseModel)
 
 
 def load(file: Path | None = None, *overrides: Mapping[str, object]) -> Experiment:
-    """The file's settings with the overrides on top. Keys may be dotted, as `links.cloud.mbps`."""
+    """The file's settings with the overrides on top. Keys may be dotted, as `links.cloud.mbps`.
+
+    The files that the settings name are read now, and never again: see `config.frozen`.
+    """
     values: TomlTable = {}
     if file:
         _merge(values, anchored(read_toml(file), file.parent))
     for layer in overrides:
         _merge(values, anchored(layer))
-    settings = validated(AllSettings, values)
+    return _with_frozen_files(validated(AllSettings, values))
+
+
+def _with_frozen_files(settings: Experiment) -> Experiment:
+    files = {}
     for key, built_in in BUILT_IN_NAMES.items():
         spec: str = getattr(settings, key)
         if own := plugins.split(spec):
-            plugins.check(*own)
+            files[key] = FrozenFile.read_code(own[0])
+            plugins.check(files[key], own[1])
         elif spec.endswith(".py"):
             raise BadInput(f"Say which name in {spec} is the {key}, as {spec}:NAME.")
         elif spec not in built_in:
             raise BadInput(f'There is no {key} "{spec}". {suggestion(spec, built_in)}')
-    return settings
+    for key in file_keys(AllSettings):
+        if (path := Path(getattr(settings, key))).is_absolute():
+            files[key] = FrozenFile.read(path)
+    return settings.with_files(files)
 
 
 def check_key(key: str, value: object) -> None:
@@ -45,10 +57,10 @@ def check_key(key: str, value: object) -> None:
 
 
 def changed(settings: Experiment, overrides: Mapping[str, object]) -> Experiment:
-    """The same settings with some keys changed, and checked again."""
+    """The same settings with some keys changed, and checked again. Their files stay as frozen."""
     values = settings.model_dump(exclude_none=True)
     _merge(values, overrides)
-    return validated(AllSettings, values)
+    return validated(AllSettings, values).with_files(settings.files)
 
 
 def _merge(values: TomlTable, overrides: Mapping[str, object]) -> None:

@@ -6,16 +6,19 @@ from functools import partial
 import numpy as np
 
 from fedrig.coordinator.plan import Plan
+from fedrig.coordinator.results.totals import PaperTotals
 from fedrig.datasets.partition import partition_rows
 from fedrig.datasets.split import Indices, split
 from fedrig.datasets.tabular.column_groups import with_column_groups
 from fedrig.datasets.tabular.loader import ReadOptions, read_table
 from fedrig.datasets.tabular.table import Table
 from fedrig.errors import BadInput
+from fedrig.launch.papers import totals
 from fedrig.launch.run.checks import check_experiment
 from fedrig.launch.run.defaults import with_defaults
 from fedrig.launch.run.relevance import idle_keys
 from fedrig.node.strategies.registry import strategy_of
+from fedrig.protocols.config.discovery import discover
 from fedrig.protocols.config.schema import OWN_DATA, Experiment
 from fedrig.protocols.rng import keyed
 from fedrig.protocols.topologies.base import Topology
@@ -23,6 +26,7 @@ from fedrig.protocols.topologies.names import CLOUD, role_of, with_role
 from fedrig.protocols.topologies.registry import topology_of
 
 TABLE_KEYS = {field.name for field in fields(ReadOptions)}  # all that reading depends on
+PAPER_TOTALS: dict[str, PaperTotals] = discover(totals.__name__, "PAPER_TOTALS")
 RowsByNode = dict[str, dict[str, Indices]]
 
 
@@ -73,7 +77,7 @@ def plan_for(given: Experiment, table: Table) -> Plan:
     ]
     groups = len(table.schema.column_groups)
     column_group_of = {edge: index * groups // len(edges) for index, edge in enumerate(edges)}
-    return Plan(settings, topology, names, table, rows, sites, notes, column_group_of)
+    return Plan(settings, topology, names, table, rows, sites, notes, column_group_of, PAPER_TOTALS)
 
 
 def _assign_rows(

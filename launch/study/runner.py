@@ -1,131 +1,170 @@
-"""Running a study's cells, skipping those that are finished, and writing its tables."""
+"""Running a study's cells, reusing those that are finished, and writing its tables."""
 
 import hashlib
+import json
 import re
 from collections.abc import Mapping
 from contextlib import ExitStack
 from itertools import count, product
 from pathlib import Path
+from typing import Any
 
-from fedrig.coordinator.analysis.study import Cell, summarise
+from fedrig.coordinator.analysis.study import Cell, summarise_study
+from fedrig.coordinator.analysis.study_result import STUDY_FILE, StudyResult
+from fedrig.coordinator.plan import Plan
 from fedrig.coordinator.report import html, study_tables
 from fedrig.coordinator.report.charts.style import drawing
 from fedrig.coordinator.report.study_page import study_page
-from fedrig.coordinator.results.files import as_csv, read_json, write_json, write_whole
+from fedrig.coordinator.results.files import as_csv, write_whole
 from fedrig.coordinator.results.folder import RUNS, RunFolder, fresh_folder
+from fedrig.coordinator.results.identity import RunIdentity
+from fedrig.coordinator.results.result import RESULT_FILE, RunResult
 from fedrig.datasets.tabular.table import Table
 from fedrig.errors import BadInput, RunFailed
-from fedrig.launch.api.runs import StrPath
 from fedrig.launch.cluster.cluster import Cluster
 from fedrig.launch.cluster.placement import Placement
 from fedrig.launch.run import loading, planning
 from fedrig.launch.run.defaults import VALIDATION_KEYS
 from fedrig.launch.run.executor import RunExecutor
 from fedrig.launch.run.relevance import varied_in_vain
-from fedrig.launch.terminal.progress import Bar
-from fedrig.protocols.config import plugins
+from fedrig.launch.study.design import StudyDesign
+from fedrig.launch.study.stored import Study
+from fedrig.launch.tables.dataframes import data_as_file
+from fedrig.launch.terminal.progress import ProgressBar
+from fedrig.protocols.config.files import TomlTable
 from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.config.section import file_keys
-from fedrig.protocols.version import VERSION
+
+MARKER_FILE = ".study"  # holds a hash of the settings that all variants share
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
+def run_study(
+    file: Path | None,
+    overrides: Mapping[str, Any],
+    design: StudyDesign,
+    out: Path | None,
+    placement: Placement,
+    progress: bool,
+) -> Study:
+    """Checks every variant, runs what is missing, and sums the runs up in the study's folder."""
+    with data_as_file(overrides) as given:
+        base = loading.load(file, given)
+        repeats = design.repeats(base.seed)
+        variants = {
+            label: loading.load(file, given, own) for label, own in design.overrides.items()
+        }
+        runner = StudyRunner(variants, repeats)
+        root = runner.open_folder(out, base)
+        cells = runner.run(root, placement, progress)
+    _write(summarise_study(cells, root, design.target_accuracy, design.all_pairs), root)
+    return Study(root)
 
 
 class StudyRunner:
-    """The variants, each checked before any runs, and all giving up the same validation rows."""
+    """The variants of a study, each checked before any runs.
+
+    If one variant needs validation rows, all give those rows up, so that they train on the same.
+    """
 
     def __init__(
         self, variants: Mapping[str, Experiment], repeats: Mapping[str, Mapping[str, int]]
     ) -> None:
         self._repeats, self._first = repeats, next(iter(repeats.values()))
-        tables: dict[str, Table] = {}
-        self._tables: dict[str, Table] = {}
-        resolved = []
+        self._variants = dict(variants)
+        self._tables: dict[str, Table] = {}  # by variant
+        read: dict[str, Table] = {}
         for label, settings in variants.items():
-            if (key := settings.model_dump_json(include=planning.TABLE_KEYS)) not in tables:
-                tables[key] = planning.table_for(settings)
-            self._tables[label] = tables[key]
-            resolved.append(
-                planning.plan_for(loading.changed(settings, self._first), tables[key]).settings
-            )
-        for key, need in varied_in_vain(resolved).items():
+            if (key := settings.model_dump_json(include=planning.TABLE_KEYS)) not in read:
+                read[key] = planning.table_for(settings)
+            self._tables[label] = read[key]
+        resolved = [self._plan(label, self._first).settings for label in variants]
+        if in_vain := varied_in_vain(resolved):
+            key, need = next(iter(in_vain.items()))
             raise BadInput(f"Varying {key} changes nothing without {need}. Add that.")
-        most = {key: max(getattr(s, key) for s in resolved) for key in VALIDATION_KEYS}
-        self._variants = {
-            label: loading.changed(s, {k: v for k, v in most.items() if getattr(s, k) is None})
-            for label, s in variants.items()
-        }
+        most = {key: max(getattr(each, key) for each in resolved) for key in VALIDATION_KEYS}
+        for label, settings in variants.items():
+            unset = {key: share for key, share in most.items() if getattr(settings, key) is None}
+            self._variants[label] = loading.changed(settings, unset)
 
-    def folder(self, out: StrPath | None, base: Experiment) -> Path:
-        """Named after the study if no name is given, so that a second start finds it."""
-        identity = _digest(
-            base.model_dump_json(exclude={"data"}), Path(base.data).name, self._first
-        )
-        root = Path(out) if out else RUNS / f"compare-{_digest(identity, list(self._variants))}"
-        marker = root / ".study"
+    def open_folder(self, out: Path | None, base: Experiment) -> Path:
+        """Makes the study's folder, or finds it again. Without `out`, it is named by a hash."""
+        given = base.model_dump(mode="json", exclude_defaults=True) | {"data": Path(base.data).name}
+        identity = _digest(given, self._first)
+        root = out or RUNS / f"compare-{_digest(identity, list(self._variants))}"
+        marker, text = root / MARKER_FILE, f"format 2: {identity}"
         if not marker.is_file():
             fresh_folder(root, "compare")
-            marker.write_text(identity)
-        elif marker.read_text() != identity:
+        elif marker.read_text() != text and not self._continues_format_1(root):
             raise BadInput(f"{root} holds a study with other settings. Choose another --out.")
+        marker.write_text(text)
         return root.absolute()
 
-    def run(
-        self,
-        root: Path,
-        placement: Placement,
-        progress: bool,
-        target: float | None,
-        all_pairs: bool,
-    ) -> None:
+    def run(self, root: Path, placement: Placement, progress: bool) -> list[Cell]:
+        """Runs every cell that has no finished run. One that fails does not stop the others."""
         cells: list[Cell] = []
-        bar, cluster = Bar(len(self._variants) * len(self._repeats), progress), None
-        with bar.progress, ExitStack() as closing:
+        bar, cluster = ProgressBar(len(self._variants) * len(self._repeats), progress), None
+        with bar, ExitStack() as stack:
             for (repeat, keys), label in product(self._repeats.items(), self._variants):
                 path, error = self._path(root, label, repeat, placement), None
                 if not path.exists():
-                    cluster = cluster or closing.enter_context(Cluster(placement))
-                    listener = bar.within(
+                    cluster = cluster or stack.enter_context(Cluster(placement))
+                    sink = bar.for_one_run(
                         f"{len(cells) + 1} of {bar.total}, {label}, {repeat}", len(cells)
                     )
                     try:
-                        plan = planning.plan_for(
-                            loading.changed(self._variants[label], keys), self._tables[label]
-                        )
-                        RunExecutor(
-                            plan.settings, plan, RunFolder.create(path, plan.settings), listener
-                        ).on(cluster)
+                        plan = self._plan(label, keys)
+                        folder = RunFolder.create(path, plan.settings, plan.table.sha256)
+                        RunExecutor(plan.settings, plan, folder, sink).run(cluster)
                     except (BadInput, RunFailed) as failure:
                         error = str(failure)
                 cells.append(Cell(label, repeat, path if path.exists() else None, error))
-        summary = summarise(cells, root, target, all_pairs)
-        sheets = study_tables.sheets(summary)
-        write_whole(root / "summary.csv", as_csv(study_tables.summary_records(summary)))
-        write_whole(root / "tests.csv", as_csv(study_tables.test_records(summary)))
-        write_whole(root / "cells.csv", as_csv(summary["cells"]))
-        write_whole(root / "tables.md", "\n".join(sheet.markdown() for sheet in sheets))
-        write_whole(root / "tables.tex", "\n".join(sheet.latex() for sheet in sheets))
-        write_json(root / "study.json", summary)
-        with drawing():
-            html.write(study_page(root), root / "report.html")
+        return cells
+
+    def _plan(self, label: str, repeat: Mapping[str, int]) -> Plan:
+        return planning.plan_for(
+            loading.changed(self._variants[label], repeat), self._tables[label]
+        )
 
     def _path(self, root: Path, label: str, repeat: str, placement: Placement) -> Path:
-        """The folder of a finished run in which all that decides it was the same, or a new one."""
-        variant = self._variants[label]
-        code = [plugins.digest(file) for file in plugins.own_code(variant).values()]
-        for key, mark in file_keys(type(variant)).items():
-            if (value := getattr(variant, key)) not in mark.names and Path(value).is_file():
-                code.append(_digest(Path(value).read_bytes()))
-        settings = variant.model_dump_json(exclude={"data"})
-        identity = _digest(VERSION, settings, code, self._tables[label].sha256, placement)
-        parent = root / "runs" / f"{re.sub(r'[^A-Za-z0-9.=-]+', '_', label)[-60:]}-{identity}"
+        """The folder of a finished run with the same identity and placement, or else a new one."""
+        identity = RunIdentity.of(self._variants[label], self._tables[label].sha256)
+        name = re.sub(r"[^A-Za-z0-9.=-]+", "_", label)[-60:]
+        parent = root / "runs" / f"{name}-{_digest(identity.sha256, repr(placement))}"
         for attempt in count(1):
             path = parent / (repeat if attempt == 1 else f"{repeat}-try-{attempt}")
-            result = path / "result.json"
+            result = path / RESULT_FILE
             if not path.exists() or (
-                result.is_file() and read_json(result)["status"] == "finished"
+                result.is_file() and RunResult.read(result).status == "finished"
             ):
                 break
         return path
+
+    def _continues_format_1(self, root: Path) -> bool:
+        """Whether the folder is from the first release, and has a run in common with this study.
+
+        That release's marker is a hash of a layout of the settings that no longer exists.
+        """
+        if (root / MARKER_FILE).read_text().startswith("format"):
+            return False
+
+        def comparable(settings: Experiment) -> TomlTable:
+            return RunIdentity.of(settings, None).settings
+
+        ours = [comparable(self._plan(label, self._first).settings) for label in self._variants]
+        stored = list(root.glob("runs/*/*/experiment.toml"))
+        return not stored or any(comparable(loading.load(file)) in ours for file in stored)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _write(study: StudyResult, root: Path) -> None:
+    tables = study_tables.tables(study)
+    write_whole(root / "summary.csv", as_csv(study_tables.summary_records(study)))
+    write_whole(root / "tests.csv", as_csv(study_tables.test_records(study)))
+    write_whole(root / "cells.csv", as_csv(study_tables.cell_records(study)))
+    write_whole(root / "tables.md", "\n".join(table.markdown() for table in tables))
+    write_whole(root / "tables.tex", "\n".join(table.latex() for table in tables))
+    study.write(root / STUDY_FILE)
+    with drawing():
+        html.write(study_page(root), root / "report.html")

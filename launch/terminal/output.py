@@ -23,19 +23,19 @@ def plain_table(*headings: str, left: int = 1) -> Table:
     return table
 
 
-def show_sheets(sheets: Iterable[TextTable]) -> None:
+def show_tables(text_tables: Iterable[TextTable]) -> None:
     out = console()
     if not out.is_terminal:
         out.width = 1000  # a file or a pipe has no edge to wrap at
-    for sheet in sheets:
-        table = plain_table(*sheet.headings, left=sheet.left)
-        for row in sheet.rows:
+    for text in text_tables:
+        table = plain_table(*text.headings, left=text.left)
+        for row in text.rows:
             table.add_row(*row)
         if out.measure(table, options=out.options.update(width=1000)).maximum > out.width:
-            table = plain_table(*sheet.headings, left=sheet.left)
-            for row in sheet.rows:  # intervals go under their means
+            table = plain_table(*text.headings, left=text.left)
+            for row in text.rows:  # intervals go under their means
                 table.add_row(*(re.sub(r" \((\S+) to (\S+)\)$", r"\n\1,\2", cell) for cell in row))
-        out.print(f"\n{sheet.caption}\n", style="bold", soft_wrap=False)
+        out.print(f"\n{text.caption}\n", style="bold", soft_wrap=False)
         out.print(table, soft_wrap=False)
 
 

@@ -1,31 +1,27 @@
-"""What the terminal shows: progress on standard error, and a run's summary on standard output."""
+"""Event sinks that show progress on standard error."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import sys
+from typing import Any, Self
 
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from fedrig.coordinator.coordinator import ProgressListener
-from fedrig.coordinator.plan import Plan
-from fedrig.coordinator.report.format import (
-    count_of,
-    data_name,
-    number,
-)
-from fedrig.coordinator.results.recorder import Row
+from fedrig.coordinator.report.format import number
 from fedrig.launch.terminal.output import console
-from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.topologies.names import with_role
+from fedrig.launch.terminal.wording import message_of, status_of
+from fedrig.protocols.events.run import JoinCodeIssued, RoundFinished, RunResumable
+from fedrig.protocols.events.stream import Event, EventSink
 
 
-class Bar:
-    """A progress bar that is gone when it is done, and shows nothing where there is no terminal."""
+class ProgressBar:
+    """An event sink, and a context manager in which its bar is drawn.
+
+    The bar is gone when it is done, and is not drawn where there is no terminal. Unless `shown`,
+    nothing is printed but a join code, without which the run could not start.
+    """
 
     def __init__(self, total: int, shown: bool) -> None:
         self.total, self._shown, errors = total, shown, console(stderr=True)
-        self.progress = Progress(
+        self._progress = Progress(
             SpinnerColumn(),
             BarColumn(bar_width=20),
             TimeElapsedColumn(),
@@ -36,56 +32,48 @@ class Bar:
             redirect_stdout=False,
             disable=not shown or not (errors.is_terminal or errors.is_jupyter),
         )
-        self._task = self.progress.add_task("", total=total)
+        self._task = self._progress.add_task("", total=total)
 
-    def stage(self, text: str, done: int | None = None) -> None:
-        self.progress.update(self._task, description=text, completed=done)
+    def __enter__(self) -> Self:
+        self._progress.__enter__()
+        return self
 
-    def tell(self, text: str) -> None:
-        if self._shown or "Join code" in text:
-            self.progress.console.print(text)
+    def __exit__(self, *error: Any) -> None:
+        self._progress.__exit__(*error)
 
-    def round(self, row: Row) -> None:
-        scores = f"accuracy {number(row['accuracy'])}, loss {number(row['loss'])}"
-        self.stage(f"Round {row['round']} of {self.total}: {scores}", int(row["round"] or 0))
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, RoundFinished):
+            scores = f"accuracy {number(event.accuracy)}, loss {number(event.loss)}"
+            self.update(f"Round {event.round} of {self.total}: {scores}", event.round)
+        else:
+            self._show(event, "")
 
-    def within(self, title: str, done: int) -> ProgressListener:
-        """An onlooker for one run among the many that this bar counts."""
-        self.stage(title, done)
-        return _Within(self, title)
+    def update(self, status: str, done: int | None = None) -> None:
+        """Sets the text beside the bar, and how much of `total` is done."""
+        self._progress.update(self._task, description=status, completed=done)
+
+    def for_one_run(self, title: str, done: int) -> EventSink:
+        """A sink for one run among the many of a study, which are what the bar then counts."""
+        self.update(title, done)
+
+        def sink(event: Event) -> None:
+            if isinstance(event, RoundFinished):
+                self.update(f"{title}: round {event.round}")
+            elif not isinstance(event, RunResumable):  # a study goes on by being started again
+                self._show(event, f"{title}: ")
+
+        return sink
+
+    def _show(self, event: Event, prefix: str) -> None:
+        if status := status_of(event):
+            self.update(prefix + status)
+        elif (self._shown or isinstance(event, JoinCodeIssued)) and (message := message_of(event)):
+            self._progress.console.print(prefix + message)
 
 
-@dataclass
-class _Within:
-    bar: Bar
-    title: str
-
-    def stage(self, text: str) -> None:
-        self.bar.stage(f"{self.title}: {text}")
-
-    def tell(self, text: str) -> None:
-        if not text.startswith("To go on"):  # a study goes on by being started again
-            self.bar.tell(f"{self.title}: {text}")
-
-    def round(self, row: Row) -> None:
-        self.stage(f"round {row['round']}")
-
-
-@contextmanager
-def watching(settings: Experiment, plan: Plan | None, shown: bool) -> Iterator[ProgressListener]:
-    bar = Bar(settings.rounds, shown)
-    if shown and plan:
-        nodes = count_of(len(plan.edges), "edge")
-        if fogs := with_role("fog", plan.names):
-            nodes += f" and {count_of(len(fogs), 'fog')}"
-        topology, strategy, model = map(
-            os.path.basename, (settings.topology, settings.strategy, settings.model)
-        )
-        bar.tell(
-            f"{data_name(plan.table.name, plan.table.simulated)}, {len(plan.table.rows):,} rows: "
-            f"{topology} of {nodes}, {strategy}, {model}, {count_of(settings.rounds, 'round')}"
-        )
-        for note in plan.notes:
-            bar.tell(f"Note: {note}")
-    with bar.progress:
-        yield bar
+def show_to_owner(event: Event) -> None:
+    """The sink of a node that was started by hand."""
+    if message := message_of(event):
+        print(message, file=sys.stderr, flush=True)
+    elif sys.stderr.isatty() and (status := status_of(event)):
+        print(status, end="\r", file=sys.stderr, flush=True)

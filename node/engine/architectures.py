@@ -7,6 +7,7 @@ import keras
 from keras import layers
 
 from fedrig.errors import BadInput
+from fedrig.node.engine.tf_setup import KERAS_DEFAULTS, set_keras_config
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.rng import keyed
@@ -20,8 +21,8 @@ def build(settings: Experiment, features: int, classes: int, groups: int) -> Ker
     The last `groups` of the inputs say which group of columns a row has.
     """
     keras.utils.set_random_seed(int(keyed(settings.seed, "weights").integers(2**31)))
-    if own := plugins.split(settings.model):
-        return _users(*own, features, classes)
+    if plugins.split(settings.model):
+        return _users(settings, features, classes)
     inputs = flow = keras.Input((features,))
     widths = settings.hidden or []
     if settings.model == "cnn":
@@ -61,27 +62,35 @@ def _convolved(inputs: Any, filters: int, groups: int, pooling: str | None) -> A
 
 
 def load(path: Path, settings: Experiment, features: int, classes: int) -> KerasModel:
-    """A saved model. A user's is built from their code, since it may have layers of their own."""
-    if not (own := plugins.split(settings.model)):
-        return keras.saving.load_model(path)
-    model = _users(*own, features, classes)
-    if not model.built:
-        model(keras.ops.zeros((1, features)))
-    model.load_weights(path)
-    return model
+    """A saved model. A user's is built from their code, since it may have layers of their own.
+
+    This runs in the user's own process, whose Keras settings are put back afterwards.
+    """
+    theirs = set_keras_config(KERAS_DEFAULTS)
+    try:
+        if not plugins.split(settings.model):
+            return keras.saving.load_model(path)
+        model = _users(settings, features, classes)
+        if not model.built:
+            model(keras.ops.zeros((1, features)))
+        model.load_weights(path)
+        return model
+    finally:
+        set_keras_config(theirs)
 
 
 def _head(classes: int) -> Any:
     return layers.Dense(1, "sigmoid") if classes == 2 else layers.Dense(classes, "softmax")
 
 
-def _users(path: Path, name: str, features: int, classes: int) -> KerasModel:
-    function: Any = plugins.load(path, name)
+def _users(settings: Experiment, features: int, classes: int) -> KerasModel:
+    function: Any = plugins.load(settings, "model")
+    path, _, name = settings.model.rpartition(":")
     shape = f"def {name}(n_features: int, n_classes: int) -> keras.Model"
     if isinstance(function, keras.Model):
         raise BadInput(f'"{name}" in {path} is a model. Give a function that makes it: {shape}.')
     try:
-        with plugins.blaming([path]):
+        with plugins.blaming(plugins.own_code(settings).values()):
             model = function(features, classes)
     except TypeError as error:
         raise BadInput(f'"{name}" in {path} cannot be called ({error}). Write: {shape}.') from None

@@ -34,7 +34,7 @@ class NeuralNet:
 
     def __init__(self, settings: Experiment, features: int, classes: int, groups: int = 0) -> None:
         self.features, self.classes = features, classes
-        self._spec = settings.model
+        self._spec, self._code = settings.model, plugins.own_code(settings)
         self.model = architectures.build(settings, features, classes, groups)
         self._input_shape: tuple[int, ...] = (features,)
         with self.blaming():
@@ -57,12 +57,11 @@ class NeuralNet:
     @contextmanager
     def blaming(self) -> Iterator[None]:
         """What goes wrong while a user's model is traced is that model's fault."""
-        own = plugins.split(self._spec)
         try:
-            with plugins.blaming([own[0]] if own else []):
+            with plugins.blaming(self._code.values()):
                 yield
         except (ValueError, TypeError, tf.errors.OpError) as error:
-            if not own or isinstance(error, BadInput):
+            if "model" not in self._code or isinstance(error, BadInput):
                 raise
             plain = re.sub(r"\x1b\[\d*m", "", str(error))
             raise BadInput(f"The model {self._spec} cannot be run: {plain:.1000}") from error

@@ -7,9 +7,11 @@ has run one can no longer fork.
 import ctypes
 import gc
 import hashlib
+import logging
 import os
 import sys
 import tempfile
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -21,24 +23,38 @@ from fedrig.node.metering.host import cpu_model
 MAX_CACHE_FILES = 400  # of about 0.75 MB each
 # Keras imports these if they are there, for features that no node uses.
 _UNUSED = ("pandas", "scipy", "sklearn", "matplotlib", "jax", "torch", "IPython", "pyarrow")
+# Keras reads these, and then `KERAS_DEFAULTS`' keys, from ~/.keras/keras.json, which must not
+# change a run.
+_KERAS_ENVIRONMENT = {
+    "KERAS_BACKEND": "tensorflow",
+    "KERAS_NNX_ENABLED": "false",
+    "KERAS_X64_MODE": "explicit_x64",
+}
+KERAS_DEFAULTS = {
+    "floatx": "float32",
+    "dtype_policy": "float32",
+    "epsilon": 1e-7,
+    "image_data_format": "channels_last",
+}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _CACHE_FLAG = "--tf_xla_persistent_cache_directory="
 
 
-def import_tensorflow(*also: str) -> None:
-    """For fedrig's own processes, with `also` these modules.
+def import_tensorflow(import_more: Callable[[], object] = lambda: None) -> None:
+    """Imports TensorFlow and Keras in one of fedrig's own processes, and then calls `import_more`.
 
-    The collector is paused, and unused libraries are hidden.
+    Meanwhile the garbage collector is paused and unused libraries are hidden, which saves time.
     """
-    os.environ.update(KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="-1")
+    os.environ.update(_KERAS_ENVIRONMENT, CUDA_VISIBLE_DEVICES="-1")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     hidden = [name for name in _UNUSED if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()
     try:
-        for name in ("tensorflow", "keras", *also):
-            import_module(name)
+        import_module("tensorflow")
+        set_keras_config(KERAS_DEFAULTS)
+        import_more()
     finally:
         for name in hidden:
             del sys.modules[name]
@@ -48,7 +64,22 @@ def import_tensorflow(*also: str) -> None:
         os.environ["TF_XLA_FLAGS"] = f'{os.environ.get("TF_XLA_FLAGS", "")} {_CACHE_FLAG}"{folder}"'
 
 
+def set_keras_config(values: Mapping[str, object]) -> dict[str, object]:
+    """Sets keys of `keras.config`, and returns the values that they had."""
+    config = import_module("keras").config
+    before = {key: getattr(config, key)() for key in values}
+    for key, value in values.items():
+        getattr(config, f"set_{key}")(value)
+    return before
+
+
+def uses_shortcuts() -> bool:
+    """False with FEDRIG_ENGINE=plain, which turns off the speed-ups that reach into TensorFlow."""
+    return os.environ.get("FEDRIG_ENGINE") != "plain"
+
+
 def use_threads(count: int) -> None:
+    """Sets how many threads TensorFlow computes on. It must come before the first operation."""
     threading = import_module("tensorflow").config.threading
     with suppress(RuntimeError):  # a node that stays for a second run keeps its first number
         threading.set_intra_op_parallelism_threads(count)
@@ -93,7 +124,8 @@ def _usable_cache() -> Path | None:
         newest_first = sorted(folder.iterdir(), key=lambda file: -file.stat().st_mtime)
         for old in newest_first[MAX_CACHE_FILES:]:
             old.unlink(missing_ok=True)
-    except OSError:
+    except OSError as error:
+        logging.getLogger(__name__).info("No compile cache: %s", error)
         return None
     return folder
 

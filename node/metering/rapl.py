@@ -1,13 +1,15 @@
 """A host's own energy counters (Intel's RAPL, which AMD has too), where Linux lets us read them."""
 
+import asyncio
 from contextlib import suppress
 from pathlib import Path
 
 POWERCAP = Path("/sys/class/powercap")
+READ_SECONDS = 10.0  # a counter wraps around in a few minutes
 
 
 class Rapl:
-    """Call `read` at least once a minute, since a counter wraps around in a few."""
+    """The sum of a host's energy counters. It must be read more often than they wrap around."""
 
     def __init__(self, root: Path = POWERCAP) -> None:
         self._zones: dict[Path, tuple[int, int]] = {}  # each counter's range and last value
@@ -28,3 +30,36 @@ class Rapl:
                 self._microjoules += now - before + (wraps_at if now < before else 0)
                 self._zones[zone] = wraps_at, now
         return self._microjoules / 1e6 if self._zones else None
+
+
+class HostEnergy:
+    """Keeps the counters read from round 1 on, however long a round takes."""
+
+    def __init__(self) -> None:
+        self._rapl: Rapl | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._reported = 0.0
+
+    def start(self) -> None:
+        """Begins counting, unless it has begun."""
+        if self._rapl is None:
+            self._rapl = Rapl()
+            self._read_now_and_then(self._rapl)
+
+    def take_joules(self) -> float | None:
+        """Joules since the last call, or None where there are no counters."""
+        if self._rapl is None or (joules := self._rapl.read()) is None:
+            return None
+        new, self._reported = joules - self._reported, joules
+        return new
+
+    def stop(self) -> None:
+        """Ends the reading."""
+        if self._timer:
+            self._timer.cancel()
+
+    def _read_now_and_then(self, rapl: Rapl) -> None:
+        if rapl.read() is not None:
+            self._timer = asyncio.get_running_loop().call_later(
+                READ_SECONDS, self._read_now_and_then, rapl
+            )

@@ -6,10 +6,21 @@ from fedrig.node.runtime.context import NodeContext
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.messages.control import Roster
 from fedrig.protocols.topologies.names import in_order, with_role
+from fedrig.protocols.topologies.sampling import aggregation_shares
 from fedrig.protocols.wire.connection import Address
 
 
 class Neighbours:
+    """Who is linked to whom, as of one roster.
+
+    Attributes:
+        to_dial: The peers whose links this node opens, and where they listen.
+        dialed_by: The peers that open their links to this node.
+        linked: Both, in node order.
+        neighbours: Given a role and any node's name, that node's peers of that role.
+        shares: How much each edge counts in a mean.
+    """
+
     def __init__(self, roster: Roster, settings: Experiment, context: NodeContext) -> None:
         names = [member.name for member in roster.members]
         self.edges, self.fogs = with_role("edge", names), with_role("fog", names)
@@ -26,7 +37,6 @@ class Neighbours:
                 self.dialed_by.append(dialer.name)
         self.linked = in_order(linked[context.name])
         self.neighbours = cache(lambda role, of: in_order(with_role(role, linked[of])))
-        by_rows = settings.weighting == "rows"
-        sizes = {m.name: m.rows if by_rows else 1 for m in roster.members if m.rows}
-        total = sum(sizes.values())
-        self.shares = {name: size / total for name, size in sizes.items()}
+        self.shares = aggregation_shares(
+            settings, {m.name: m.rows for m in roster.members if m.rows}
+        )

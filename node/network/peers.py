@@ -1,4 +1,4 @@
-"""A node's links to other nodes: dialling, shaping, and the mailbox that parcels arrive in."""
+"""A node's links to other nodes: dialling, shaping, and the mailbox for their messages."""
 
 import asyncio
 from collections import defaultdict
@@ -12,6 +12,7 @@ from fedrig.protocols.aio import Waiters
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.emulation import links
 from fedrig.protocols.emulation.links import Interfaces, LinkProfile
+from fedrig.protocols.events.node import MessageLate, NodeEvent
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.training import Packet, PeerFault, Ping, RoundEnded
 from fedrig.protocols.rng import keyed
@@ -24,22 +25,36 @@ REDIAL_SECONDS = 10.0  # for a peer whose link is down to open it again, each ro
 
 @dataclass(frozen=True)
 class Arrival:
+    """A message in the mailbox, with its frame's size and the link that it came over."""
+
     packet: Packet
     size: int
-    path: LinkProfile
+    link: LinkProfile
 
 
 class Peers:
+    """Sends to other nodes, and sorts what they send by round, topic and sender.
+
+    A message for a later round is kept for it. One for an earlier round, or for a wait that has
+    ended, is discarded as late.
+
+    Attributes:
+        changed: Wakes whoever waits, whenever a message comes or a link opens, drains or closes.
+        modelled: This node's interfaces on the modelled clock, which starts anew each round.
+    """
+
     def __init__(
         self,
         name: str,
         settings: Experiment,
         network: Network,
-        on_late: Callable[[str, Packet], None],
+        emit: Callable[[NodeEvent], None],
     ) -> None:
-        self.name, self._seed, self._network, self._on_late = name, settings.seed, network, on_late
-        self.path: Callable[[Role, Role], LinkProfile] = cache(partial(links.path, settings.links))
-        self.watch = Waiters()
+        self.name, self._seed, self._network, self._emit = name, settings.seed, network, emit
+        self.link: Callable[[Role, Role], LinkProfile] = cache(
+            partial(links.link_between, settings.links)
+        )
+        self.changed = Waiters()
         self.lost: set[str] = set()  # declared so by the coordinator
         self._role = role_of(name)
         self._loop = asyncio.get_running_loop()
@@ -49,27 +64,34 @@ class Peers:
         self._done_with: dict[str, int] = {}  # the last round in which a peer will send no more
         self._shaper = Shaper()
         self._cut_until = -1.0
-        self.troubled_round = 0  # the latest in which a peer saw a fault, and said so
-        self.on_troubled: Callable[[], None] = lambda: None
-        self.begin(0, ())
+        self.fault_round = 0  # the latest in which a peer saw a fault, and said so
+        self.on_peer_fault: Callable[[], None] = lambda: None
+        self._round = 0
+        self._closed_topics: set[tuple[str, str]] = set()  # with the sender: no longer waited for
+        self.modelled = Interfaces()
+        self.sent_bytes = self.received_bytes = 0
 
     def begin(self, round: int, dialed_by: Iterable[str]) -> None:
+        """Starts a round: resets the counts, and discards what is left from earlier ones."""
         self._round = round
         for peer in dialed_by:
             if peer not in self._connections and peer not in self.lost:
                 self._loop.call_later(REDIAL_SECONDS, self._give_up_on, peer, round)
         self.modelled = Interfaces()
         self.sent_bytes = self.received_bytes = 0
-        self._closed_topics: set[tuple[str, str]] = set()
+        self._closed_topics.clear()
         self._unsent.clear()
         for key in [key for key in self._mail if key[0] < round]:
             for sender, arrival in self._mail.pop(key).items():
                 self._on_late(sender, arrival.packet)
 
+    def _on_late(self, sender: str, packet: Packet) -> None:
+        self._emit(MessageLate(sender=sender, topic=packet.topic, sent_in_round=packet.round))
+
     def _give_up_on(self, peer: str, round: int) -> None:
         if peer not in self._connections and round == self._round:
             self._done_with[peer] = round
-            self.watch.changed()
+            self.changed.notify()
 
     def cut(self, seconds: float) -> None:
         """A staged fault: every link drops, and none opens for so long."""
@@ -90,18 +112,21 @@ class Peers:
         return {peer: str(error) or "no answer" for peer, error in failed.items()}
 
     def lose(self, peer: str) -> None:
+        """The coordinator has declared a peer lost, so nothing more is sent to it or awaited."""
         self.lost.add(peer)
         if connection := self._connections.get(peer):
             connection.abort("lost")
-        self.watch.changed()
+        self.changed.notify()
 
     def close(self) -> None:
+        """Ends every link."""
         for connection in list(self._connections.values()):
             connection.abort("the run is over")
 
     # Sending
 
     def send(self, peers: Iterable[str], topic: str, body: Message, clock: float) -> None:
+        """Queues a message for these peers. `clock` is this node's modelled time in the round."""
         packet = Packet(round=self._round, topic=topic, body=body, sent=clock, first_bit=clock)
         frame: Frame | None = None
         for peer in peers:
@@ -109,23 +134,24 @@ class Peers:
                 continue
             frame = frame or encode(packet)
             self.sent_bytes += frame.size
-            path = self.path(self._role, role_of(peer))
-            if not path.is_shaped:
+            link = self.link(self._role, role_of(peer))
+            if not link.is_shaped:
                 self._write(peer, frame)
                 continue
-            delay = path.delay
-            if path.jitter:
-                delay = path.drawn_delay(
+            delay = link.delay
+            if link.jitter:
+                delay = link.drawn_delay(
                     keyed(self._seed, f"jitter {topic} {peer}", self.name, self._round)
                 )
-            upload = frame.size / path.send_rate
-            first_bit = self.modelled.send(path, clock, frame.size) + delay
+            upload = frame.size / link.send_rate
+            first_bit = self.modelled.send(link, clock, frame.size) + delay
             timed = packet.model_copy(update={"first_bit": first_bit, "upload_seconds": upload})
             self._shaper.send(
-                peer, path, frame.size, delay, partial(self._write, peer, encode(timed))
+                peer, link, frame.size, delay, partial(self._write, peer, encode(timed))
             )
 
     def is_sending(self, peers: Iterable[str]) -> bool:
+        """Whether frames for any of these peers are still queued."""
         return any(self._connections[p].backlog for p in peers if p in self._connections)
 
     def _write(self, peer: str, frame: Frame) -> None:
@@ -137,9 +163,11 @@ class Peers:
     # Receiving
 
     def arrived(self, topic: str) -> Mapping[str, Arrival]:
+        """What has come on a topic in this round, by sender. It grows as more comes."""
         return self._mail[self._round, topic]
 
     def may_yet_send(self, peer: str) -> bool:
+        """Whether it is worth waiting for this peer in this round."""
         return peer not in self.lost and self._done_with.get(peer, -1) < self._round
 
     def take(self, topic: str, senders: Iterable[str]) -> dict[str, Arrival]:
@@ -155,12 +183,12 @@ class Peers:
         if isinstance(packet.body, RoundEnded):
             self._done_with[sender] = packet.round
         elif isinstance(packet.body, PeerFault):
-            self.troubled_round = max(self.troubled_round, packet.round)
-            self.on_troubled()
+            self.fault_round = max(self.fault_round, packet.round)
+            self.on_peer_fault()
         elif isinstance(packet.body, Ping) and packet.topic == "ping":
             echo = packet.model_copy(update={"topic": "pong"})
             back, write = (
-                self.path(self._role, role_of(sender)),
+                self.link(self._role, role_of(sender)),
                 partial(self._write, sender, encode(echo)),
             )
             self._shaper.send(sender, back, arrival.size, back.delay, write)
@@ -171,34 +199,34 @@ class Peers:
             self._on_late(sender, packet)
         else:
             self._mail[packet.round, packet.topic][sender] = arrival
-        self.watch.changed()
+        self.changed.notify()
 
     # What connections report
 
     def opened(self, connection: Connection) -> None:
+        """A link is open, so what was queued for it goes out."""
         if earlier := self._connections.get(connection.peer):
             earlier.abort("replaced")
         self._connections[connection.peer] = connection
         self._done_with.pop(connection.peer, None)
-        connection.drained = self.watch.changed
+        connection.drained = self.changed.notify
         if self._loop.time() < self._cut_until:
             connection.abort("cut")
         for frame in self._unsent.pop(connection.peer, ()):
             connection.send(frame)
 
     def received(self, connection: Connection, message: Message, size: int) -> None:
+        """Passes a message through the link's shaping, and into the mailbox."""
         if not isinstance(message, Packet):
             raise PeerError(f"it sent a bare {type(message).__name__}")
-        path = self.path(role_of(connection.peer), self._role)
-        arrival = Arrival(message, size, path)
-        if path.is_shaped:
-            self._shaper.receive(
-                connection.peer, path, size, partial(self._deliver, connection.peer, arrival)
-            )
-        else:
-            self._deliver(connection.peer, arrival)
+        link = self.link(role_of(connection.peer), self._role)
+        arrival = Arrival(message, size, link)
+        self._shaper.receive(
+            connection.peer, link, size, partial(self._deliver, connection.peer, arrival)
+        )
 
     def closed(self, connection: Connection, reason: str) -> None:
+        """Nothing more can come from this peer in this round, unless it dials again."""
         del self._connections[connection.peer]
         self._done_with[connection.peer] = self._round
-        self.watch.changed()
+        self.changed.notify()

@@ -10,24 +10,32 @@ _APART = 1e-6  # timers that are due together may fire in any order, and a link 
 
 
 class Shaper:
+    """Delays one node's sending and receiving. On a link that is not shaped, nothing is delayed."""
+
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._interfaces = Interfaces()
-        self._due: dict[tuple[str, bool], float] = defaultdict(float)
+        self._due: dict[tuple[str, str], float] = defaultdict(float)  # by peer and direction
 
     def send(
-        self, peer: str, path: LinkProfile, size: int, delay: float, write: Callable[[], None]
+        self, peer: str, link: LinkProfile, size: int, delay: float, write: Callable[[], None]
     ) -> None:
         """Calls `write` when the frame's last bit would reach the peer."""
-        start = self._interfaces.send(path, self._loop.time(), size)
-        self._at(start + size / path.send_rate + delay, (peer, True), write)
+        if link.is_shaped:
+            start = self._interfaces.send(link, self._loop.time(), size)
+            self._at(start + size / link.send_rate + delay, (peer, "out"), write)
+        else:
+            write()
 
-    def receive(self, peer: str, path: LinkProfile, size: int, deliver: Callable[[], None]) -> None:
+    def receive(self, peer: str, link: LinkProfile, size: int, deliver: Callable[[], None]) -> None:
         """Calls `deliver` when this node's own interface would have taken the frame in."""
-        now = self._loop.time()
-        due = self._interfaces.receive(path, now - size / path.send_rate, now, size)
-        self._at(due, (peer, False), deliver)
+        if link.is_shaped:
+            now = self._loop.time()
+            due = self._interfaces.receive(link, now - size / link.send_rate, now, size)
+            self._at(due, (peer, "in"), deliver)
+        else:
+            deliver()
 
-    def _at(self, when: float, link: tuple[str, bool], action: Callable[[], None]) -> None:
-        self._due[link] = max(when, self._due[link] + _APART)
-        self._loop.call_at(self._due[link], action)
+    def _at(self, when: float, way: tuple[str, str], action: Callable[[], None]) -> None:
+        self._due[way] = max(when, self._due[way] + _APART)
+        self._loop.call_at(self._due[way], action)

@@ -1,7 +1,7 @@
-"""Where a node stands: its name, network and worker thread, and what its owner decided."""
+"""A node's name, network and worker thread, and the options that its owner gave it."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,9 @@ from fedrig.errors import BadInput, PeerError
 from fedrig.node.runtime.worker import Worker
 from fedrig.node.settings import AllSettings
 from fedrig.protocols.config import plugins
-from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.config.frozen import FrozenFile
+from fedrig.protocols.config.schema import CODE_KEYS, Experiment
+from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.wire.connection import Address, Handler, Listener, Network
 
 
@@ -18,18 +20,20 @@ from fedrig.protocols.wire.connection import Address, Handler, Listener, Network
 class NodeOptions:
     """What a node's owner decides. The coordinator never names a path or an interface."""
 
-    code: dict[str, Path] = field(default_factory=dict)
+    code: Mapping[str, FrozenFile] = field(default_factory=dict)  # by the setting that names each
     bind: str = "127.0.0.1"
     advertise: str = "127.0.0.1"  # empty means wherever the dialer finds the coordinator
     ports: tuple[int, int] = (0, 0)
     host: str | None = None  # what to call this machine, if not its own name
-    data: Mapping[str, Any] | None = None  # a `datasets.reading.Request`, for a node's own rows
+    data: Mapping[str, Any] | None = None  # the fields of `ReadOptions`, for a node's own table
     out: Path | None = None  # where to save its models
-    say: Callable[[str], None] = lambda text: None
+    emit: EventSink = lambda event: None  # for what its owner should see
 
 
 @dataclass
 class NodeContext:
+    """What every part of a node shares: its name, network, options and worker thread."""
+
     name: str
     network: Network
     options: NodeOptions
@@ -39,15 +43,18 @@ class NodeContext:
 
     def settings_from(self, text: str) -> Experiment:
         """The coordinator's settings, with this node's own copies of the user's code."""
-        given = AllSettings.model_validate_json(text)
-        if not set(named := plugins.own_code(given)) <= set(self.options.code):
+        settings = AllSettings.model_validate_json(text)
+        named = [key for key in CODE_KEYS if plugins.split(getattr(settings, key))]
+        if not self.options.code.keys() >= set(named):
             raise PeerError("the coordinator named code that this node was not started with")
-        return plugins.with_code(given, {key: self.options.code[key] for key in named})
+        return settings.with_files({key: self.options.code[key] for key in named})
 
     def address(self, host: str, port: int) -> Address:
+        """Where to dial a peer. One that names no host is on the coordinator's."""
         return Address(host or self.coordinator.host, port)
 
     async def listen(self, handler: Handler) -> int:
+        """Listens on the first free port that the owner allows, and returns it."""
         (first, last), bind = self.options.ports, self.options.bind
         for port in range(first, last + 1):
             try:
@@ -59,5 +66,6 @@ class NodeContext:
         raise BadInput(f"{self.name} cannot listen on {bind}{ports}: {reason}. Give it more ports.")
 
     def close(self) -> None:
+        """Stops listening."""
         while self._listeners:
             self._listeners.pop().close()

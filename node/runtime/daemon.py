@@ -1,13 +1,13 @@
 """The daemon: stays in touch with the coordinator, and does one order of its at a time.
 
 One asyncio loop owns every socket. Whatever computes for long runs in one worker thread, so that
-heartbeats and parcels flow during training.
+heartbeats and messages from peers flow during training.
 """
 
 import asyncio
+import logging
 import os
 import socket
-import traceback
 
 from fedrig.errors import BadInput, RunFailed
 from fedrig.node.metering.host import cores, cpu_model
@@ -21,30 +21,39 @@ from fedrig.protocols.messages.base import Message
 from fedrig.protocols.version import build
 from fedrig.protocols.wire.certificates import COORDINATOR
 from fedrig.protocols.wire.connection import Connection
+from fedrig.protocols.wire.heartbeat import exchange_heartbeats
 
 # Long, because a launcher that was paused with Ctrl-Z may go on. A dead one closes the connection.
 ORPHAN_BEATS = 900
 SILENT_BEATS_BY_HAND = 30  # such a node may be behind a network that drops without a word
 
 
+log = logging.getLogger(__name__)
+
+
 class Daemon:
+    """A node's connection to the coordinator, and the queue of orders that come over it.
+
+    Attributes:
+        failure: The error that kept it from carrying out an order, if there was one.
+    """
+
     def __init__(self, context: NodeContext, by_hand: bool = False) -> None:
         self._context, self._by_hand = context, by_hand
         self._orders: asyncio.Queue[Message] = asyncio.Queue()
         self._ended: asyncio.Future[control.Stop] = asyncio.get_running_loop().create_future()
-        self.training, self._relay, self._sensor = (
-            TrainingSession(context),
-            TierServer(context),
-            LoadGenerator(context),
-        )
+        self._tier, self._load_generator = TierServer(context), LoadGenerator(context)
+        self.training = TrainingSession(context)
         self.failure: Exception | None = None
 
     async def run(self) -> control.Stop:
         """Serves one run. Raises `RunFailed` if the coordinator goes away without a word."""
-        self._control = await self._context.network.dial(
-            COORDINATOR, self._context.coordinator, self
-        )
-        tasks = [asyncio.create_task(self._obey()), asyncio.create_task(self._beat())]
+        coordinator = await self._context.network.dial(COORDINATOR, self._context.coordinator, self)
+        most_missed = SILENT_BEATS_BY_HAND if self._by_hand else ORPHAN_BEATS
+        tasks = [
+            asyncio.create_task(self._obey(coordinator)),
+            asyncio.create_task(exchange_heartbeats(lambda: [coordinator], most_missed)),
+        ]
         try:
             return await self._ended
         finally:
@@ -52,23 +61,15 @@ class Daemon:
                 task.cancel()
             self._context.close()
             self.training.close()
-            self._control.abort("the run is over")
-
-    async def _beat(self) -> None:
-        silent = 0
-        while silent < (SILENT_BEATS_BY_HAND if self._by_hand else ORPHAN_BEATS):
-            await asyncio.sleep(control.BEAT_SECONDS)
-            self._control.send(control.Heartbeat())
-            self.training.read_counters()
-            silent, self._control.heard = 0 if self._control.heard else silent + 1, False
-        self._control.abort("it has gone silent")
+            coordinator.abort("the run is over")
 
     def opened(self, connection: Connection) -> None:
+        """Introduces this node."""
         options = self._context.options
         connection.send(
             control.Hello(
                 version=build(),
-                code={key: plugins.digest(path) for key, path in options.code.items()},
+                code={key: file.sha256 for key, file in options.code.items()},
                 host=options.host or socket.gethostname(),
                 pid=os.getpid(),
                 cores=cores(),
@@ -78,6 +79,7 @@ class Daemon:
         )
 
     def received(self, connection: Connection, message: Message, size: int) -> None:
+        """Acts on what cannot wait, and queues the orders."""
         if isinstance(message, control.Stop):
             if not self._ended.done():
                 self._ended.set_result(message)
@@ -87,29 +89,31 @@ class Daemon:
             self._orders.put_nowait(message)
 
     def closed(self, connection: Connection, reason: str) -> None:
+        """Ends `run`, unless `Stop` has."""
         if not self._ended.done():
             self._ended.set_exception(RunFailed(f"Lost the coordinator: {reason}."))
 
-    async def _obey(self) -> None:
+    async def _obey(self, coordinator: Connection) -> None:
         try:
-            while True:
-                with plugins.blaming(self._context.options.code.values()):
-                    self._control.send(await self._answer(await self._orders.get()))
+            with plugins.blaming(self._context.options.code.values()):
+                while True:
+                    coordinator.send(await self._answer(await self._orders.get()))
         except Exception as error:
             self.failure, is_bad_input = error, isinstance(error, BadInput)
             reason = str(error) if is_bad_input else f"{type(error).__name__}: {error!s:.2000}"
             if not is_bad_input:
-                traceback.print_exc()
+                log.exception("%s could not carry out an order", self._context.name)
             if self._context.options.data is not None:  # a message may quote a cell
                 reason = "an error that its owner has been shown"
             # What is wrong on somebody else's machine is no reason to end the run.
-            self._control.send(
-                control.Failed(reason=reason, bad_input=is_bad_input > self._by_hand)
+            coordinator.send(
+                control.Failed(reason=reason, bad_input=is_bad_input and not self._by_hand)
             )
 
     async def _answer(self, order: Message) -> Message:
+        log.debug("%s: %s", self._context.name, type(order).__name__)
         if isinstance(order, inference.Serve):
-            return await self._relay.serve(order)
+            return await self._tier.serve(order)
         if isinstance(order, inference.LoadTest):
-            return await self._sensor.sense(order)
+            return await self._load_generator.run(order)
         return await self.training.answer(order)

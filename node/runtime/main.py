@@ -9,10 +9,17 @@ from fedrig.errors import BadInput, RunFailed
 from fedrig.node.runtime.context import NodeContext, NodeOptions
 from fedrig.node.runtime.daemon import Daemon
 from fedrig.node.runtime.worker import WorkerThread
+from fedrig.protocols.config.frozen import FrozenFile
+from fedrig.protocols.events.owner import (
+    CoordinatorAwaited,
+    CoordinatorLost,
+    JoinedRun,
+    ModelsSaved,
+)
 from fedrig.protocols.messages.control import Stop
 from fedrig.protocols.wire.certificates import name_in
 from fedrig.protocols.wire.connection import Address
-from fedrig.protocols.wire.enrolment import JoinCode, Refused, enrol
+from fedrig.protocols.wire.enrolment import JoinCode, NoFreePlace, Refused, enrol
 from fedrig.protocols.wire.tls import TlsNetwork
 
 RETRY_SECONDS = 1.0
@@ -24,29 +31,32 @@ async def run_node(
     name: str,
     options: NodeOptions,
     by_hand: bool = False,
-    patience: float = 60.0,
+    retry_seconds: float = 60.0,
 ) -> Stop:
-    """Serves one run. For `patience` seconds at a time, it tries to reach the coordinator."""
-    has_joined, give_up, said = False, time.monotonic() + patience, False
+    """Serves one run. For `retry_seconds` seconds at a time, it tries to reach the coordinator."""
+    has_joined, give_up, said = False, time.monotonic() + retry_seconds, False
     while True:
         try:
             credentials = await enrol(coordinator, code, name)
         except (OSError, Refused) as error:
             # Having been cut off, a node may be back before its place is known to be free.
-            if isinstance(error, Refused) and not (has_joined and error.may_pass):
+            if isinstance(error, Refused) and not (has_joined and isinstance(error, NoFreePlace)):
                 raise (RunFailed if has_joined else BadInput)(str(error)) from None
             if time.monotonic() > give_up:
                 raise RunFailed(
-                    f"No coordinator answered at {coordinator} for {patience:g} s "
+                    f"No coordinator answered at {coordinator} for {retry_seconds:g} s "
                     f"({str(error) or 'timed out'}). Check the address, and any firewall."
                 ) from None
             if not said:
-                options.say(f"Waiting for the coordinator at {coordinator}")
+                options.emit(CoordinatorAwaited(str(coordinator)))
             said = True
             await asyncio.sleep(RETRY_SECONDS)
             continue
+        if by_hand and not has_joined:  # its code may have been edited while it waited for this run
+            code_now = {key: FrozenFile.read_code(file.path) for key, file in options.code.items()}
+            options = replace(options, code=code_now)
         name, has_joined, worker = name_in(credentials.certificate), True, WorkerThread()
-        options.say(f"Joined as {name}")
+        options.emit(JoinedRun(name))
         placed = _facing(coordinator, options) if by_hand else options
         daemon = Daemon(
             NodeContext(name, TlsNetwork(credentials), placed, worker, coordinator), by_hand
@@ -55,16 +65,16 @@ async def run_node(
             stop = await daemon.run()
         except (RunFailed, OSError) as error:
             stop = None
-            options.say(f"{error} Trying to come back as {name}.")
+            options.emit(CoordinatorLost(name, str(error)))
         finally:
             worker.close()
         if daemon.failure:
             raise daemon.failure
         if stop:
-            if daemon.training.save_models():
-                options.say(f"Saved the models in {options.out}")
+            if options.out and daemon.training.save_models(options.out):
+                options.emit(ModelsSaved(options.out))
             return stop
-        give_up, said = time.monotonic() + patience, False
+        give_up, said = time.monotonic() + retry_seconds, False
 
 
 def _facing(coordinator: Address, options: NodeOptions) -> NodeOptions:

@@ -13,14 +13,18 @@ MOST_ON_LOOP = 30  # quick pieces in a row, since a program may ask for any numb
 
 
 class Worker(Protocol):
-    def __call__(self, work: Callable[[], T], size: Hashable = None, /) -> Awaitable[T]:
-        """Give a `size` only if all work of that size takes about as long."""
+    """Runs work off the event loop, and gives its result."""
+
+    def __call__(self, work: Callable[[], T], cost_key: Hashable = None, /) -> Awaitable[T]:
+        """Give a `cost_key` only if all work with that key takes about as long."""
 
 
 class WorkerThread:
-    """Unlike an executor's thread, it holds up no exit.
+    """A `Worker` on one daemon thread, which unlike an executor's holds up no exit.
 
-    Work of a size that was quick the last time is done on the loop.
+    A small model's training step takes about a millisecond, and handing it to the thread and back
+    adds a third to that. So work whose cost key was quick the last time is done on the loop, where
+    it is too short to hold up a heartbeat.
     """
 
     def __init__(self) -> None:
@@ -31,18 +35,18 @@ class WorkerThread:
         self._on_loop = 0
         threading.Thread(target=self._run, daemon=True).start()
 
-    async def __call__(self, work: Callable[[], T], size: Hashable = None, /) -> T:
+    async def __call__(self, work: Callable[[], T], cost_key: Hashable = None, /) -> T:
         began = time.process_time()
-        if size in self._quick:
+        if cost_key in self._quick:
             found, self._on_loop = work(), self._on_loop + 1
         else:
             outcome: asyncio.Future[T] = self._loop.create_future()
             self._work.put((work, outcome))
             found = await outcome
-        if size is not None and time.process_time() - began < QUICK_SECONDS:
-            self._quick.add(size)
+        if cost_key is not None and time.process_time() - began < QUICK_SECONDS:
+            self._quick.add(cost_key)
         else:
-            self._quick.discard(size)
+            self._quick.discard(cost_key)
         if self._on_loop == MOST_ON_LOOP:
             self._on_loop = 0
             await asyncio.sleep(0)
@@ -64,4 +68,7 @@ class WorkerThread:
 
 def _settle(outcome: asyncio.Future[Any], found: object, error: Exception | None) -> None:
     if not outcome.done():
-        outcome.set_exception(error) if error else outcome.set_result(found)
+        if error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(found)

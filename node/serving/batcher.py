@@ -55,8 +55,8 @@ class Batcher:
         while batch := self._waiting:
             self._waiting, self._rows = [], 0
             rows = np.concatenate([waiting.request.rows for waiting in batch])
-            size = ("answer", len(rows).bit_length()) if self._slowdown <= 1 else None
-            found, began, seconds = await self._worker(partial(self._compute, rows), size)
+            cost_key = ("answer", len(rows).bit_length()) if self._slowdown <= 1 else None
+            found, began, seconds = await self._worker(partial(self._compute, rows), cost_key)
             at = 0
             for waiting in batch:
                 own = found[at : (at := at + len(waiting.request.rows))]

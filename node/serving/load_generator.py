@@ -34,9 +34,9 @@ class LoadGenerator:
         self._context, self._watch = context, Waiters()
         self._connections: list[Connection] = []
         self._now = asyncio.get_running_loop().time
-        self._first_id = self._question_bytes = self._answer_bytes = 0
+        self._first_id = self._request_bytes = self._response_bytes = 0
 
-    async def sense(self, order: LoadTest) -> LoadTestResult:
+    async def run(self, order: LoadTest) -> LoadTestResult:
         address = self._context.address(order.edge.host, order.edge.port)
         while len(self._connections) < order.clients:
             self._connections.append(
@@ -49,8 +49,8 @@ class LoadGenerator:
             times=times,
             warm_up=warm_up,
             compute_share_seconds=self._compute_seconds / max(1, answered),
-            question_bytes=self._question_bytes,
-            answer_bytes=self._answer_bytes,
+            request_bytes=self._request_bytes,
+            response_bytes=self._response_bytes,
             refused=order.requests - answered,
             seconds=self._now() - self._due[0],
         )
@@ -65,7 +65,7 @@ class LoadGenerator:
             row = order.rows[index % len(order.rows)][None]
             frame = encode(PredictRequest(id=self._first_id + index, tier=order.tier, rows=row))
             self._connections[index % order.clients].send(frame)
-            self._question_bytes = frame.size
+            self._request_bytes = frame.size
         await self._watch.until(
             lambda: not self._open or not all(c.is_open for c in self._connections),
             LAST_ANSWER_SECONDS,
@@ -81,12 +81,12 @@ class LoadGenerator:
                 response = self._now() - self._due[index]
                 self._times[index] = response, message.queue_seconds, message.compute_seconds
                 self._compute_seconds += message.compute_seconds / message.batch
-                self._answer_bytes = size
+                self._response_bytes = size
             self._open -= 1
-            self._watch.changed()
+            self._watch.notify()
 
     def opened(self, connection: Connection) -> None:
         pass
 
     def closed(self, connection: Connection, reason: str) -> None:
-        self._watch.changed()
+        self._watch.notify()

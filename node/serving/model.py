@@ -15,10 +15,6 @@ from fedrig.protocols.config.schema import Experiment
 PIECES = (1, 16, 256)  # a lone question pays for no padding, and a crowd for few calls
 
 
-def weights_in(settings: Experiment, encoding: Encoding, file: Path) -> Floats:
-    return build_net(settings, encoding, file).weights()
-
-
 def predict(settings: Experiment, encoding: Encoding, file: Path, inputs: FloatRows) -> FloatRows:
     net = build_net(settings, encoding, file)
     return Predictor(net, piece_for(len(inputs))).probabilities(net.weights(), inputs)

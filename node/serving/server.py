@@ -17,8 +17,8 @@ from fedrig.protocols.wire.tls import TlsNetwork
 
 
 class _RequestHandler:
-    def __init__(self, server: Batcher, welcome: Welcome) -> None:
-        self._server, self._welcome = server, welcome
+    def __init__(self, batcher: Batcher, welcome: Welcome) -> None:
+        self._batcher, self._welcome = batcher, welcome
 
     def opened(self, connection: Connection) -> None:
         connection.send(self._welcome)
@@ -26,7 +26,7 @@ class _RequestHandler:
     def received(self, connection: Connection, message: Message, size: int) -> None:
         if not isinstance(message, PredictRequest) or connection.backlog > 4096:
             raise PeerError("it does not ask and then read the answer")
-        self._server.ask(message, connection.send)
+        self._batcher.ask(message, connection.send)
 
     def closed(self, connection: Connection, reason: str) -> None:
         pass
@@ -40,12 +40,12 @@ async def serve_forever(
     announce: Callable[[Address, str | None], None],
 ) -> None:
     """Never returns. `announce` is given the address, and the join code if clients need one."""
-    server = Batcher(model, WorkerThread())
+    batcher = Batcher(model, WorkerThread())
 
     async def answer(rows: DoubleRows) -> FloatRows:
         reply: asyncio.Future[PredictResponse] = asyncio.get_running_loop().create_future()
         request = PredictRequest(id=0, tier="edge", rows=rows)
-        server.ask(request, lambda found: None if reply.done() else reply.set_result(found))
+        batcher.ask(request, lambda found: None if reply.done() else reply.set_result(found))
         if (found := await reply).probabilities is None:
             raise mlsocket.Unanswerable(found.refusal)
         return found.probabilities
@@ -59,6 +59,6 @@ async def serve_forever(
             registrar.authority.credentials,
             lambda request: registrar.answer(request, lambda _: "client"),
         )
-        listener = await network.listen(address, _RequestHandler(server, welcome))
+        listener = await network.listen(address, _RequestHandler(batcher, welcome))
         announce(Address(address.host, listener.port), registrar.code.spelled())
     await asyncio.Event().wait()

@@ -1,6 +1,6 @@
 """A node among the tiers: answers the questions that are for its own, and passes the rest on."""
 
-from functools import partial
+from functools import cache, partial
 
 from fedrig.datasets.tabular.encoding import Encoding
 from fedrig.errors import BadInput, PeerError
@@ -10,8 +10,8 @@ from fedrig.node.network.shaper import Shaper
 from fedrig.node.runtime.context import NodeContext
 from fedrig.node.serving.batcher import Batcher
 from fedrig.node.serving.model import ServedModel
-from fedrig.protocols.emulation import links
 from fedrig.protocols.emulation.devices import device_of
+from fedrig.protocols.emulation.links import UNSHAPED, LinkProfile, link_between
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.inference import (
     SENSOR,
@@ -33,6 +33,7 @@ class TierServer:
         self._context, self._role = context, role_of(context.name)
         self._model: ServedModel | None = None
         self._upstream: Connection | None = None
+        self._link = cache(self._link_between)
         self._askers: dict[int, Connection] = {}
 
     async def serve(self, order: Serve) -> Serving:
@@ -52,49 +53,33 @@ class TierServer:
                         "Check that address, and that no firewall closes the port."
                     ) from None
         slowdown = device_of(settings, context.name).slowdown
-        self._server = Batcher(self._model, context.worker, slowdown, order.queue_rows)
+        self._batcher = Batcher(self._model, context.worker, slowdown, order.queue_rows)
         self._shaper, self._jitter = Shaper(), keyed(settings.seed, "jitter", context.name)
-        self._paths = {
-            role: (
-                links.path(settings.links, self._role, role),
-                links.path(settings.links, role, self._role),
-            )
-            for role in ("edge", "fog", "cloud")
-            if role != self._role
-        }
+        self._links = settings.links
+        self._link.cache_clear()
         return Serving(
             host=context.options.advertise,
             port=self._port,
             memory_bytes=HostMonitor().memory_bytes(),
         )
 
+    def _link_between(self, sender: str, receiver: str) -> LinkProfile:
+        if SENSOR in (sender, receiver):
+            return UNSHAPED
+        return link_between(self._links, role_of(sender), role_of(receiver))
+
     def _send(self, connection: Connection, message: Message) -> None:
-        frame = encode(message)
-        if (
-            connection.peer != SENSOR
-            and (path := self._paths[role_of(connection.peer)][0]).is_shaped
-        ):
-            write = partial(connection.send, frame)
-            self._shaper.send(
-                connection.peer, path, frame.size, path.drawn_delay(self._jitter), write
-            )
-        else:
-            connection.send(frame)
+        frame, link = encode(message), self._link(self._context.name, connection.peer)
+        delay = link.drawn_delay(self._jitter) if link.jitter else link.delay
+        self._shaper.send(connection.peer, link, frame.size, delay, partial(connection.send, frame))
 
     def received(self, connection: Connection, message: Message, size: int) -> None:
         if not isinstance(
             message, PredictResponse if connection is self._upstream else PredictRequest
         ):
             raise PeerError(f"it sent a {type(message).__name__}")
-        if (
-            connection.peer != SENSOR
-            and (path := self._paths[role_of(connection.peer)][1]).is_shaped
-        ):
-            self._shaper.receive(
-                connection.peer, path, size, partial(self._take, connection, message)
-            )
-        else:
-            self._take(connection, message)
+        link = self._link(connection.peer, self._context.name)
+        self._shaper.receive(connection.peer, link, size, partial(self._take, connection, message))
 
     def _take(self, connection: Connection, message: Message) -> None:
         if isinstance(message, PredictResponse):
@@ -102,7 +87,7 @@ class TierServer:
                 self._send(asker, message)
         elif isinstance(message, PredictRequest):
             if message.tier == self._role:
-                self._server.ask(message, partial(self._send, connection))
+                self._batcher.ask(message, partial(self._send, connection))
             elif self._upstream and self._upstream.is_open and len(self._askers) < MOST_PASSED_ON:
                 self._askers[message.id] = connection
                 self._send(self._upstream, message)

@@ -10,7 +10,7 @@ from fedrig.node.engine.interface import Fit, Scores, TrainingNeeds, WeightLayou
 from fedrig.protocols.arrays import Array, FloatRows, Floats, weighted_sum
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.config.section import OwnSettings
-from fedrig.protocols.messages.control import Detail
+from fedrig.protocols.events.stream import Detail
 from fedrig.protocols.messages.training import Model, Update
 
 

@@ -10,4 +10,4 @@ BUILT_IN: dict[str, Strategy] = discover(__package__, "STRATEGIES")
 
 def strategy_of(settings: Experiment) -> Strategy:
     """The built-in or user's strategy that the settings name."""
-    return plugins.choose(settings.strategy, BUILT_IN, Strategy)
+    return plugins.choose(settings, "strategy", BUILT_IN, Strategy)

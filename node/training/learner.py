@@ -11,17 +11,16 @@ from fedrig.datasets.tabular.encoding import Encoder, Encoding
 from fedrig.datasets.tabular.table import Rows, Schema
 from fedrig.errors import BadInput
 from fedrig.node.engine.interface import Fit
-from fedrig.node.engine.model import NeuralNet
-from fedrig.node.engine.predictor import Predictor, piece_for
-from fedrig.node.engine.scorer import Scorer
 from fedrig.node.engine.trainer import Trainer
 from fedrig.node.strategies.base import Aggregator, Edge
 from fedrig.node.strategies.registry import strategy_of
-from fedrig.node.synthesis.augmenter import Augmenter
+from fedrig.node.synthesis.augmenter import augmenter_for
+from fedrig.node.training.programs import Programs
 from fedrig.protocols.arrays import Array, Floats
-from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.messages.control import Augment, Compile, Detail
+from fedrig.protocols.events.node import RowsAugmented
+from fedrig.protocols.events.stream import Detail
+from fedrig.protocols.messages.control import Augment, Compile, Evaluate, Evaluated
 from fedrig.protocols.messages.evaluation import ScoreCounts
 from fedrig.protocols.messages.training import Examples, Model, Update
 from fedrig.protocols.rng import keyed
@@ -31,7 +30,7 @@ from fedrig.protocols.topologies.names import in_order, role_of
 
 @dataclass(frozen=True)
 class StepContext:
-    """When a computation happens, which keys its draws, and where it reports."""
+    """Which round and inner round a computation belongs to, which keys its random draws."""
 
     round: int
     inner: int
@@ -40,12 +39,24 @@ class StepContext:
 
 @dataclass(frozen=True)
 class LocalTraining:
+    """An edge's update, and the work behind it."""
+
     update: Update
     samples: int  # rows put through steps
     loss: float | None
 
 
 class Learner:
+    """Applies the strategy to this node's rows and model.
+
+    Attributes:
+        examples: The node's rows as the model reads them, by use, such as "train" or "test".
+        memory: What the strategy keeps on this edge from round to round.
+        personal: The weights after the last local training.
+        counts: The model's integer weights, which never leave the node but for a checkpoint.
+        trained_on: The edges whose rows this node trains on: itself, or those that sent theirs.
+    """
+
     def __init__(
         self,
         name: str,
@@ -53,70 +64,63 @@ class Learner:
         topology: Topology,
         schema: Schema,
         rows: Mapping[str, Rows],
-        prepare: Compile,
+        order: Compile,
     ) -> None:
-        self.name, self._settings = name, settings
-        self._strategy = strategy_of(settings)
-        self.encoding = encoding = Encoding.model_validate_json(prepare.encoding)
-        self._encoder = Encoder(encoding, schema.columns)
+        self.name, self._settings, self._strategy = name, settings, strategy_of(settings)
+        self.encoding = Encoding.model_validate_json(order.encoding)
+        self._encoder = Encoder(self.encoding, schema.columns)
         self.examples = {use: self._encoded(part) for use, part in rows.items() if use != "pooled"}
-        real = rows.get("train", rows.get("pooled"))
-        self._augmenter = None
-        if settings.augment != "none" and real is not None:
-            self._augmenter = Augmenter(name, settings, schema, real)
-        self.net = NeuralNet(
-            settings, encoding.width, len(encoding.classes), len(encoding.column_groups)
+        self._augmenter = augmenter_for(name, settings, schema, rows)
+        ids = rows["train"].column_group_ids if "train" in rows else None
+        self._column_group = 0 if ids is None else int(ids[0])
+        training_rows = order.most_rows if role_of(name) == topology.trainer else None
+        self.programs = Programs(
+            settings, self._strategy, self.encoding, self.examples, training_rows
         )
-        column_group_ids = rows["train"].column_group_ids if "train" in rows else None
-        self._group = 0 if column_group_ids is None else int(column_group_ids[0])
+        self.net, trainer = self.programs.net, self.programs.trainer
         self.memory: dict[str, Array] = {}
-        self.personal: Floats | None = None  # the weights after the last local training
-        self.counts: list[Array] = []  # the model's integer weights, which never leave it
+        self.personal: Floats | None = None
+        self.counts: list[Array] = trainer.counts if trainer else []
         self.trained_on: list[str] = []
-        # XLA's cache keys count what was traced before, so the slowest to compile goes first.
-        programs: list[Trainer | Predictor | Scorer] = []
-        if is_trainer := role_of(name) == topology.trainer:
-            self._trainer = Trainer(self.net, settings, self._strategy.needs, prepare.most_rows)
-            self.counts = self._trainer.counts
-            programs.append(self._trainer)
-        if "test" in rows:
-            self._predictor = Predictor(self.net, piece_for(len(rows["test"])))
-            programs.append(self._predictor)
-        self._scorers = {
-            use: Scorer(self.net, examples, self._strategy.most_candidates(settings))
-            for use, examples in self.examples.items()
-            if getattr(self._strategy.needs, use, False)
-        }
-        programs += self._scorers.values()
         self._pooled: dict[str, Examples] = {}
-        if is_trainer and "train" in rows:
+        self._is_steady = (
+            self.programs.is_compiled is not False and "strategy" not in settings.files
+        )
+        if trainer and "train" in rows:
             self.pool({name: self.examples["train"]})
-        self.is_compiled = all(program.is_compiled for program in programs) if programs else None
-        self._is_steady = self.is_compiled is not False and not plugins.split(settings.strategy)
 
     def cost_key(self, *work: Hashable) -> Hashable:
-        """Equal for work that takes equally long. None where a user's Python may take any time."""
+        """For the `Worker`: equal for work that takes equally long.
+
+        None with a user's strategy or an uncompiled model, whose Python may take any time.
+        """
         return (*work, len(self.trained_on)) if self._is_steady else None
+
+    @property
+    def _trainer(self) -> Trainer:
+        if self.programs.trainer is None:
+            raise BadInput(
+                f"The topology has {self.name} train, yet its `trainer` is another role."
+            )
+        return self.programs.trainer
 
     def _encoded(self, rows: Rows) -> Examples:
         features = self._encoder(rows.values, rows.column_group_ids)
         return Examples(features=features, labels=rows.labels)
 
-    def augment(self, order: Augment, step: StepContext) -> Rows:
+    def augment(self, order: Augment) -> tuple[Rows, RowsAugmented]:
+        """Makes or takes synthetic rows, and on an edge adds them to the training rows."""
         assert self._augmenter
-        made = self._augmenter.made(order)
-        details: dict[str, Detail] = {"rows": len(made)}
-        if synthesiser := self._augmenter.synthesiser:
-            details |= {"steps": synthesiser.steps, "kept_copies": synthesiser.kept_copies}
-        step.log("augmented", details)
+        made, event = self._augmenter.rows_for(order)
         if "train" in self.examples:
             real = [] if self._settings.synthetic.alone else [self.examples["train"]]
             self.examples["train"] = _joined([*real, self._encoded(made)])
             if self.trained_on:
                 self.pool({self.name: self.examples["train"]})
-        return made
+        return made, event
 
     def pool(self, examples: Mapping[str, Examples]) -> None:
+        """Adds these edges' rows to those that this node trains on."""
         self._pooled.update(examples)
         self.trained_on = in_order(self._pooled)
         if parts := [self._pooled[edge] for edge in self.trained_on]:
@@ -124,11 +128,12 @@ class Learner:
             self._trainer.hold(joined.features, joined.labels)
 
     def train(self, model: Model, share: float, effort: float, step: StepContext) -> LocalTraining:
-        tools = self._tools(step, "edge_validation")
+        """Runs the strategy's `train`, with a `fit` that takes this round's local steps."""
+        common = self._context_fields(step, "edge_validation")
         fits: list[tuple[int, float]] = []
 
         def fit(weights: Floats, mu: float = 0.0, correction: Floats | None = None) -> Fit:
-            random = tools["random"](f"training {len(fits)}")
+            random = common["random"](f"training {len(fits)}")
             batches = self._trainer.batches(random, effort)
             if correction is not None:
                 correction = np.asarray(correction, np.float32)
@@ -136,7 +141,9 @@ class Learner:
             fits.append((int(batches.real.sum()), done.loss))
             return done
 
-        edge = Edge(**tools, share=share, column_group=self._group, fit=fit, memory=self.memory)
+        edge = Edge(
+            **common, share=share, column_group=self._column_group, fit=fit, memory=self.memory
+        )
         weights, extras = self._strategy.train(edge, model)
         update = Update(
             weights=self._vector(weights), share=share, edges=self.trained_on, extras=extras
@@ -144,30 +151,45 @@ class Learner:
         return LocalTraining(update, sum(rows for rows, _ in fits), fits[-1][1] if fits else None)
 
     def combine(self, updates: Sequence[Update], step: StepContext) -> Update:
+        """Runs the strategy's `combine`, and adds up the updates' shares and extras."""
         extras: dict[str, Array] = {}
         for update in updates:
             for key, value in update.extras.items():
                 extras[key] = np.asarray(extras[key] + value) if key in extras else value
         return Update(
-            weights=self._vector(self._strategy.combine(Aggregator(**self._tools(step)), updates)),
+            weights=self._vector(
+                self._strategy.combine(Aggregator(**self._context_fields(step)), updates)
+            ),
             share=sum(update.share for update in updates),
             edges=[edge for update in updates for edge in update.edges],
             extras=extras,
         )
 
     def aggregate(self, model: Model, updates: Sequence[Update], step: StepContext) -> Model:
+        """Runs the strategy's `combine`, then its `step`."""
         combined = self.combine(updates, step)
-        stepped = self._strategy.step(Aggregator(**self._tools(step)), model, combined)
+        stepped = self._strategy.step(Aggregator(**self._context_fields(step)), model, combined)
         self._vector(stepped.weights)
         return stepped
 
-    def tally(self, weights: Floats | None) -> ScoreCounts | None:
-        test = self.examples["test"]
-        if weights is None or not len(test.labels):
-            return None
-        return ScoreCounts.of(self._predictor.probabilities(weights, test.features), test.labels)
+    def evaluate(self, order: Evaluate) -> Evaluated:
+        """Scores the given model, and if asked the personalised one, on the test rows."""
+        personal = self.personal if order.personal else None
+        return Evaluated(
+            shared=self._score_counts(order.weights),
+            personal=self._score_counts(personal),
+            personal_weights=personal if order.final else None,
+        )
 
-    def _tools(self, step: StepContext, use: str = "aggregator_validation") -> dict[str, Any]:
+    def _score_counts(self, weights: Floats | None) -> ScoreCounts | None:
+        test, predictor = self.examples["test"], self.programs.predictor
+        if weights is None or not predictor or not len(test.labels):
+            return None
+        return ScoreCounts.of(predictor.probabilities(weights, test.features), test.labels)
+
+    def _context_fields(
+        self, step: StepContext, use: str = "aggregator_validation"
+    ) -> dict[str, Any]:
         def undeclared(candidates: object) -> NoReturn:
             raise ValueError(f"to call score here, declare Needs({use}=True)")
 
@@ -178,7 +200,7 @@ class Learner:
                 keyed, self._settings.seed, node=self.name, round=step.round, inner=step.inner
             ),
             "log": step.log,
-            "score": self._scorers.get(use, undeclared),
+            "score": self.programs.scorers.get(use, undeclared),
             "layout": self.net.layout,
         }
 

@@ -7,9 +7,10 @@ import numpy as np
 from fedrig.datasets.split import split
 from fedrig.datasets.tabular.encoding import COMMON
 from fedrig.datasets.tabular.table import Rows, Schema, Table, folded
-from fedrig.errors import BadInput
+from fedrig.errors import BadInput, PeerError
 from fedrig.node.runtime.context import NodeOptions
 from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.events.run import Note
 from fedrig.protocols.messages.control import Described
 from fedrig.protocols.privacy import rows_leave_edges
 from fedrig.protocols.rng import keyed
@@ -19,15 +20,16 @@ from fedrig.protocols.topologies.base import Topology
 class LocalData:
     def __init__(self, options: NodeOptions) -> None:
         self._options = options
+        self._table: Table | None = None
 
     def describe(self, settings: Experiment) -> Described:
         from fedrig.datasets.tabular.loader import ReadOptions, read_table
 
         asked = settings.model_dump(include={"target", "group", "drop", "keep", "bins"})
         table = read_table(ReadOptions(**asked | dict(self._options.data or {})), least_classes=1)
-        self._table: Table = table
+        self._table = table
         for note in table.notes:
-            self._options.say(f"Note: {note}")
+            self._options.emit(Note(note))
         counts = zip(table.schema.classes, np.bincount(table.rows.labels).tolist(), strict=True)
         empty = [name for name, why in table.left_out.items() if why == "empty"]
         return Described(
@@ -43,7 +45,8 @@ class LocalData:
         """The agreed columns with this node's own categories, and its rows in them, by use."""
         if reason := rows_leave_edges(settings, topology):
             raise BadInput(f"This node keeps its rows to itself, and {reason}.")
-        table = self._table
+        if (table := self._table) is None:
+            raise PeerError("the coordinator did not ask this node to describe its table")
         own = {folded(column.name): at for at, column in enumerate(table.schema.columns)}
         values = np.full((len(table.rows), len(agreed.columns)), np.nan, order="F")
         columns = list(agreed.columns)
@@ -61,6 +64,6 @@ class LocalData:
         train, own_validation = parted.hold_out(parted.train, settings.edge_validation or 0, random)
         uses = {"train": train, "test": parted.test, "edge_validation": own_validation}
         if unknown := int((rows.labels < 0).sum()):
-            self._options.say(f"Note: left out {unknown} rows, of classes too rare to be named.")
+            self._options.emit(Note(f"Left out {unknown} rows, of classes too rare to be named."))
         kept = {use: rows.take(which[rows.labels[which] >= 0]) for use, which in uses.items()}
         return agreed.model_copy(update={"columns": columns}), kept

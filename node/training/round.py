@@ -1,8 +1,6 @@
 """One node in one round: the verbs that topology programs call, each under the meter."""
 
 import asyncio
-import os
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -14,8 +12,9 @@ from fedrig.errors import BadInput
 from fedrig.node.metering.host import HostMonitor
 from fedrig.node.metering.meter import Meter
 from fedrig.node.network.neighbours import Neighbours
-from fedrig.node.network.peers import Peers
+from fedrig.node.network.peers import Arrival, Peers
 from fedrig.node.runtime.context import NodeContext
+from fedrig.node.training import faults
 from fedrig.node.training.learner import Learner, StepContext
 from fedrig.node.training.validation import defect_of
 from fedrig.protocols.config.schema import Experiment
@@ -28,50 +27,65 @@ from fedrig.protocols.emulation.readings import (
     TRAINING,
     WAITING,
 )
+from fedrig.protocols.events.node import (
+    DeadlineMissed,
+    FaultInjected,
+    LoadMeasured,
+    MessageDiscarded,
+    NodeEvent,
+    PluginEvent,
+    RoundTripsMeasured,
+)
+from fedrig.protocols.events.stream import Detail
 from fedrig.protocols.messages.base import M, Message
-from fedrig.protocols.messages.control import Detail, Event, StartRound
+from fedrig.protocols.messages.control import StartRound
 from fedrig.protocols.messages.training import Examples, Model, PeerFault, Ping, Update
 from fedrig.protocols.rng import keyed
 from fedrig.protocols.topologies.base import Missing
 from fedrig.protocols.topologies.names import CLOUD, Role, in_order
-from fedrig.protocols.topologies.sampling import sample_size
+from fedrig.protocols.topologies.sampling import sample_edges
 
 T = TypeVar("T")
-KILLED, SLOW_SECONDS, FOR_GOOD = 137, 5.0, 1e6
 
 
 @dataclass(frozen=True)
 class NodeResources:
-    """What a node keeps from round to round."""
+    """The parts of a node that last from round to round."""
 
     settings: Experiment
     peers: Peers
     learner: Learner
     context: NodeContext
-    machine: HostMonitor
-    events: list[Event]
+    host: HostMonitor
+    events: list[NodeEvent]  # until they go out with the next report
 
     def log(self, event: str, details: dict[str, Detail]) -> None:
-        self.events.append(Event(event=event, details=details))
+        """What a strategy or topology calls to add a line to the run's events."""
+        self.events.append(PluginEvent(name=event, details=details))
 
 
 class RoundContext:
-    """Implements `protocols.rounds.Node`, where the verbs are documented."""
+    """The `Node` that a topology's program is given for one round.
 
-    def __init__(self, resources: NodeResources, graph: Neighbours, go: StartRound) -> None:
-        self._resources, self._graph, self._peers, self._learner = (
+    `protocols.topologies.base.Node` documents the verbs. This class also gathers what the node will
+    report on the round: its meter, whose updates counted, and whom it stopped waiting for.
+    """
+
+    def __init__(self, resources: NodeResources, neighbours: Neighbours, order: StartRound) -> None:
+        self._resources, self._neighbours, self._peers, self._learner = (
             resources,
-            graph,
+            neighbours,
             resources.peers,
             resources.learner,
         )
-        self.name, self.settings, self.round = resources.peers.name, resources.settings, go.round
+        self.name, self.settings, self.round = resources.peers.name, resources.settings, order.round
         self.meter = Meter(device_of(self.settings, self.name))
         self.is_last_round = self.round == self.settings.rounds
-        self.newcomers = go.newcomers
-        self._absent = set(go.absent)
-        self.edges, self.fogs = self._present(graph.edges), self._present(graph.fogs)
-        self.chosen = self._sampled()
+        self.newcomers = order.newcomers
+        self._absent = set(order.absent)
+        self.edges, self.fogs = self._present(neighbours.edges), self._present(neighbours.fogs)
+        self.chosen = sample_edges(self.settings, self.round, self.edges, len(neighbours.shares))
+        self._emit = resources.events.append
         self.model_bits = 32 * self._learner.net.size
         self.row_bits = self.trainings = 0
         self.train_loss: float | None = None
@@ -86,18 +100,11 @@ class RoundContext:
     def _present(self, names: Iterable[str]) -> list[str]:
         return [n for n in names if n not in self._absent] if self._absent else list(names)
 
-    def _sampled(self) -> list[str]:
-        size = sample_size(self.settings.fraction, len(self._graph.shares))
-        if size >= len(self.edges):
-            return self.edges
-        drawn = keyed(self.settings.seed, "sample", round=self.round).permutation(len(self.edges))
-        return [self.edges[index] for index in sorted(drawn[:size])]
-
     def neighbours(self, role: Role, of: str | None = None) -> list[str]:
-        return self._present(self._graph.neighbours(role, of or self.name))
+        return self._present(self._neighbours.neighbours(role, of or self.name))
 
     def share(self, *edges: str) -> float:
-        return sum(map(self._graph.shares.__getitem__, edges))
+        return sum(map(self._neighbours.shares.__getitem__, edges))
 
     def random(self, purpose: str) -> np.random.Generator:
         return keyed(self.settings.seed, purpose, self.name, self.round)
@@ -109,22 +116,13 @@ class RoundContext:
         """Stages the faults that the settings schedule for this node, round and phase."""
         for fault in [fault for fault in self._faults if fault.phase == phase]:
             self._faults.remove(fault)
-            self.log("fault", do=fault.do, phase=phase, for_seconds=fault.seconds)
-            if fault.do == "kill":
-                os._exit(KILLED)
-            elif fault.do == "freeze":
-                time.sleep(fault.seconds or FOR_GOOD)  # on the loop, so that heartbeats stop too
-            elif fault.do == "cut":
-                self._peers.cut(fault.seconds or FOR_GOOD)
-            else:
-                await asyncio.sleep(seconds := fault.seconds or SLOW_SECONDS)
-                at_work = TRAINING if self.name in self.edges else AGGREGATION
-                self.meter.advance(self.meter.clock + seconds, at_work)
+            self._emit(FaultInjected(do=fault.do, phase=phase, for_seconds=fault.seconds))
+            await faults.inject(fault, self._peers, self.meter)
 
     def _linked(self, names: Iterable[str]) -> list[str]:
         """Those of the names that are present. Having no link to one is the program's mistake."""
         present = self._present(names)
-        if strangers := set(present).difference(self._graph.linked):
+        if strangers := set(present).difference(self._neighbours.linked):
             raise BadInput(
                 f"The topology has no link between {self.name} and {min(strangers)}, "
                 "yet its program uses one. Add the pair to its `links`."
@@ -155,21 +153,14 @@ class RoundContext:
         await self.inject_faults("exchange")
         meter.enter(WAITING)
         began, seconds = meter.clock, patience * self.settings.deadline
-        in_time = await peers.watch.until(all_answered, seconds)
+        in_time = await peers.changed.until(all_answered, seconds)
         meter.enter(EXCHANGE)
         arrivals = peers.take(topic, expected)
-        # In the order of the modelled clock, whatever the real one was.
-        for arrival in sorted(arrivals.values(), key=lambda arrival: arrival.packet.first_bit):
-            packet = arrival.packet
-            last_bit = packet.first_bit + packet.upload_seconds
-            due = peers.modelled.receive(arrival.path, packet.first_bit, last_bit, arrival.size)
-            meter.advance(min(due, peers.modelled.sending_until), EXCHANGE)
-            meter.advance(packet.sent, WAITING)
-            meter.advance(due, EXCHANGE)
+        self._advance_to(arrivals.values())
         if not in_time:
             late = [name for name in expected if name not in arrivals and peers.may_yet_send(name)]
             self.missed += late
-            self.log("deadline", missing=late, topic=topic, waited_seconds=seconds)
+            self._emit(DeadlineMissed(missing=late, topic=topic, waited_seconds=seconds))
             meter.advance(began + seconds, WAITING)
         sound = {
             sender: cast(M, arrival.packet.body)
@@ -184,10 +175,26 @@ class RoundContext:
             return found[sender]
         raise Missing(f'no "{topic}" came from {sender}')
 
+    def _advance_to(self, arrivals: Iterable[Arrival]) -> None:
+        """Moves the modelled clock on to when the last of these messages would be in.
+
+        They are taken in the order of the modelled clock, whatever the real one was. The time that
+        passes is exchange while this node's own sends are still leaving, then waiting until the
+        sender had the message ready, and exchange again while it is on the link.
+        """
+        meter, interfaces = self.meter, self._peers.modelled
+        for arrival in sorted(arrivals, key=lambda arrival: arrival.packet.first_bit):
+            packet = arrival.packet
+            last_bit = packet.first_bit + packet.upload_seconds
+            due = interfaces.receive(arrival.link, packet.first_bit, last_bit, arrival.size)
+            meter.advance(min(due, interfaces.sending_until), EXCHANGE)
+            meter.advance(packet.sent, WAITING)
+            meter.advance(due, EXCHANGE)
+
     def _is_sound(self, sender: str, body: Message, kind: type[Message]) -> bool:
-        if fault := defect_of(body, kind, self._learner):
-            self.log("discarded", sender=sender, reason=fault)
-        return not fault
+        if found := defect_of(body, kind, self._learner.net):
+            self._emit(MessageDiscarded(sender=sender, defect=found[0], reason=found[1]))
+        return not found
 
     async def _metered(self, phase: int, work: "partial[T]", amount: float) -> T:
         self.meter.enter(phase)
@@ -199,16 +206,16 @@ class RoundContext:
         finally:
             self.meter.enter(EXCHANGE)
 
-    def _moment(self, inner: int) -> StepContext:
+    def _step(self, inner: int) -> StepContext:
         return StepContext(self.round, inner, self._resources.log)
 
     async def train(self, model: Model, inner: int = 0, effort: float = 1.0) -> Update:
         learner = self._learner
         if not learner.trained_on:
             raise Missing("no rows came to train on")
-        share = sum(self._graph.shares.get(edge, 0.0) for edge in learner.trained_on)
+        share = sum(self._neighbours.shares.get(edge, 0.0) for edge in learner.trained_on)
         memory = dict(learner.memory)
-        work = partial(learner.train, model, share, effort, self._moment(inner))
+        work = partial(learner.train, model, share, effort, self._step(inner))
         training = await self._metered(TRAINING, work, effort)
         self.trainings += 1
         self.row_bits += 32 * learner.net.features * training.samples
@@ -220,7 +227,7 @@ class RoundContext:
 
     async def combine(self, updates: Iterable[Update], inner: int = 0) -> Update:
         given = list(updates)
-        work = partial(self._learner.combine, given, self._moment(inner))
+        work = partial(self._learner.combine, given, self._step(inner))
         return await self._metered(AGGREGATION, work, len(given))
 
     async def aggregate(self, model: Model, updates: Iterable[Update]) -> Model:
@@ -228,7 +235,7 @@ class RoundContext:
         self.participants = [edge for update in counted for edge in update.edges]
         if not counted:
             return model
-        work = partial(self._learner.aggregate, model, counted, self._moment(-1))
+        work = partial(self._learner.aggregate, model, counted, self._step(-1))
         made = await self._metered(AGGREGATION, work, len(counted))
         if not self._is_sound(self.name, made, Model):
             self.participants = []
@@ -251,9 +258,10 @@ class RoundContext:
             self.send(peer, "ping", Ping())
             if await self.gather([peer], "pong", Ping):
                 trips[peer] = now() - began
-        self.log("measured", round_trip_seconds=dict(trips))
+        self._emit(RoundTripsMeasured(round_trip_seconds=trips))
         return trips
 
     def load(self) -> float:
-        self.log("measured", load=(load := self._resources.machine.load()))
+        load = self._resources.host.load()
+        self._emit(LoadMeasured(load=load))
         return load

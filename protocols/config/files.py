@@ -7,6 +7,7 @@ from typing import Any
 import tomli_w
 
 from fedrig.errors import BadInput
+from fedrig.protocols.config.frozen import decode, read_bytes
 from fedrig.protocols.config.schema import Experiment
 
 FORMAT = 1
@@ -15,19 +16,11 @@ MAX_FILE_BYTES = 1024 * 1024  # real ones are a few hundred bytes; this catches 
 TomlTable = dict[str, Any]
 
 
-def read_text(path: Path, most_bytes: int, too_large_for: str) -> str:
-    try:
-        if path.stat().st_size > most_bytes:
-            raise BadInput(f"{path} is too large for {too_large_for}.")
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-
-
 def read_toml(path: Path) -> TomlTable:
-    text = read_text(path, MAX_FILE_BYTES, "a settings file. Give a table with --data")
+    """The values in an experiment or hosts file."""
+    text = decode(
+        path, read_bytes(path, MAX_FILE_BYTES, "a settings file. Give a table with --data")
+    )
     try:
         values = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -41,10 +34,28 @@ def read_toml(path: Path) -> TomlTable:
     return values
 
 
-def as_toml(settings: Experiment) -> str:
-    return tomli_w.dumps({"format": FORMAT} | _pruned(settings.model_dump(exclude_none=True)))
+def as_table(settings: Experiment) -> TomlTable:
+    """The settings as plain values, without those that are unset."""
+    return _pruned(settings.model_dump(exclude_none=True))
+
+
+def as_toml(values: TomlTable) -> str:
+    """The text of an experiment file."""
+    return tomli_w.dumps({"format": FORMAT} | values)
 
 
 def _pruned(values: TomlTable) -> TomlTable:
     inner = {key: _pruned(v) if isinstance(v, dict) else v for key, v in values.items()}
     return {key: value for key, value in inner.items() if value != {}}
+
+
+def flattened(values: TomlTable, prefix: str = "") -> dict[str, object]:
+    """Nested tables as one, with dotted keys such as `links.cloud.mbps`."""
+    flat: dict[str, object] = {}
+    for key, value in values.items():
+        flat |= (
+            flattened(value, f"{prefix}{key}.")
+            if isinstance(value, dict)
+            else {prefix + key: value}
+        )
+    return flat

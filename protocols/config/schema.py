@@ -6,10 +6,12 @@ them all.
 """
 
 import re
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
 
+from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.config.section import Names, Numbers, Section, _listed, setting
 
 MAX_EDGES = 1000  # each is a process of about 100 MB
@@ -215,6 +217,22 @@ class Experiment(Section):
     )
     threads: int = setting(1, "Threads that each node computes on.", ge=1, le=256)
     seed: int = setting(0, "Decides the split, the first weights and every draw.", ge=0, lt=2**63)
+
+    _files: dict[str, FrozenFile] = PrivateAttr({})
+
+    @property
+    def files(self) -> Mapping[str, FrozenFile]:
+        """The frozen contents of the user's code and graph, by the key that names each file."""
+        return self._files
+
+    def with_files(self, files: Mapping[str, FrozenFile]) -> Self:
+        """The same settings, in which these keys name these files. They replace any it had."""
+        paths = {key: str(file.path) for key, file in files.items()}
+        for key in paths.keys() & CODE_KEYS:
+            paths[key] += f":{getattr(self, key).rpartition(':')[2]}"
+        settings = self.model_copy(update=paths)
+        settings._files = dict(files)
+        return settings
 
     @property
     def test_stretch(self) -> tuple[float, float]:

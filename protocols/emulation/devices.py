@@ -1,4 +1,4 @@
-"""Device profiles, and the layout of the meter readings that are reckoned from them."""
+"""Device profiles: the power and speed that each node is modelled with."""
 
 from collections.abc import Sequence
 

@@ -1,6 +1,7 @@
 """Emulated links. Delay belongs to a link, and bandwidth to an interface that links share."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import inf
 
 import numpy as np
@@ -31,12 +32,15 @@ class LinkProfile:
     send_rate: float
     receive_rate: float
 
-    @property
+    @cached_property
     def is_shaped(self) -> bool:
         return bool(self.delay or self.jitter) or min(self.send_rate, self.receive_rate) < inf
 
     def drawn_delay(self, random: np.random.Generator) -> float:
         return max(0.0, self.delay + random.uniform(-self.jitter, self.jitter))
+
+
+UNSHAPED = LinkProfile("none", 0.0, 0.0, inf, inf)
 
 
 def leg_numbers(links: Links, name: str) -> tuple[float, float, float, float]:
@@ -51,7 +55,7 @@ def leg_numbers(links: Links, name: str) -> tuple[float, float, float, float]:
     )
 
 
-def path(links: Links, sender: Role, receiver: Role) -> LinkProfile:
+def link_between(links: Links, sender: Role, receiver: Role) -> LinkProfile:
     ends = {sender, receiver}
     leg = "cloud" if "cloud" in ends else f"{min(sender, receiver)}_{max(sender, receiver)}"
     delay, jitter, up, down = leg_numbers(links, leg)
@@ -84,14 +88,14 @@ class Interfaces:
     def sending_until(self) -> float:
         return max(self._sending.values(), default=0.0)
 
-    def send(self, path: LinkProfile, now: float, size: int) -> float:
+    def send(self, link: LinkProfile, now: float, size: int) -> float:
         """When the first bit leaves."""
-        start = max(now, self._sending.get(path.leg, now))
-        self._sending[path.leg] = start + size / path.send_rate
+        start = max(now, self._sending.get(link.leg, now))
+        self._sending[link.leg] = start + size / link.send_rate
         return start
 
-    def receive(self, path: LinkProfile, first_bit: float, last_bit: float, size: int) -> float:
+    def receive(self, link: LinkProfile, first_bit: float, last_bit: float, size: int) -> float:
         """When the message is in. Receiving overlaps sending, so the slower end decides."""
-        start = max(first_bit, self._receiving.get(path.leg, first_bit))
-        self._receiving[path.leg] = start + size / path.receive_rate
-        return max(last_bit, self._receiving[path.leg])
+        start = max(first_bit, self._receiving.get(link.leg, first_bit))
+        self._receiving[link.leg] = start + size / link.receive_rate
+        return max(last_bit, self._receiving[link.leg])

@@ -1,4 +1,4 @@
-"""The base of every typed message, and the field types that carry arrays and long text."""
+"""The base of every typed message, and its conversion to and from plain values."""
 
 from functools import cache
 from typing import Annotated, Any, TypeVar
@@ -6,13 +6,14 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, PlainValidator
 
-_KINDS: dict[str, type["Message"]] = {}
+_KINDS: dict[str, type["Message"]] = {}  # by the name that is sent
+_KIND_OF: dict[type["Message"], str] = {}
 
 
 class Message(BaseModel):
     """Subclass this to send something new. A kind of message is known by its class's name.
 
-    Fields hold plain values, lists, dicts, other messages and the array types below. An array
+    Fields hold plain values, lists, dicts, other messages and NumPy arrays. An array
     that has been sent must not be changed afterwards, since sending only queues it.
     """
 
@@ -20,10 +21,11 @@ class Message(BaseModel):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        known = _KINDS.get(cls.__name__)
+        # A user's class may have the name of one of fedrig's, which must not be displaced.
+        known = _KINDS.get(kind := cls.__name__)
         if known and known.__module__.startswith("fedrig.") and known.__module__ != cls.__module__:
-            raise TypeError(f"fedrig has a message called {cls.__name__}. Choose another name.")
-        _KINDS[cls.__name__] = cls
+            kind = f"user.{kind}"
+        _KINDS[kind], _KIND_OF[cls] = cls, kind
 
 
 @cache
@@ -33,10 +35,11 @@ def _fields_of(kind: type[Message]) -> list[str]:
 
 def to_plain(message: Message) -> list[object]:
     """Its kind, then its fields in their order. Names would double the work on a small one."""
-    return [type(message).__name__, *message.model_dump().values()]
+    return [_KIND_OF[type(message)], *message.model_dump().values()]
 
 
 def from_plain(value: object) -> Message:
+    """The inverse of `to_plain`. Raises `ValueError` for anything that is not a valid message."""
     match value:
         case Message():
             return value

@@ -1,42 +1,40 @@
-"""What the coordinator and a node say to each other, outside the rounds.
+"""What the coordinator and a node say to each other. None of it counts as the experiment's bytes.
 
-node           coordinator
-Hello      ->
-           <-  Setup      settings and dealt rows
-Summarised ->
-           <-  Prepare    the merged encoding; the node builds and compiles
-Prepared   ->
-           <-  Roster     who is where; again whenever that changes
-Linked     ->
-           <-  Augment    if rows are to be made
-Augmented  ->
-           <-  Go         one round
-Done       ->
-           <-  Score      the barrier
-Scored     ->
-           <-  Stop
+After its `Hello`, a node speaks only to answer an order, and it carries out one order at a time:
+
+    order            answer
+    Describe      -> Described      only to a node that has its own table
+    Setup         -> SetupDone      settings and rows; back come the columns' summaries
+    Compile       -> Compiled       the merged encoding; the node builds and compiles the model
+    Roster        -> Linked         who is where; sent again whenever that changes
+    RestoreState  -> StateRestored  on resuming, and to a node that comes back
+    MakeRows, ... -> Augmented      if synthetic rows are to be made
+    StartRound    -> RoundReport    one round
+    Evaluate      -> Evaluated      after every round
+    SaveState     -> StateSaved     for a checkpoint
+
+A node may give `Failed` in place of any answer. `Heartbeat`, `PeerLost` and `Stop` get no answer,
+and take effect even while the node is busy with an order.
 """
 
 from typing import Literal
 
 from fedrig.protocols.arrays import Array, DoubleRows, Floats, Ints
+from fedrig.protocols.events.node import AnyNodeEvent
 from fedrig.protocols.messages.base import LongText, Message
 from fedrig.protocols.messages.evaluation import ScoreCounts
 from fedrig.protocols.messages.training import Amount
 
-Detail = None | bool | int | float | str | list[str] | list[float] | dict[str, float | None]
-
-BEAT_SECONDS = 1.0
-SILENT_BEATS = 10  # missed in a row before a node counts as frozen
-
 
 class Heartbeat(Message):
-    """A sign of life, sent by the event loop even while the node trains."""
+    """A sign of life. It is sent by the event loop, so it goes on while the node trains."""
 
 
 class Hello(Message):
+    """A node's first message, by which the coordinator admits or refuses it."""
+
     version: str
-    code: dict[str, str]  # hashes of the user's files
+    code: dict[str, str]  # hashes of the user's files, by the setting that names each
     host: str
     pid: int
     cores: int
@@ -45,10 +43,14 @@ class Hello(Message):
 
 
 class Describe(Message):
+    """Asks a node to read its own table, and to say what shape it has."""
+
     settings: LongText
 
 
 class Described(Message):
+    """The names in a node's own table."""
+
     target: str
     classes: dict[str, int]  # those with enough rows to be named
     columns: dict[str, Literal["number", "category", "date", "empty"]]
@@ -56,20 +58,26 @@ class Described(Message):
 
 
 class RawRows(Message):
+    """Rows before scaling and encoding. The fields are those of `datasets.tabular.table.Rows`."""
+
     values: DoubleRows
     labels: Ints
-    column_group_ids: Ints | None
+    column_group_ids: Ints | None = None
 
 
 class Setup(Message):
+    """Gives a node the experiment and its rows."""
+
     settings: LongText
     listen: bool
-    reads_counters: bool  # one node on each host does
+    reads_counters: bool  # one node on each host reads its energy counters
     table: LongText  # the schema
     rows: dict[str, RawRows]  # by use: train, test and so on
 
 
 class SetupDone(Message):
+    """Where a node listens, and the summary of its training rows from which scaling is merged."""
+
     host: str  # what others dial
     port: int
     rows: int
@@ -77,20 +85,26 @@ class SetupDone(Message):
 
 
 class Compile(Message):
+    """Tells a node to encode its rows, and to build and compile the model."""
+
     encoding: LongText
     most_rows: int  # that this node may come to train on
 
 
 class Compiled(Message):
+    """The model's size, and what building and compiling it cost."""
+
     weights: int
-    compiled: bool | None  # None if this node computes nothing
+    compiled: bool | None  # whether XLA took it; None if this node computes nothing
     libraries: dict[str, str]
-    wall_seconds: Amount  # to build the model and compile
+    wall_seconds: Amount
     cpu_seconds: Amount
     memory_bytes: int
 
 
 class RosterEntry(Message):
+    """One node, as the others need to know it."""
+
     name: str
     is_alive: bool
     rows: int
@@ -99,87 +113,125 @@ class RosterEntry(Message):
 
 
 class Roster(Message):
+    """All nodes of the run, and the links between those that are alive."""
+
     members: list[RosterEntry]
     dialers: Ints  # the links, as positions in `members`
     listeners: Ints
 
 
 class Linked(Message):
+    """A node has dialled the peers that the roster gave it."""
+
     unreachable: dict[str, str]  # why, by peer
 
 
 class StartRound(Message):
+    """Tells a node to run its role's program once."""
+
     round: int
     absent: list[str]  # lost, or still busy with an earlier round
     newcomers: list[str]  # just came, or missed the end of the last round
 
 
-class Event(Message):
-    event: str
-    details: dict[str, Detail]
-
-
 class RoundReport(Message):
+    """A node's program has ended: what it cost, and what came of it."""
+
     round: int
-    clock: Amount
-    meters: DoubleRows  # phases × readings
+    clock: Amount  # the modelled seconds that it took
+    meters: DoubleRows  # see `emulation.readings`
     memory_bytes: int
     host_joules: Amount | None = None  # by the host's hardware counters, since this node last said
-    is_current: bool = False  # otherwise it is a newcomer in the next round
+    is_up_to_date: bool = False  # otherwise it is a newcomer in the next round
     weights: Floats | None = None  # from those who hold the global model, or a part of it
     participants: list[str] | None = None  # from those who aggregated
     missed: list[str] = []  # who did not meet this node's deadline
     trainings: int = 0
     row_bits: int = 0  # of all the rows put through training steps
     train_loss: float | None = None
-    events: list[Event] = []
+    events: list[AnyNodeEvent] = []
 
 
-class Augment(Message):
-    """One of three: how many rows to make, how many of each class, or rows that were made."""
+class MakeRows(Message):
+    """Tells an edge to add so many synthetic rows to its training rows."""
 
     rows: int
-    counts: Ints | None
-    given: RawRows | None
+
+
+class MakePooledRows(Message):
+    """Tells the cloud to make so many rows of each class with the pooled GAN, and to send them."""
+
+    counts: Ints
+
+
+class AddRows(Message):
+    """Gives an edge its part of the pooled GAN's rows."""
+
+    rows: RawRows
+
+
+Augment = MakeRows | MakePooledRows | AddRows
 
 
 class Augmented(Message):
-    done: RoundReport
-    made: RawRows | None  # all that was ordered by class, or else a sample if the rows were dealt
+    """What augmentation cost, and the rows that the coordinator is to see."""
+
+    report: RoundReport
+    made: RawRows | None  # all of a pooled GAN's; a sample of an edge's, unless it has its own data
 
 
 class Evaluate(Message):
-    weights: Floats | None
+    """Tells an edge to score models on its test rows."""
+
+    weights: Floats | None  # the global model
     personal: bool  # score the personalised model too
     final: bool  # and send its weights
 
 
 class Evaluated(Message):
+    """An edge's scores. One is None if there is no such model, or no test row."""
+
     shared: ScoreCounts | None
     personal: ScoreCounts | None
     personal_weights: Floats | None
 
 
 class SaveState(Message):
-    pass
+    """Asks a node for all that it carries between rounds."""
 
 
-class NodeState(Message):
-    """All that a node carries between rounds. Sent to a node, it restores that."""
+class StateSaved(Message):
+    """All that a node carries between rounds, as named arrays."""
 
     arrays: dict[str, Array]
 
 
+class RestoreState(Message):
+    """Gives a node back the arrays that it once saved."""
+
+    arrays: dict[str, Array]
+
+
+class StateRestored(Message):
+    """The node is where it was when it saved."""
+
+
 class PeerLost(Message):
+    """Tells the nodes that one of them is gone, so that nobody waits for it."""
+
     name: str
 
 
 class Failed(Message):
+    """A node could not carry out an order."""
+
     reason: LongText
-    bad_input: bool
+    bad_input: bool  # the experiment is at fault, so the whole run must end
 
 
 class Stop(Message):
-    refusal: str = ""
+    """The run is over for this node."""
+
+    refusal: str = ""  # why it was not admitted
     finished: bool = False
     next_code: str = ""  # for a node that stays: the join code of the next run at this address

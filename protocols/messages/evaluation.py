@@ -64,7 +64,7 @@ class ScoreCounts(Message):
         )
 
 
-def added(tallies: Sequence[ScoreCounts], classes: int) -> tuple[NDArray[np.float64], ...]:
+def add_counts(tallies: Sequence[ScoreCounts], classes: int) -> tuple[NDArray[np.float64], ...]:
     """The confusion matrix and the scores of all these, in the shapes that `ScoreCounts` names."""
     cells = np.concatenate([tally.cells for tally in tallies])
     counts = np.concatenate([tally.counts for tally in tallies])

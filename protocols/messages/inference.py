@@ -1,13 +1,11 @@
 """Asking a trained model: a question and its answer, and the orders that set up a measurement."""
 
-from typing import Literal
-
 from fedrig.protocols.arrays import DoubleRows, FloatRows, Floats
 from fedrig.protocols.messages.base import LongText, Message
 from fedrig.protocols.messages.training import Amount
+from fedrig.protocols.topologies.names import Role
 
-Tier = Literal["edge", "fog", "cloud"]
-TIERS: tuple[Tier, ...] = ("edge", "fog", "cloud")
+TIERS: tuple[Role, ...] = ("edge", "fog", "cloud")
 SENSOR = "sensor"
 CHAIN = (SENSOR, "edge-0", "fog-0", "cloud")  # a question goes along it until it reaches its tier
 # The columns of `LoadTestResult.times`. A refused question's are not numbers.
@@ -16,7 +14,7 @@ TIMES = ("response", "queue", "compute")
 
 class PredictRequest(Message):
     id: int
-    tier: Tier
+    tier: Role
     rows: DoubleRows  # raw, in the encoding's columns; a category is its position in the list
 
 
@@ -53,7 +51,7 @@ class Serving(Message):
 
 class LoadTest(Message):
     edge: Upstream
-    tier: Tier
+    tier: Role
     rows: DoubleRows
     requests: int
     rate: float
@@ -65,8 +63,8 @@ class LoadTestResult(Message):
     times: DoubleRows  # requests × TIMES, in seconds
     warm_up: DoubleRows
     compute_share_seconds: float  # the mean, with a batch's time divided among its questions
-    question_bytes: int
-    answer_bytes: int
+    request_bytes: int
+    response_bytes: int
     refused: int
     seconds: float  # from the first question's due time to the last answer
 

@@ -9,8 +9,8 @@ import numpy as np
 from fedrig.protocols.arrays import Array
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.config.section import OwnSettings
+from fedrig.protocols.events.stream import Detail
 from fedrig.protocols.messages.base import M, Message
-from fedrig.protocols.messages.control import Detail
 from fedrig.protocols.messages.training import Examples, Model, Update
 from fedrig.protocols.topologies.names import CLOUD, Role
 

@@ -10,4 +10,4 @@ BUILT_IN: dict[str, Topology] = discover(__package__, "TOPOLOGIES")
 
 def topology_of(settings: Experiment) -> Topology:
     """The built-in or user's topology that the settings name."""
-    return plugins.choose(settings.topology, BUILT_IN, Topology)
+    return plugins.choose(settings, "topology", BUILT_IN, Topology)

@@ -1,6 +1,7 @@
 """One open connection to a known peer, and the network that makes such connections."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, cast
@@ -9,6 +10,7 @@ from fedrig.errors import BadInput, PeerError
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.wire.frames import Decoder, Frame, encode
 
+log = logging.getLogger(__name__)
 WRITE_BYTES = 256 * 1024  # TLS copies what it is given, so a large frame is given in such pieces
 
 
@@ -94,6 +96,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def _ended(self, reason: str) -> None:
         if self.is_open:
+            log.debug("The connection to %s ended: %s", self.peer, reason)
             self.is_open = False
             self._queue.clear()
             self._handler.closed(self, reason)

@@ -24,18 +24,17 @@ from fedrig.protocols.wire.connection import Address
 JOIN_CODE = "FEDRIG_JOIN_CODE"  # the environment variable that may hold one
 CODE_PART_BYTES = 10  # 80 bits each of secret and fingerprint: short enough to read out
 REQUEST = struct.Struct(f"!{CODE_PART_BYTES}s32s32s")  # secret, wanted name, public key
-ANSWER = struct.Struct("!?H")  # granted or not, and the length of what follows
+ANSWER = struct.Struct("!BH")  # one of the outcomes below, and the length of what follows
+REFUSED, GRANTED, NO_FREE_PLACE = range(3)
 HANDSHAKE_SECONDS = 60  # a hundred nodes may be starting on two cores
 
 
 class Refused(Exception):
     """The coordinator and a node did not accept each other."""
 
-    NO_PLACE = "This run has no free place for"
 
-    @property
-    def may_pass(self) -> bool:
-        return str(self).startswith(self.NO_PLACE)
+class NoFreePlace(Refused):
+    """The name that a node wants, or every name, is taken. That may change once a node is lost."""
 
 
 def _fingerprint(certificate: bytes) -> bytes:
@@ -81,10 +80,14 @@ class Registrar:
                 raise Refused("The join code is wrong. Check its first four groups.")
             name = assign(wanted.rstrip(b"\0").decode(errors="replace"))
         except Refused as refusal:
-            granted, body = False, str(refusal).encode()
+            outcome = NO_FREE_PLACE if isinstance(refusal, NoFreePlace) else REFUSED
+            body = str(refusal).encode()
         else:
-            granted, body = True, self.authority.sign(name, Ed25519PublicKey.from_public_bytes(key))
-        return ANSWER.pack(granted, len(body)) + body
+            outcome, body = (
+                GRANTED,
+                self.authority.sign(name, Ed25519PublicKey.from_public_bytes(key)),
+            )
+        return ANSWER.pack(outcome, len(body)) + body
 
 
 class EnrolmentProtocol(asyncio.Protocol):
@@ -128,12 +131,12 @@ async def enrol(address: Address, code: JoinCode, wanted_name: str) -> Credentia
                 )
             public = key.public_key().public_bytes_raw()
             writer.write(REQUEST.pack(code.secret, wanted_name.encode(), public))
-            granted, length = ANSWER.unpack(await reader.readexactly(ANSWER.size))
+            outcome, length = ANSWER.unpack(await reader.readexactly(ANSWER.size))
             body = await reader.readexactly(length)
         except asyncio.IncompleteReadError as error:
             raise ConnectionError("the coordinator hung up") from error
         finally:
             writer.transport.abort()
-    if not granted:
-        raise Refused(body.decode(errors="replace"))
+    if outcome != GRANTED:
+        raise (NoFreePlace if outcome == NO_FREE_PLACE else Refused)(body.decode(errors="replace"))
     return Credentials(key, body, authority)

@@ -18,7 +18,7 @@ ROLES = {
 
 
 @pytest.mark.parametrize("action", ["kill", "freeze"])
-@pytest.mark.parametrize("phase", ["start", "training", "exchange", "aggregation", "_score"])
+@pytest.mark.parametrize("phase", ["start", "training", "exchange", "aggregation", "evaluate"])
 @pytest.mark.parametrize(("topology", "victim"), [(t, v) for t in ROLES for v in ROLES[t]])
 def test_a_run_finishes_or_names_the_node_and_never_hangs(
     monkeypatch, topology, victim, phase, action
@@ -104,5 +104,5 @@ def test_rows_that_did_not_reach_the_cloud_are_sent_again():
 
 
 def test_a_run_whose_edges_are_lost_in_the_last_scoring_has_not_finished():
-    played = play(when("edge-0", "_score", 2, "kill"), edges=1, rounds=2)
+    played = play(when("edge-0", "evaluate", 2, "kill"), edges=1, rounds=2)
     assert "Too few edges are left to score" in played.error

@@ -18,7 +18,7 @@ def test_merged_counts_give_scikit_learns_figures_for_the_pooled_rows(classes, c
     ]
     said, average = chances.argmax(1), "binary" if classes == 2 else "macro"
     scores = chances[:, 1] if classes == 2 else chances
-    found = Evaluation.merged([*parts, None], classes).metrics()
+    found = Evaluation.merged([*parts, None], classes).metrics().model_dump()
     assert found.pop("auc") == pytest.approx(
         metrics.roc_auc_score(labels, scores, multi_class="ovr"), abs=5e-4
     )
@@ -38,6 +38,6 @@ def test_one_class_has_no_auc_and_no_rows_have_no_figures():
     tally = ScoreCounts.of(
         np.array([[0.2, 0.8], [np.nan, np.nan]], np.float32), np.ones(2, np.int32)
     )
-    found = Evaluation.merged([tally], 2).metrics()
+    found = Evaluation.merged([tally], 2).metrics().model_dump()
     assert found["auc"] is None and found["accuracy"] == 0.5 and np.isfinite(found["loss"])
     assert Evaluation.merged([None], 2) is None

@@ -33,26 +33,26 @@ def test_figures_and_intervals_from_a_confusion_matrix(line):
 
 def test_paired_and_welch_tests():
     found = paired_test([0.88, 0.90, 0.86, 0.89, 0.87], [0.80, 0.85, 0.79, 0.80, 0.81])
-    assert (found["t"], found["welch_t"]) == pytest.approx((9.8995, 5.5340), abs=1e-4)
-    assert (found["p"], found["welch_p"]) == pytest.approx((0.000584, 0.000869), abs=1e-6)
-    assert found["normality_p"] > 0.9
-    assert paired_test([1, 1, 1, 1, 1, 9], [0] * 6)["normality_p"] < 0.01
+    assert (found.t, found.welch_t) == pytest.approx((9.8995, 5.5340), abs=1e-4)
+    assert (found.p, found.welch_p) == pytest.approx((0.000584, 0.000869), abs=1e-6)
+    assert found.normality_p > 0.9
+    assert paired_test([1, 1, 1, 1, 1, 9], [0] * 6).normality_p < 0.01
 
 
 def test_differences_that_never_vary_claim_nothing():
-    assert paired_test([0.8, 0.7], [0.8, 0.7])["p"] == 1
-    assert paired_test([0.8, 0.7], [0.7, 0.6])["p"] is None
-    assert paired_test([], [])["difference"] is None
+    assert paired_test([0.8, 0.7], [0.8, 0.7]).p == 1
+    assert paired_test([0.8, 0.7], [0.7, 0.6]).p is None
+    assert paired_test([], []).difference is None
 
 
 def test_a_t_interval_and_holms_correction():
     half = 4.3027 / 3**0.5  # the t table's value for 2 degrees of freedom; the deviation is 1
-    assert mean_interval([1, 2, 3])["interval"] == pytest.approx([2 - half, 2 + half], abs=1e-4)
+    assert mean_interval([1, 2, 3]).interval == pytest.approx([2 - half, 2 + half], abs=1e-4)
     assert holm([0.04, None, 0.01, 0.03, 0.9]) == pytest.approx([0.09, None, 0.04, 0.09, 0.9])
 
 
 def test_users_text_stays_text_in_every_form():
     sheet = TextTable("50% & more", ["a_b", "n"], [[r"x|<b>\input", "1"]])
-    assert r"| x\|\<b>\\input | 1 |" in sheet.markdown()
+    assert r"| x\|\<b>\\input | 1 |" in " ".join(sheet.markdown().split())
     assert r"50\% \& more" in sheet.latex() and r"\textbackslash{}input" in sheet.latex()
     assert as_csv([{"=a": "@b", "c": "-1.5", "d": -2, "e": "-x"}]) == "'=a,c,d,e\n'@b,-1.5,-2,'-x\n"

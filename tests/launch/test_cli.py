@@ -21,10 +21,12 @@ from fedrig.protocols.wire.enrolment import Registrar
 
 def test_help_imports_nothing_heavy():
     script = "from fedrig.launch.cli.main import main\nimport sys\nmain()\nprint(*sys.modules)"
-    for arguments in (["--help"], ["run", "--help"]):
+    heavy = {"pandas", "rich", "scipy", "tensorflow"}
+    # The help of `run` comes from the strategies and topologies, which import NumPy.
+    for arguments, unwanted in ((["--help"], heavy | {"numpy"}), (["run", "--help"], heavy)):
         printed = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
         assert "Usage: fedrig" in printed
-        assert not {"numpy", "pandas", "rich", "tensorflow"} & set(printed.split())
+        assert not unwanted & set(printed.split())
 
 
 def test_the_summary_names_each_hospital_and_the_folder():

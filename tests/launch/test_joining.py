@@ -1,5 +1,6 @@
 """Edges that are started by hand, with and without tables of their own."""
 
+import asyncio
 import json
 import os
 import re
@@ -11,13 +12,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from memory import on_fake_clock
+from memory import messages_in, play
 from shell import ROOT, fedrig, started
 
 import fedrig as api
 from fedrig.coordinator.setup.schema import mismatch
 from fedrig.protocols.messages import control
-from fedrig.protocols.wire.frames import Decoder
 
 HEART = pd.read_csv(ROOT / "datasets/builtin/heart.csv")
 
@@ -101,53 +101,12 @@ def test_other_differences_between_tables_are_named():
 
 
 def with_own_rows(**settings):
-    """Plays a run in memory, and returns all that the own-data edge sent to anybody."""
-    import asyncio
-
-    from memory import MemoryNetwork, Quiet, World
-
-    from fedrig.coordinator.coordinator import Coordinator
-    from fedrig.coordinator.membership.connections import NodeConnections
-    from fedrig.coordinator.results.folder import RunFolder
-    from fedrig.coordinator.setup.schema import SchemaAgreement
-    from fedrig.launch.run import loading, planning
-    from fedrig.node.runtime.context import NodeContext, NodeOptions
-    from fedrig.node.runtime.daemon import Daemon
-    from fedrig.protocols.wire.connection import Address
-
-    given, world = loading.load(None, {"edges": 1, "target": "y"} | settings), World()
-
-    async def inline(work, size=None):
+    async def slowly(*_):
         await asyncio.sleep(1)  # so that checkpoints fall due
-        return work()
 
-    async def main():
-        roll = NodeConnections(["cloud", "edge-0"], {}, by_hand=["edge-0"])
-        roll.vet = (tables := SchemaAgreement(roll, given, True)).vet
-        port = (await MemoryNetwork(world, "coordinator").listen(None, roll)).port
-        tasks = []
-        for name, data in {"cloud": None, "edge-0": {"data": "own.csv"}}.items():
-            network = MemoryNetwork(world, roll.assign(name))
-            tasks.append(
-                asyncio.create_task(
-                    Daemon(
-                        NodeContext(
-                            name, network, NodeOptions(data=data), inline, Address("", port)
-                        )
-                    ).run()
-                )
-            )
-        try:
-            await roll.assemble(Quiet())
-            plan = planning.plan_for(given, tables.table())
-            await Coordinator(plan, folder := RunFolder.create(None, given), roll, Quiet()).run()
-            folder.close()
-        finally:
-            await roll.dismiss()
-            await asyncio.gather(*tasks, return_exceptions=True)
-
-    on_fake_clock(main())
-    return [bytes(data) for (sender, _), data in world.written.items() if sender == "edge-0"]
+    return play(
+        slowly, real=True, own_tables={"edge-0": "own.csv"}, edges=1, target="y", **settings
+    )
 
 
 @pytest.fixture
@@ -165,16 +124,12 @@ def own_rows():
 
 
 def test_an_own_data_node_sends_only_weights_names_counts_sums_and_binned_scores(own_rows):
-    streams, messages = with_own_rows(rounds=3, augment="oversample"), []
-    for stream in streams:
-        decoder = Decoder()
-        for at in range(0, len(stream), 999):
-            piece = stream[at : at + 999]
-            decoder.buffer()[: len(piece)] = piece
-            messages += [getattr(m, "body", m) for m, _ in decoder.advance(len(piece))]
+    written = with_own_rows(rounds=3, augment="oversample").world.written
+    streams = [bytes(data) for (sender, _), data in written.items() if sender == "edge-0"]
+    messages = [message for stream in streams for message in messages_in(stream)]
     assert {type(message).__name__ for message in messages} == {
         *("Hello", "Heartbeat", "Described", "SetupDone", "Compiled", "Linked", "Augmented"),
-        *("Update", "RoundReport", "Evaluated", "NodeState"),
+        *("Update", "RoundReport", "Evaluated", "StateSaved"),
     }
 
     def arrays(value, path=""):
@@ -211,5 +166,4 @@ def test_rows_are_refused_by_the_node_itself_whatever_the_coordinator_allows(own
     with pytest.raises(api.BadInput, match=re.escape("keep their rows to themselves")):
         with_own_rows(topology="cloud")
     monkeypatch.setattr("fedrig.launch.run.checks.rows_leave_edges", lambda *_: None)
-    with pytest.raises(api.RunFailed, match="edge-0 was lost before the start"):
-        with_own_rows(topology="cloud")
+    assert "edge-0 was lost before the start" in with_own_rows(topology="cloud").error

@@ -10,7 +10,7 @@ from shell import NOISY_MODEL, is_gone, rows_of, started, wait_for, write
 from shell import fedrig as command
 
 import fedrig
-from fedrig.coordinator.rounds import checkpoint, loop
+from fedrig.coordinator.rounds import checkpoint
 from fedrig.coordinator.rounds.checkpoint import Checkpoint
 
 
@@ -24,7 +24,7 @@ def test_after_kill_9_resume_gives_the_unbroken_runs_bits_and_books():
         wait_for(Path("out/checkpoint.npz").exists)
         with pytest.raises(fedrig.BadInput, match="still going"):
             fedrig.resume("out")
-        saved = Checkpoint.read(Path("out")).totals["rounds"]
+        saved = Checkpoint.read(Path("out")).totals.rounds
         wait_for(lambda: len(rows_of("out/rounds.csv")) > saved)
         family = psutil.Process(launcher.pid).children(recursive=True)
         launcher.send_signal(signal.SIGKILL)
@@ -63,12 +63,12 @@ def test_a_full_disk_ends_the_run_clearly_and_the_last_checkpoint_resumes_it(mon
 
     filling_up.calls = calls
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-        patch.setattr(loop, "CHECKPOINT_SHARE", 1e9)
+        patch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(checkpoint, "CHECKPOINT_SHARE", 1e9)
         patch.setattr(checkpoint.np, "savez", filling_up)
         with pytest.raises(fedrig.RunFailed, match="No space left on device"):
             fedrig.run(out="out", **given)
-    assert Checkpoint.read(Path("out")).totals["rounds"] == 2
+    assert Checkpoint.read(Path("out")).totals.rounds == 2
     resumed = fedrig.resume("out")
     assert resumed.result["weights_sha256"] == fedrig.run(**given).result["weights_sha256"]
     assert resumed.rounds["round"].tolist() == [1, 2, 3, 4, 5]
@@ -84,7 +84,7 @@ def test_a_star_whose_cloud_is_killed_ends_named_and_resumable():
 
 
 def test_a_killed_node_is_restarted_and_a_frozen_one_comes_back_by_itself(monkeypatch):
-    monkeypatch.setattr("fedrig.protocols.messages.control.SILENT_BEATS", 2)
+    monkeypatch.setattr("fedrig.protocols.wire.heartbeat.SILENT_BEATS", 2)
     faults = ["kill edge-0 in round 2 for 0.1 s", "freeze edge-1 in round 2 for 4 s"]
     run = fedrig.run(edges=3, rounds=40, quorum=0.3, faults=faults, **{"links.cloud.delay_ms": 50})
     story = [(e["event"], e["node"]) for e in run.events if e["event"] in ("lost", "rejoined")]

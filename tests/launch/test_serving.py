@@ -18,7 +18,8 @@ from shell import ROOT, started
 from shell import fedrig as command
 
 import fedrig
-from fedrig.coordinator.latency.measurement import compared
+from fedrig.coordinator.latency.measurement import compare_tiers, response_times
+from fedrig.coordinator.latency.result import ResponseTimes
 from fedrig.node.serving.batcher import Batcher
 from fedrig.protocols.messages.inference import PredictRequest
 from fedrig.protocols.wire import mlsocket
@@ -155,15 +156,22 @@ def test_waiting_questions_share_a_batch_and_a_full_queue_refuses_at_once():
 
 
 def test_the_reduction_and_the_break_even_delay():
-    def tiers(edge, fog, cloud):
-        parts = {"edge": edge, "fog": fog, "cloud": cloud}
-        return {tier: {"mean_ms": sum(ms), "network_ms": ms[0]} for tier, ms in parts.items()}
+    def compared(*network_and_rest):
+        return compare_tiers(
+            *(ResponseTimes(mean_ms=sum(ms), network_ms=ms[0]) for ms in network_and_rest)
+        )
 
-    assert compared(tiers((0, 670), (9, 9), (2000, 500)))["reduction"]["edge"] == pytest.approx(
-        0.732
-    )
-    assert compared(tiers((1, 30), (6, 9), (66, 1)))["break_even_wan_delay_ms"] == (31 - 7) / 2
-    assert compared(tiers((1, 3), (6, 9), (66, 1)))["break_even_wan_delay_ms"] is None
+    assert compared((0, 670), (9, 9), (2000, 500))[0]["edge"] == pytest.approx(0.732)
+    assert compared((1, 30), (6, 9), (66, 1))[1] == (31 - 7) / 2
+    assert compared((1, 3), (6, 9), (66, 1))[1] is None
+
+
+def test_the_parts_of_a_response_time_are_of_the_answered_requests():
+    seconds = np.array([[0.010, 0.001, 0.002], [np.nan] * 3, [0.030, 0.005, 0.004]])
+    times = response_times(seconds)
+    parts = times.mean_ms, times.p50_ms, times.network_ms, times.queue_ms, times.compute_ms
+    assert parts == pytest.approx((20, 20, 14, 3, 3))
+    assert response_times(seconds[1:2]).mean_ms is None
 
 
 def test_latency_goes_through_every_tier_and_is_kept_in_the_folder(run):
@@ -180,9 +188,8 @@ def test_latency_goes_through_every_tier_and_is_kept_in_the_folder(run):
     ] == pytest.approx([2, 3], 0.03)
     for part in (found[tier] for tier in ("edge", "fog", "cloud")):
         assert part["requests"] == 4000 and 0 < part["p50_ms"] <= part["p95_ms"] <= part["p99_ms"]
-        assert part["network_ms"] + part["queue_ms"] + part["compute_ms"] == pytest.approx(
-            part["mean_ms"]
-        )
+        assert min(part["network_ms"], part["compute_ms"]) > 0 and part["queue_ms"] >= 0
+    assert far["cloud"]["network_ms"] >= 200  # the emulated delay is put down to the network
 
 
 def test_an_overloaded_edge_counts_its_refusals(run):

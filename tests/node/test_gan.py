@@ -117,10 +117,15 @@ def test_fidelity_agrees_with_scipy_and_pandas():
 @pytest.mark.parametrize(("pooled", "makers"), [(False, ["edge-0", "edge-1"]), (True, ["cloud"])])
 def test_a_gan_is_metered_as_its_own_phase_and_its_rows_alone_teach_the_model(pooled, makers):
     wish = {"steps": 500, "alone": True, "pooled": pooled, "rows": 1000}
-    played = play(augment="gan", synthetic=wish, edges=2, rounds=5, partition="iid")
+
+    async def computing(world, name, work, round):
+        world.use_cpu(3 if work == "augment" and name in makers else 0)
+
+    played = play(computing, augment="gan", synthetic=wish, edges=2, rounds=5, partition="iid")
     assert [event["node"] for event in played.events("augmented") if "steps" in event] == makers
     meters = played.run.meters.query("phase == 'augmentation'").set_index("node")
-    assert (meters.cpu_seconds[makers] > 0.05).all() and played.result["test"]["auc"] > 0.8
+    assert meters.cpu_seconds[makers].tolist() == pytest.approx([3] * len(makers), abs=1e-4)
+    assert played.result["test"]["auc"] > 0.8
     assert played.run.meters.joules.sum() == pytest.approx(played.result["energy"]["joules"])
     assert sum(edge["train_rows"] for edge in played.result["edges"].values()) == 736
 

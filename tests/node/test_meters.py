@@ -5,7 +5,7 @@ import pytest
 from memory import on_fake_clock, play
 
 from fedrig import BadInput
-from fedrig.coordinator.results import paper_totals
+from fedrig.launch.papers.totals.gfl import gfl
 from fedrig.node.metering.meter import Meter
 from fedrig.node.metering.rapl import Rapl
 from fedrig.protocols.config.schema import Device
@@ -51,6 +51,35 @@ def test_every_nodes_phases_fill_the_round_and_add_up_to_the_result(topology):
     assert rounds.modelled_seconds.sum() == pytest.approx(played.result["seconds"]["modelled"])
 
 
+def test_a_stars_round_takes_its_slowest_edge_and_then_the_cloud_and_the_others_wait():
+    cpu = {("edge-0", "train"): 1, ("edge-1", "train"): 3, ("cloud", "aggregate"): 0.5}
+
+    async def computing(world, name, work, round):
+        world.use_cpu(cpu.get((name, work), 0))
+
+    edge, cloud = (
+        {"idle_watts": 1, "busy_watts": 4, "slowdown": 2},
+        {"idle_watts": 10, "busy_watts": 30},
+    )
+    played = play(computing, edges=2, rounds=2, devices={"edge": edge, "cloud": cloud})
+    # The edges take 2 and 6 s, and the cloud 0.5 s after the later: 6.5 s in all.
+    assert played.run.rounds.modelled_seconds.tolist() == pytest.approx([6.5, 6.5], abs=1e-3)
+    first = played.run.meters.query("round == 1 and modelled_seconds > 0.01")
+    assert first.set_index(["node", "phase"]).modelled_seconds.to_dict() == pytest.approx(
+        {
+            ("cloud", "waiting"): 6,
+            ("cloud", "aggregation"): 0.5,
+            ("edge-0", "training"): 2,
+            ("edge-0", "waiting"): 4.5,
+            ("edge-1", "training"): 6,
+            ("edge-1", "waiting"): 0.5,
+        },
+        abs=1e-3,
+    )
+    joules = (6 * 10 + 0.5 * 30) + (2 * 4 + 4.5) + (6 * 4 + 0.5)
+    assert played.run.rounds.joules[0] == pytest.approx(joules, abs=0.01)
+
+
 def test_devices_are_chosen_by_role_or_by_node():
     flat = {"idle_watts": 7, "busy_watts": 7}
     played = play(rounds=2, devices={"edge": "none", "cloud": "none", "edge-2": flat})
@@ -71,10 +100,10 @@ def test_the_gfl_papers_energy_equations():
     local = {f"edge-{index}": time for index, time in enumerate([10, 12, 8, 10])}
     watts = dict.fromkeys(local, 5) | {"cloud": 10}
     star = {edge: seconds(0, time, 0.5) for edge, time in local.items()}
-    found = paper_totals.gfl(star | {"cloud": seconds(1, 0, 2, 0.1)}, watts, 71.5)
+    found = gfl(star | {"cloud": seconds(1, 0, 2, 0.1)}, watts, 71.5)
     assert [found[key] for key in ("edge_joules", "cloud_joules", "joules")] == [1050, 115, 1165]
     mesh = {edge: seconds(0, time, 1.5, 0.1) for edge, time in local.items()}
-    assert paper_totals.gfl(mesh | {"cloud": seconds(1)}, watts, 69)["joules"] == 1170
+    assert gfl(mesh | {"cloud": seconds(1)}, watts, 69)["joules"] == 1170
 
 
 def test_rapl_counts_each_package_once_and_through_a_wrap(tmp_path):

@@ -6,8 +6,8 @@ from shell import write
 
 from fedrig.errors import BadInput
 from fedrig.launch.run import loading
-from fedrig.protocols.config import plugins
-from fedrig.protocols.config.files import as_toml
+from fedrig.protocols.config.files import as_table, as_toml
+from fedrig.protocols.config.frozen import FrozenFile
 
 
 def test_options_override_the_file_key_by_key():
@@ -24,8 +24,8 @@ def test_a_written_experiment_reads_back_the_same():
     own = {"idle_watts": 1, "busy_watts": 2}
     given = {"devices": {"edge-1": own, "fog": "none"}, "hidden": "8,4", "links.fog_fog.mbps": 3}
     settings = loading.load(None, given | {"options.my-key": 2, "target": 'a "b"\\'})
-    assert tomllib.loads(as_toml(settings))["format"] == 1
-    assert loading.load(Path(write("e.toml", as_toml(settings)))) == settings
+    assert tomllib.loads(as_toml(as_table(settings)))["format"] == 1
+    assert loading.load(Path(write("e.toml", as_toml(as_table(settings))))) == settings
 
 
 def test_a_file_from_notepad_is_read():
@@ -74,8 +74,8 @@ def test_bad_files(text, message):
 def test_the_hash_of_code_covers_what_it_imports_but_not_its_line_ends():
     main = Path(write("m.py", "import os\nfrom blocks import wide\n"))
     write("blocks.py", "wide = 1\n")
-    before = plugins.digest(main)
+    before = FrozenFile.read_code(main).sha256
     main.write_bytes(main.read_bytes().replace(b"\n", b"\r\n"))
-    assert plugins.digest(main) == before
+    assert FrozenFile.read_code(main).sha256 == before
     write("blocks.py", "wide = 2\n")
-    assert plugins.digest(main) != before
+    assert FrozenFile.read_code(main).sha256 != before

@@ -5,7 +5,7 @@ import pytest
 from memory import play, when
 from shell import write
 
-from fedrig.coordinator.results import paper_totals
+from fedrig.launch.papers.totals.fedhealthfog import edge_delay
 from fedrig.launch.run import loading
 from fedrig.protocols.topologies.fog import costs
 from fedrig.protocols.topologies.fog.settings import FogOptions
@@ -49,7 +49,7 @@ def test_the_election(alpha, delay, clients, winner):
 
 
 def test_one_edges_delay_and_energy():
-    assert paper_totals.edge_delay(200 * 1e5, 1e9, 1e5, 1e7, 1000) == pytest.approx(0.03000333)
+    assert edge_delay(200 * 1e5, 1e9, 1e5, 1e7, 1000) == pytest.approx(0.03000333)
     assert costs.compute_joules(200 * 1e5, 1e9) == pytest.approx(0.002)
     joules = [
         costs.radio_joules(1e5, m, model)

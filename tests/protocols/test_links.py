@@ -5,15 +5,15 @@ from memory import play
 from shell import write
 
 from fedrig.protocols.config.schema import Links
-from fedrig.protocols.emulation.links import Interfaces, LinkProfile, path
+from fedrig.protocols.emulation.links import Interfaces, LinkProfile, link_between
 
 
 def test_an_edges_way_to_the_cloud_is_its_first_hop_and_then_the_wide_area():
-    up = path(Links(profile="4g"), "edge", "cloud")
-    down = path(Links(profile="4g", cloud={"delay_ms": 0, "mbps": 8}), "cloud", "edge")
+    up = link_between(Links(profile="4g"), "edge", "cloud")
+    down = link_between(Links(profile="4g", cloud={"delay_ms": 0, "mbps": 8}), "cloud", "edge")
     assert (up.delay, up.send_rate, up.receive_rate) == pytest.approx((0.05655, 1.7e6, 6.25e6))
     assert (down.delay, down.send_rate, down.receive_rate) == pytest.approx((0.02655, 1e6, 1e6))
-    assert not path(Links(cloud={"mbps": 8}), "edge", "fog").is_shaped
+    assert not link_between(Links(cloud={"mbps": 8}), "edge", "fog").is_shaped
 
 
 def test_links_share_an_interface_and_receiving_overlaps_sending():

@@ -16,7 +16,8 @@ PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}:/usr/sbin:/sbin"
 def need(*programs):
     """Skips, unless FEDRIG_ALL_TESTS says that nothing may be skipped."""
     lacking = [name for name in programs if not shutil.which(name, path=PATH)]
-    lacking += ["root"] * (not hasattr(os, "geteuid") or os.geteuid() != 0)
+    if not hasattr(os, "geteuid") or os.geteuid() != 0:
+        lacking.append("root")
     if lacking:
         (pytest.fail if os.environ.get("FEDRIG_ALL_TESTS") else pytest.skip)(
             f"needs {', '.join(lacking)}"

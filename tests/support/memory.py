@@ -1,10 +1,11 @@
 """Whole runs in one process: the real daemon and coordinator, over memory, on a fake clock."""
 
 import asyncio
+import contextvars
 import itertools
 import selectors
 from collections import defaultdict
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from unittest import mock
 
@@ -12,13 +13,25 @@ import toy
 
 from fedrig import Run, RunFailed
 from fedrig.coordinator.coordinator import Coordinator
-from fedrig.coordinator.membership.connections import NodeConnections
+from fedrig.coordinator.membership.connections import expect_nodes
+from fedrig.coordinator.results.event_log import EventLog
 from fedrig.coordinator.results.folder import RunFolder
+from fedrig.coordinator.results.recorder import Recorder
+from fedrig.coordinator.results.summary import Ending
+from fedrig.coordinator.results.totals import Totals
+from fedrig.coordinator.setup.schema import SchemaAgreement
 from fedrig.launch.run import loading, planning
 from fedrig.node.runtime.context import NodeContext, NodeOptions
 from fedrig.node.runtime.daemon import Daemon
+from fedrig.node.training import programs
 from fedrig.protocols.config import plugins
+from fedrig.protocols.events.run import RoundStarted
+from fedrig.protocols.events.stream import EventStream
+from fedrig.protocols.topologies.registry import topology_of
 from fedrig.protocols.wire.connection import Address, Connection, Listener
+from fedrig.protocols.wire.frames import Decoder
+
+NODE = contextvars.ContextVar("the node whose task is running", default=None)
 
 
 class FakeClockLoop(asyncio.SelectorEventLoop):
@@ -84,12 +97,24 @@ class Pipe(asyncio.Transport):
 
 
 class World:
-    def __init__(self):
+    """The network between the nodes, and what a test may look at or meddle with."""
 
+    def __init__(self):
+        self.round, self.events, self.cost_keys = 0, [], []
         self.listeners, self.ports = {}, itertools.count(1)
         self.frozen = set()
         self.written = defaultdict(bytearray)
         self.tasks, self.pipes = {}, {}
+        self._cpu_seconds = defaultdict(float)
+
+    def use_cpu(self, seconds):
+        """For a meddler: the node that it runs on computes for so long."""
+        self._cpu_seconds[NODE.get()] += seconds
+
+    def cpu_time(self):
+        """Each node's own CPU clock. A look at it takes 1 µs, whatever this machine's speed."""
+        self.use_cpu(1e-6)
+        return round(1e9 * self._cpu_seconds[NODE.get()])
 
 
 @dataclass
@@ -116,13 +141,6 @@ class MemoryNetwork:
         return ours.protocol
 
 
-class Quiet:
-    def stage(self, text):
-        pass
-
-    tell = round = stage
-
-
 @dataclass
 class Played:
     run: Run
@@ -137,63 +155,75 @@ class Played:
         return [event for event in self.run.events if event["event"] == kind]
 
 
-def play(meddle=None, real=False, **settings):
+def play(meddle=None, real=False, own_tables=None, **settings):
     """Runs an experiment. Unless `real`, a NumPy model stands in for TensorFlow's.
 
     `meddle(world, name, work, round)` is awaited before each piece of a node's computing, where
-    `work` is "train", "combine", "aggregate" and so on.
+    `work` is "train", "combine", "aggregate", "evaluate" and so on. `own_tables` gives each edge a
+    file of its own, by name.
     """
     given = loading.load(None, settings)
-    plan = planning.plan_for(given, planning.table_for(given))
-    folder = RunFolder.create(None, plan.settings)
-    with (
-        nullcontext() if real else mock.patch.multiple("fedrig.node.training.learner", **toy.ENGINE)
-    ):
-        try:
-            return on_fake_clock(_play(plan, folder, meddle))
-        finally:
-            folder.close()
+    plan = None if own_tables else planning.plan_for(given, planning.table_for(given))
+    given = plan.settings if plan else given
+    folder = RunFolder.create(None, given, plan.table.sha256 if plan else None)
+    engine = nullcontext() if real else mock.patch.multiple(programs, **toy.ENGINE)
+    world = World()
+    with engine, mock.patch("time.process_time_ns", world.cpu_time), closing(folder):
+        return on_fake_clock(_play(given, plan, folder, meddle, world, own_tables or {}))
 
 
-async def _play(plan, folder, meddle):
-    world, code = World(), plugins.own_code(plan.settings)
-    roll = NodeConnections(plan.names, code)
-    listener = await MemoryNetwork(world, "coordinator").listen(None, roll)
-    coordinator = Coordinator(plan, folder, roll, Quiet())
+async def _play(settings, plan, folder, meddle, world, own_tables):
+    def follow(event):
+        world.events.append(event)
+        if isinstance(event, RoundStarted):
+            world.round = event.round
+
+    code, totals = plugins.own_code(settings), Totals()
+    emit = EventStream(EventLog(folder, totals), follow)
+    names = topology_of(settings).names(settings.edges, settings.fogs)
+    world.nodes = nodes = expect_nodes(names, code, emit, list(own_tables))
+    agreement = SchemaAgreement(nodes, settings, bool(own_tables))
+    nodes.admission.checks.append(agreement.check)
+    listener = await MemoryNetwork(world, "coordinator").listen(None, nodes)
 
     def start(name):
-        async def worker(work, size=None):
+        async def worker(work, cost_key=None):
+            world.cost_keys.append((work.func.__name__, cost_key))
             if meddle:
-                await meddle(world, name, work.func.__name__, coordinator.recorder.round)
+                await meddle(world, name, work.func.__name__, world.round)
             return work()
 
-        network, address = MemoryNetwork(world, roll.assign(name)), Address("", listener.port)
-        daemon = Daemon(NodeContext(name, network, NodeOptions(code=code), worker, address))
-        world.tasks[name] = asyncio.create_task(daemon.run())
+        data = {"data": own_tables[name]} if name in own_tables else None
+        options = NodeOptions(code=code, data=data)
+        network, address = MemoryNetwork(world, nodes.assign(name)), Address("", listener.port)
+        daemon = Daemon(NodeContext(name, network, options, worker, address))
+        (own := contextvars.copy_context()).run(NODE.set, name)
+        world.tasks[name] = asyncio.create_task(daemon.run(), context=own)
 
     world.start = start
-    for name in plan.names:
+    for name in names:
         start(name)
-    error, watching = None, asyncio.create_task(roll.keep_watch())
+    error, watching = None, asyncio.create_task(nodes.keep_watch())
     try:
-        await roll.assemble(Quiet())
-        await coordinator.run()
-    except RunFailed as failure:
-        error = str(failure)
+        await nodes.wait_for_everyone()
+        plan = plan or planning.plan_for(settings, agreement.table())
+        coordinator = Coordinator(plan, nodes, Recorder(plan, folder, totals), emit)
+        try:
+            await coordinator.run()
+        except RunFailed as failure:
+            error = str(failure)
     finally:
-        await roll.dismiss()
+        await nodes.dismiss(finished=not error)
         for task in (watching, *world.tasks.values()):
             task.cancel()
         await asyncio.gather(*world.tasks.values(), return_exceptions=True)
-    bench = coordinator.round_loop
+    loop, seconds = coordinator.loop, asyncio.get_running_loop().time()
+    result = coordinator.result(Ending("failed" if error else "finished", error, seconds, 0.0))
+    result.write(folder.path / "result.json")
+    evaluated = loop.evaluator.by_edge if loop else {}
+    personal = {name: answer.personal_weights for name, answer in evaluated.items()}
     return Played(
-        Run(folder.path),
-        coordinator.result("failed" if error else "finished"),
-        bench and bench.weights,
-        world,
-        error,
-        asyncio.get_running_loop().time(),
-        {name: scored.personal_weights for name, scored in bench.scored.items()} if bench else {},
+        Run(folder.path), result.plain(), loop and loop.weights, world, error, seconds, personal
     )
 
 
@@ -210,3 +240,13 @@ def when(name, work, round, action, seconds=None):
         await asyncio.sleep(seconds or 1e9)
 
     return meddle
+
+
+def messages_in(stream):
+    """What was written to a connection, with each packet opened."""
+    decoder, found = Decoder(), []
+    for at in range(0, len(stream), 999):
+        piece = stream[at : at + 999]
+        decoder.buffer()[: len(piece)] = piece
+        found += [getattr(message, "body", message) for message, _ in decoder.advance(len(piece))]
+    return found

@@ -7,35 +7,31 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from fedrig.coordinator.report.charts.style import COLOURS, Chart, panels
-
-Facts = Mapping[str, Any]
-MOST_NAMED = 24  # along one axis
-
-
-def short(name: object) -> str:
-    return text if len(text := str(name)) <= 32 else f"{text[:31]}…"
-
-
-def name_ticks(axis: Any, names: Sequence[object], **style: Any) -> None:
-    step = ceil(len(names) / MOST_NAMED)
-    axis.set_ticks(range(0, len(names), step), [short(name) for name in names[::step]], **style)
-
-
-def by_round(axes: Any) -> None:
-    axes.set_xlabel("Round")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+from fedrig.coordinator.analysis.study_result import VariantResult
+from fedrig.coordinator.report.charts.style import (
+    COLOURS,
+    Chart,
+    by_round,
+    name_ticks,
+    panels,
+    short,
+)
+from fedrig.coordinator.results.files import LogEntry
+from fedrig.coordinator.results.result import Confusion, PartResult
+from fedrig.datasets.synthetic.fidelity import Histogram
 
 
 def curves(
-    lines: Mapping[str, Mapping[str, Sequence[float]]], caption: str, along: str = "Round"
+    lines: Mapping[str, Mapping[str, Sequence[float | None]]], caption: str, along: str = "Round"
 ) -> Chart:
     """`lines` holds, under each panel's label, the series by name."""
     figure, axes = panels(len(lines), height=3.1)
     for panel, (label, series) in zip(axes, lines.items(), strict=True):
         drawn = [
             panel.plot(
-                range(1, len(values) + 1), np.array(values, float), marker="." * (len(values) < 6)
+                range(1, len(values) + 1),
+                np.array(values, float),
+                marker="." if len(values) < 6 else "",
             )[0]
             for values in series.values()
         ]
@@ -49,12 +45,15 @@ def curves(
     return Chart(caption, figure)
 
 
-def sites(parts: Facts) -> Chart:
+def sites(parts: Mapping[str, PartResult]) -> Chart:
     figure, [axes] = panels()
-    for offset, kind in ((-0.2, "global"), (0.2, "personalised")):
-        values = [(part[kind] or {}).get("accuracy", np.nan) for part in parts.values()]
-        axes.bar(np.arange(len(parts)) + offset, values, 0.4, label=f"{kind.capitalize()} model")
-    name_ticks(axes.xaxis, list(parts), rotation=45 * (len(parts) > 8))
+    for offset, label, scores in (
+        (-0.2, "Global model", [part.global_model for part in parts.values()]),
+        (0.2, "Personalised model", [part.personalised for part in parts.values()]),
+    ):
+        values = [each.accuracy if each else np.nan for each in scores]
+        axes.bar(np.arange(len(parts)) + offset, values, 0.4, label=label)
+    name_ticks(axes.xaxis, list(parts), rotation=45 if len(parts) > 8 else 0)
     axes.set(ylabel="Accuracy on its own test rows", ylim=(0, 1))
     figure.legend(loc="outside right upper")
     return Chart("A personalised model is an edge's own, after its last local training.", figure)
@@ -65,26 +64,29 @@ def _confusion(axes: Any, counts: Any, classes: Sequence[str]) -> None:
     for (true, said), count in np.ndenumerate(counts) if len(classes) <= 10 else ():
         colour = "white" if count > counts.max() / 2 else "black"
         axes.text(said, true, f"{count:,}", ha="center", va="center", color=colour)
-    name_ticks(axes.xaxis, classes, rotation=90 * (len(classes) > 4))
+    name_ticks(axes.xaxis, classes, rotation=90 if len(classes) > 4 else 0)
     name_ticks(axes.yaxis, classes)
     axes.set(xlabel="Predicted class", ylabel="True class")
 
 
-def confusions(matrices: Facts, classes: Sequence[str], caption: str) -> Chart:
+def confusions(
+    matrices: Mapping[str, Confusion | None], classes: Sequence[str], caption: str
+) -> Chart:
     figure, axes = panels(min(4, len(matrices)), ceil(len(matrices) / 4), 2.2)
     for panel, (name, counts) in zip(axes, matrices.items(), strict=False):
-        _confusion(
-            panel,
-            counts,
-            classes if len(classes) == len(counts) else list(map(str, range(len(counts)))),
-        )
+        numbers = list(map(str, range(len(counts or ()))))  # for a variant with other classes
+        _confusion(panel, counts, classes if len(classes) == len(numbers) else numbers)
         panel.set_title(short(name))
     for panel in axes[len(matrices) :]:
         panel.set_visible(False)
     return Chart(caption, figure)
 
 
-def roc(lines: Facts, caption: str, confusion: tuple[Any, Sequence[str]] | None = None) -> Chart:
+def roc(
+    lines: Mapping[str, Sequence[Sequence[float]]],
+    caption: str,
+    confusion: tuple[Any, Sequence[str]] | None = None,
+) -> Chart:
     figure, axes = panels(2 if confusion else 1, height=3.3)
     if confusion:
         _confusion(axes[0], *confusion)
@@ -96,25 +98,26 @@ def roc(lines: Facts, caption: str, confusion: tuple[Any, Sequence[str]] | None 
     return Chart(caption, figure)
 
 
-def intervals(variants: Facts, labels: Mapping[str, str], caption: str) -> Chart:
+def intervals(
+    variants: Mapping[str, VariantResult], labels: Mapping[str, str], caption: str
+) -> Chart:
     figure, axes = panels(len(labels), height=1 + 0.25 * len(variants))
     for panel, (key, label) in zip(axes, labels.items(), strict=True):
         for row, variant in enumerate(variants.values()):
-            panel.plot(
-                variant[key]["interval"] or [],
-                [row] * len(variant[key]["interval"] or ()),
-                "-",
-                color=COLOURS[0],
-            )
-            panel.plot(np.array([variant[key]["mean"]], float), [row], "o", color=COLOURS[0])
-        panel.set_yticks(range(len(variants)), [short(n) * (panel is axes[0]) for n in variants])
+            estimate = variant.estimate(key)
+            ends = estimate.interval or []
+            panel.plot(ends, [row] * len(ends), "-", color=COLOURS[0])
+            panel.plot(np.array([estimate.mean], float), [row], "o", color=COLOURS[0])
+        panel.set_yticks(
+            range(len(variants)), [short(n) if panel is axes[0] else "" for n in variants]
+        )
         panel.set(xlabel=label, ylim=(len(variants) - 0.5, -0.5))
         panel.xaxis.set_major_locator(MaxNLocator(4))
         panel.grid(alpha=0.3)
     return Chart(caption, figure)
 
 
-def pso(events: Sequence[Facts]) -> Chart | None:
+def pso(events: Sequence[LogEntry]) -> Chart | None:
     # A node's first search in a round, which at a fog is the one over its edges.
     server = {(e["round"], e["node"]): e for e in reversed(events) if e.get("layer") == "server"}
     client = {e["node"]: e["weights"] for e in events if e.get("layer") == "client"}
@@ -147,7 +150,7 @@ def pso(events: Sequence[Facts]) -> Chart | None:
     return Chart("The weights that the swarms chose.", figure)
 
 
-def histograms(columns: Sequence[Facts]) -> Chart | None:
+def histograms(columns: Sequence[Histogram]) -> Chart | None:
     if not (columns := [column for column in columns if column["real"]][:16]):
         return None
     figure, axes = panels(4, ceil(len(columns) / 4), 1.7)
@@ -164,7 +167,9 @@ def histograms(columns: Sequence[Facts]) -> Chart | None:
             panel.bar(at - 0.2, column["real"], 0.4, alpha=0.6, color=COLOURS[0], label="Real")
             panel.bar(at + 0.2, column["synthetic"], 0.4, color=COLOURS[1], label="Synthetic")
             name_ticks(
-                panel.xaxis, [label[:8] for label in column["labels"]], rotation=90 * (len(at) > 4)
+                panel.xaxis,
+                [label[:8] for label in column["labels"]],
+                rotation=90 if len(at) > 4 else 0,
             )
         panel.set_title(short(column["name"]))
     for panel in axes[len(columns) :]:

@@ -1,14 +1,16 @@
 """What all charts share: colours, fonts and the layout of panels."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 import matplotlib
 from cycler import cycler
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999")
@@ -44,3 +46,20 @@ def drawing() -> Iterator[None]:
 def panels(columns: int = 1, rows: int = 1, height: float = 2.8) -> tuple[Figure, list[Any]]:
     figure = Figure((9, height * rows), layout="constrained")
     return figure, list(figure.subplots(rows, columns, squeeze=False).ravel())
+
+
+MOST_NAMED = 24  # along one axis
+
+
+def short(name: object) -> str:
+    return text if len(text := str(name)) <= 32 else f"{text[:31]}…"
+
+
+def name_ticks(axis: Any, names: Sequence[object], **style: Any) -> None:
+    step = ceil(len(names) / MOST_NAMED)
+    axis.set_ticks(range(0, len(names), step), [short(name) for name in names[::step]], **style)
+
+
+def by_round(axes: Any) -> None:
+    axes.set_xlabel("Round")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))

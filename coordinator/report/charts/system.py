@@ -8,10 +8,13 @@ import pandas as pd
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.patches import Patch
 
-from fedrig.coordinator.report.charts.learning import Facts, by_round, name_ticks
-from fedrig.coordinator.report.charts.style import COLOURS, Chart, panels
+from fedrig.coordinator.latency.result import LatencyResult
+from fedrig.coordinator.report.charts.style import COLOURS, Chart, by_round, name_ticks, panels
 from fedrig.coordinator.report.format import quantity
 from fedrig.coordinator.report.latency_tables import NAMES
+from fedrig.coordinator.results.files import LogEntry
+from fedrig.protocols.events.node import DeadlineMissed, FaultInjected, MessageDiscarded
+from fedrig.protocols.events.run import NodeLost
 from fedrig.protocols.topologies.names import CLOUD, in_order, role_of, with_role
 
 # In the order in which a timeline draws them.
@@ -23,7 +26,7 @@ PHASE_COLOURS = {
     "waiting": "#DDDDDD",
     "aggregation": COLOURS[2],
 }
-TROUBLE = ("lost", "deadline", "fault", "discarded")
+TROUBLE = [kind.logged_as for kind in (NodeLost, DeadlineMissed, FaultInjected, MessageDiscarded)]
 SHOWN_ROUNDS = 12
 
 
@@ -65,11 +68,9 @@ def network(links: Sequence[Sequence[str]], meters: pd.DataFrame) -> Chart | Non
     for name in names:
         sent, role = float(traffic.get(name, 0)), role_of(name)
         colour = COLOURS[("edge", "fog", "cloud").index(role)]
+        crowding = max(1, len(edges) / 16) if role == "edge" else 1
         axes.scatter(
-            *at[name],
-            15 + 500 * sent / max(1, traffic.max()) / max(1, len(edges) / 16 * (role == "edge")),
-            colour,
-            zorder=2,
+            *at[name], 15 + 500 * sent / max(1, traffic.max()) / crowding, colour, zorder=2
         )
         if len(with_role(role, names)) <= 12 or name == edges[0]:
             below = role == "edge" and not is_mesh
@@ -87,7 +88,7 @@ def network(links: Sequence[Sequence[str]], meters: pd.DataFrame) -> Chart | Non
     return Chart("The links, and the bytes that each node sent and received, as measured.", figure)
 
 
-def timeline(meters: pd.DataFrame, rounds: pd.DataFrame, events: Sequence[Facts]) -> list[Chart]:
+def timeline(meters: pd.DataFrame, rounds: pd.DataFrame, events: Sequence[LogEntry]) -> list[Chart]:
     troubles = [event for event in events if event["event"] in TROUBLE and event["round"]]
     first = max(1, min((event["round"] for event in troubles), default=1) - 2)
     lengths = rounds.set_index("round").modelled_seconds
@@ -126,9 +127,9 @@ def timeline(meters: pd.DataFrame, rounds: pd.DataFrame, events: Sequence[Facts]
         f"Rounds {first} to {starts.index[-1]}. Within a round, a node's time is drawn "
         "phase by phase."
     )
-    charts = [
-        Chart(caption + " A cross marks a fault or a missed deadline." * bool(troubles), figure)
-    ]
+    if troubles:
+        caption += " A cross marks a fault or a missed deadline."
+    charts = [Chart(caption, figure)]
     if len(rounds) > SHOWN_ROUNDS:
         working = meters[(meters.phase != "waiting") & (meters["round"] > 0)]
         busy = working.groupby(["node", "round"]).modelled_seconds.sum().unstack()
@@ -192,16 +193,18 @@ def elections(aggregators: "pd.Series[str]") -> Chart:
     return Chart("Who made the global model, how often and when.", figure)
 
 
-def response_times(found: Facts) -> Chart:
-    figure, axes = panels(2 + bool(found["sweep"]))
+def response_times(result: LatencyResult) -> Chart:
+    figure, axes = panels(2 + bool(result.sweep))
     for tier, name in NAMES.items():
-        percentiles = found[tier]["percentiles_ms"]
+        percentiles = result.tier(tier).percentiles_ms
         axes[0].plot(percentiles, range(len(percentiles)), label=name)
-        if sweep := found["sweep"]:
+        if sweep := result.sweep:
             axes[2].plot(
-                sweep["values"], np.array([t[tier]["p95_ms"] for t in sweep["trials"]], float), "o-"
+                sweep.values,
+                np.array([trial.tier(tier).p95_ms for trial in sweep.trials], float),
+                "o-",
             )
-            swept = "Requests a second" if sweep["of"] == "rate" else "One-way wide-area delay (ms)"
+            swept = "Requests a second" if sweep.of == "rate" else "One-way wide-area delay (ms)"
             axes[2].set(xlabel=swept, ylabel="p95 response time (ms)")
     axes[0].set(xlabel="Response time (ms)", ylabel="Answered within it (%)", xscale="log")
     axes[0].xaxis.set_major_formatter("{x:g}")
@@ -211,7 +214,7 @@ def response_times(found: Facts) -> Chart:
     for part, colour in zip(
         ("network", "queue", "compute"), (COLOURS[7], *COLOURS[3:5]), strict=True
     ):
-        values = [found[tier][f"{part}_ms"] or 0 for tier in NAMES]
+        values = [getattr(result.tier(tier), f"{part}_ms") or 0 for tier in NAMES]
         axes[1].barh(list(NAMES.values()), values, left=before, label=part, color=colour)
         before += values
     axes[1].set_xlabel("Mean response time (ms)")

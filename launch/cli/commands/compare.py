@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from fedrig.errors import BadInput, RunFailed
+from fedrig.launch import api
 from fedrig.launch.cli.options import (
     json_option,
     key_and_value,
@@ -16,6 +17,7 @@ from fedrig.launch.cli.options import (
     setting_options,
     typed,
 )
+from fedrig.launch.forkserver.client import local_forkserver
 from fedrig.protocols.config.schema import METRICS
 
 _VALUE = re.compile(r"""(?:\[[^\]]*\]|\{[^}]*\}|"[^"]*"|[^,])+""")
@@ -46,7 +48,7 @@ _VALUE = re.compile(r"""(?:\[[^\]]*\]|\{[^}]*\}|"[^"]*"|[^,])+""")
 @place_options
 @click.option("--out", metavar="FOLDER", help="The study's folder.  [default: under runs/]")
 @json_option
-def command(
+def compare(
     experiment: str | None,
     vary: tuple[str, ...],
     metric: str,
@@ -58,8 +60,7 @@ def command(
 
     Give the same command again to go on where it stopped.
     """
-    from fedrig.launch.api.studies import compare
-
+    local_forkserver()  # now, since checking a --set loads every strategy
     varied: dict[str, list[object]] = {}
     for key, text in (key_and_value(pair, "--vary") for pair in vary):
         if not (values := [typed(key, value.strip()) for value in _VALUE.findall(text)]):
@@ -69,24 +70,28 @@ def command(
     settings = overrides(given)
     if "folds" in settings:
         raise BadInput("In a study, folds are given with --folds.")
-    study = compare(experiment, vary=varied, **own, **places_in(given), **settings)
+    study = api.compare(experiment, vary=varied, **own, **places_in(given), **settings)
 
-    from fedrig.coordinator.report.study_tables import sheets, summary_records
+    from fedrig.coordinator.report.study_tables import summary_records, tables
     from fedrig.coordinator.results.files import as_csv
-    from fedrig.launch.terminal.output import console, show_sheets, shown_path
+    from fedrig.launch.terminal.output import console, show_tables, shown_path
 
+    result = study.typed_result
     if as_json or form == "json":
         print_json(study.result)
     elif form == "csv":
-        click.echo(as_csv(summary_records(study.result)), nl=False)
+        click.echo(as_csv(summary_records(result)), nl=False)
     elif form == "text":
-        show_sheets(sheets(study.result, metric))
+        show_tables(tables(result, metric))
         console().print(f"\nFolder  {shown_path(study.folder)}")
     else:
-        click.echo("\n".join(getattr(s, form)() for s in sheets(study.result, metric)), nl=False)
-    if failed := [cell for cell in study.result["cells"] if cell["error"]]:
-        first = failed[0]
+        texts = [
+            table.latex() if form == "latex" else table.markdown()
+            for table in tables(result, metric)
+        ]
+        click.echo("\n".join(texts), nl=False)
+    if failed := [cell for cell in result.cells if cell.error]:
         raise RunFailed(
-            f"{len(failed)} of {len(study.result['cells'])} runs failed; cells.csv lists them. "
-            f"The first was {first['variant']}, {first['repeat']}: {first['error']}"
+            f"{len(failed)} of {len(result.cells)} runs failed; cells.csv lists them. "
+            f"The first was {failed[0].variant}, {failed[0].repeat}: {failed[0].error}"
         )

@@ -1,10 +1,14 @@
 """fedrig data"""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from fedrig.launch import api
 from fedrig.launch.cli.options import DATA_KEYS, json_option, overrides, print_json, setting_options
+
+if TYPE_CHECKING:
+    from fedrig.datasets.tabular.describe import TableDescription
 
 
 @click.command()
@@ -12,20 +16,20 @@ from fedrig.launch.cli.options import DATA_KEYS, json_option, overrides, print_j
 @setting_options(*DATA_KEYS)
 @json_option
 @click.option("--details", is_flag=True, help="With --json, add columns, sites and notes.")
-def command(table: str, as_json: bool, details: bool, **given: Any) -> None:
+def data(table: str, as_json: bool, details: bool, **given: Any) -> None:
     """Show how a table is read, without training."""
-    from fedrig.launch.api.data import data
-
-    found = data(table, **overrides(given))
+    found = api.data(table, **overrides(given))
     if as_json:
-        print_json(found if details else {k: found[k] for k in ("rows", "features", "classes")})
+        print_json(
+            found if details else {key: dict(found)[key] for key in ("rows", "features", "classes")}
+        )
         for note in found["notes"]:
             click.echo(f"Note: {note}", err=True)
     else:
         _show(found)
 
 
-def _show(found: dict[str, Any]) -> None:
+def _show(found: "TableDescription") -> None:
     from fedrig.coordinator.report.format import count_of, data_name, listing
     from fedrig.launch.terminal.output import console, plain_table
 
@@ -34,7 +38,7 @@ def _show(found: dict[str, Any]) -> None:
     out.print(f"{name}: {count_of(found['rows'], 'row')}, {count_of(found['features'], 'input')}\n")
     for column in found["columns"]:
         ends = [
-            f"{end:.6g}" if column["kind"] == "number" else end for end in column.get("range", ())
+            f"{end:.6g}" if isinstance(end, float) else str(end) for end in column.get("range", ())
         ]
         values = " to ".join(ends) or listing(column["categories"], 5)
         table.add_row(column["name"], column["kind"], values, f"{column['missing']:.1%}")

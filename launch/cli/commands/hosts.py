@@ -10,11 +10,11 @@ from fedrig.launch.cli.options import overrides, setting_options
 
 
 @click.group()
-def command() -> None:
+def hosts() -> None:
     """Prepare and check the machines of a hosts file."""
 
 
-@command.command()
+@hosts.command()
 @click.argument("file", metavar="HOSTS.toml")
 def setup(file: str) -> None:
     """Install this very fedrig on every host, side by side."""
@@ -23,11 +23,11 @@ def setup(file: str) -> None:
     from fedrig.launch.cluster.install import install, wheel
     from fedrig.launch.cluster.placement import HostsFile
 
-    hosts, packed, troubles = HostsFile.read(Path(file)), wheel(), []
+    known, packed, troubles = HostsFile.read(Path(file)), wheel(), []
     click.echo("Installing. The first time, each host downloads TensorFlow.", err=True)
     with ThreadPoolExecutor(32) as pool:
-        distinct = {host.ssh: host for host in hosts.host}.values()
-        for done in as_completed([pool.submit(install, hosts, host, packed) for host in distinct]):
+        distinct = {host.ssh: host for host in known.host}.values()
+        for done in as_completed([pool.submit(install, known, host, packed) for host in distinct]):
             try:
                 click.echo(done.result())
             except RunFailed as error:
@@ -36,7 +36,7 @@ def setup(file: str) -> None:
         raise RunFailed("\n".join(troubles))
 
 
-@command.command()
+@hosts.command()
 @click.argument("file", metavar="HOSTS.toml")
 @click.argument("experiment", required=False, metavar="[EXPERIMENT.toml]")
 @setting_options("topology", "edges", "fogs", "graph")

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from fedrig.errors import BadInput
+from fedrig.launch import api
 from fedrig.launch.cli.options import (
     json_option,
     key_and_value,
@@ -30,13 +31,11 @@ from fedrig.launch.cli.options import (
 @setting_options("links", "devices", "data", "seed", defaults=False)
 @place_options
 @json_option
-def command(run: str, sweep: str | None, as_json: bool, **given: Any) -> None:
+def latency(run: str, sweep: str | None, as_json: bool, **given: Any) -> None:
     """Measure response time at the edge, the fog and cloud-only.
 
     On one machine it emulates the run's links, or else Wi-Fi, and the run's devices.
     """
-    from fedrig.launch.api.latency import latency
-
     swept = None
     if sweep:
         key, text = key_and_value(sweep, "--sweep")
@@ -45,15 +44,17 @@ def command(run: str, sweep: str | None, as_json: bool, **given: Any) -> None:
         except ValueError:
             raise BadInput("Write --sweep with numbers, such as rate=100,1000.") from None
     load = {key: given[key] for key in ("rate", "clients", "requests", "queue")}
-    found = latency(run, sweep=swept, **load, **places_in(given), **overrides(given))
+    found = api.latency(run, sweep=swept, **load, **places_in(given), **overrides(given))
     if as_json:
         print_json(found)
         return
 
+    from fedrig.coordinator.latency.result import LatencyResult
     from fedrig.coordinator.report import latency_tables
-    from fedrig.launch.terminal.output import console, show_sheets, shown_path
+    from fedrig.launch.terminal.output import console, show_tables, shown_path
 
-    console().print(latency_tables.conditions(found), soft_wrap=False)
-    show_sheets(latency_tables.sheets(found))
-    console().print(f"\n{latency_tables.verdict(found)}", soft_wrap=False)
-    console().print(f"\nSaved as {shown_path(found['file'])}")
+    result = LatencyResult.model_validate(found)
+    console().print(latency_tables.conditions(result), soft_wrap=False)
+    show_tables(latency_tables.tables(result))
+    console().print(f"\n{latency_tables.verdict(result)}", soft_wrap=False)
+    console().print(f"\nSaved as {shown_path(result.file)}")

@@ -1,10 +1,12 @@
-"""fedrig predict"""
+"""fedrig predict, and fedrig serve"""
 
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
 
+from fedrig.launch import api
 from fedrig.launch.cli.options import overrides, set_option
 
 
@@ -13,14 +15,24 @@ from fedrig.launch.cli.options import overrides, set_option
 @click.argument("table", metavar="FILE")
 @click.option("--edge", metavar="NAME", help="Use this edge's or site's personalised model.")
 @set_option
-def command(run: str, table: str, edge: str | None, **given: Any) -> None:
+def predict(run: str, table: str, edge: str | None, **given: Any) -> None:
     """Predict for a table's rows. Prints CSV: the row's number, the prediction, probabilities."""
-    from fedrig.launch.api.inference import predict
-
-    frame = predict(run, table, edge=edge, **overrides(given))
+    frame = api.predict(run, table, edge=edge, **overrides(given))
 
     from fedrig.launch.terminal.csv_output import write_csv
 
     for note in frame.attrs["notes"]:
         click.echo(f"Note: {note}", err=True)
     write_csv(frame.reset_index(), sys.stdout.buffer)
+
+
+@click.command()
+@click.argument("run", metavar="RUN")
+@click.option("--listen", default="127.0.0.1:7400", show_default=True, metavar="HOST:PORT")
+@click.option("--mlsocket", is_flag=True, help="Speak mlsocket's format, which is not encrypted.")
+@click.option("--edge", metavar="NAME", help="Use this edge's or site's personalised model.")
+def serve(run: str, listen: str, mlsocket: bool, edge: str | None) -> None:
+    """Keep answering predictions, until Ctrl-C."""
+    from fedrig.launch.inference.serve import serve_run
+
+    serve_run(Path(run), edge, listen, mlsocket, click.echo)

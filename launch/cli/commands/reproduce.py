@@ -5,17 +5,21 @@ from pathlib import Path
 
 import click
 
+from fedrig.launch import papers
 from fedrig.launch.cli.options import json_option, print_json
+
+# Each paper has an experiment file, and a module of the same name with its claims.
+PAPERS = sorted(file.stem for file in Path(papers.__file__).parent.glob("*.toml"))
 
 
 @click.command()
-@click.argument("paper", type=click.Choice(["gfl", "psofed", "fedhealthfog"]))
+@click.argument("paper", type=click.Choice(PAPERS))
 @click.option("--out", metavar="FOLDER", help="[default: runs/reproduce-PAPER]")
 @click.option(
     "--quick", is_flag=True, help="A smaller form, of under 3 minutes. Its verdicts are rough."
 )
 @json_option
-def command(paper: str, out: str | None, quick: bool, as_json: bool) -> None:
+def reproduce(paper: str, out: str | None, quick: bool, as_json: bool) -> None:
     """Repeat a paper's experiments, and set the results beside its figures.
 
     Give the same command again to go on where it stopped.
@@ -23,16 +27,16 @@ def command(paper: str, out: str | None, quick: bool, as_json: bool) -> None:
     from fedrig.launch.papers.claims import Reproduction
     from fedrig.launch.terminal.output import console, shown_path
 
-    folder = Path(out or f"runs/reproduce-{paper}{'-quick' * quick}")
+    folder = Path(out or f"runs/reproduce-{paper}{'-quick' if quick else ''}")
     work = Reproduction(paper, folder, quick)
-    import_module(f"fedrig.launch.papers.{paper}").reproduce(work)
+    import_module(f"{papers.__name__}.{paper}").reproduce(work)
     found = work.write()
     if as_json:
-        print_json(found)
+        print_json(found.plain())
         return
     for claim in work.claims:
         console().print(f"{claim.item}: {claim.verdict}", style="bold")
-        console().print(
-            f"  Paper: {claim.paper}\n  Ours:  {claim.ours}" + f"\n  {claim.why}" * bool(claim.why)
-        )
+        console().print(f"  Paper: {claim.paper}\n  Ours:  {claim.ours}")
+        if claim.why:
+            console().print(f"  {claim.why}")
     console().print(f"\nReport  {shown_path(folder / 'report.html')}")

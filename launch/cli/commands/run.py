@@ -1,4 +1,4 @@
-"""fedrig run"""
+"""fedrig run, and fedrig resume"""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fedrig.errors import RunFailed
+from fedrig.launch import api
 from fedrig.launch.cli.options import (
     json_option,
     listen_options,
@@ -15,9 +16,10 @@ from fedrig.launch.cli.options import (
     print_json,
     setting_options,
 )
+from fedrig.launch.forkserver.client import local_forkserver
 
 if TYPE_CHECKING:
-    from fedrig.launch.api.runs import Run
+    from fedrig.launch.run.stored import Run
 
 
 @click.command()
@@ -27,25 +29,35 @@ if TYPE_CHECKING:
 @listen_options
 @click.option("--out", metavar="FOLDER", help="A new folder for the run.  [default: under runs/]")
 @json_option
-def command(experiment: str | None, out: str | None, as_json: bool, **given: Any) -> None:
+def run(experiment: str | None, out: str | None, as_json: bool, **given: Any) -> None:
     """Run one experiment. Options override the file's settings.
 
     With no arguments, four real hospitals train a heart-disease model by FedAvg, in a star.
     """
-    from fedrig.launch.api.runs import launch
-    from fedrig.launch.cluster.placement import Placement
-
-    placement = Placement.chosen(**places_in(given))
-    reporting(lambda: launch(experiment, overrides(given), out, placement, progress=True), as_json)
+    local_forkserver()  # now, since checking a --set loads every strategy
+    _show(lambda: api.run(experiment, out=out, **places_in(given), **overrides(given)), as_json)
 
 
-def reporting(work: Callable[[], "Run"], as_json: bool) -> None:
+@click.command()
+@click.argument("folder", metavar="RUN")
+@place_options
+@listen_options
+@json_option
+def resume(folder: str, as_json: bool, **given: Any) -> None:
+    """Finish an interrupted run, from its last checkpoint."""
+    _show(lambda: api.resume(folder, **places_in(given)), as_json)
+
+
+def _show(work: Callable[[], "Run"], as_json: bool) -> None:
     try:
-        run = work()
+        finished = work()
     except RunFailed as error:
         if as_json and error.result:
             print_json(error.result)
         raise
-    from fedrig.launch.terminal.summary import show_summary
+    if as_json:
+        print_json(finished.result)
+    else:
+        from fedrig.launch.terminal.summary import show_summary
 
-    print_json(run.result) if as_json else show_summary(run.result)
+        show_summary(finished.typed_result)

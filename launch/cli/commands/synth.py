@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from fedrig.errors import BadInput
+from fedrig.launch import api
 from fedrig.launch.cli.options import DATA_KEYS, json_option, overrides, print_json, setting_options
 
 
@@ -17,7 +18,7 @@ from fedrig.launch.cli.options import DATA_KEYS, json_option, overrides, print_j
 @click.option("--classes", metavar="A=N,B=M", help="Or make exactly so many of each.")
 @setting_options(*DATA_KEYS, "seed")
 @json_option
-def command(
+def synth(
     table: str,
     rows: int | None,
     out: str,
@@ -27,8 +28,6 @@ def command(
     **given: Any,
 ) -> None:
     """Make rows with a GAN, in the table's own columns, types, ranges and categories."""
-    from fedrig.launch.api.synthesis import synth
-
     path = Path(out)
     if path.exists():
         raise BadInput(f"{out} exists, and fedrig overwrites nothing. Choose another --out.")
@@ -39,7 +38,7 @@ def command(
         counts = {name.strip(): int(count) for name, _, count in pairs}
     except ValueError:
         raise BadInput("Write --classes as names and counts, such as yes=500,no=500.") from None
-    frame = synth(table, rows, classes=counts, balance=balance, **overrides(given))
+    frame = api.synth(table, rows, classes=counts, balance=balance, **overrides(given))
 
     from fedrig.launch.terminal.csv_output import write_csv
 
@@ -63,11 +62,12 @@ def _show(facts: dict[str, Any], out: str) -> None:
 
     errors = [f"{name} {error:.3f}" for name, error in facts["column_errors"].items()]
     copies = f"{facts['copied_share']:.1%} are exact copies of real rows"
+    if facts["copied_share"]:
+        copies += ": the table has too few possible rows to avoid that"
     lines = {
         "Columns": f"mean distance {facts['column_error']:.3f} (0 is alike): {listing(errors, 40)}",
         "Pairs": f"correlations drift by {facts['pair_error']:.3f} on average",
-        "Copies": copies
-        + ": the table has too few possible rows to avoid that" * bool(facts["copied_share"]),
+        "Copies": copies,
     }
     if facts.get("accuracy_from_real") is not None:
         lines["Accuracy"] = (
@@ -80,7 +80,7 @@ def _show(facts: dict[str, Any], out: str) -> None:
             "synthetic row, and "
             f"{facts['distance_of_held_out']:.2f} from a held-out one, at the median"
         )
-    source = " The table itself is simulated." * facts["simulated_data"]
+    source = " The table itself is simulated." if facts["simulated_data"] else ""
     console().print(
         f"Wrote {facts['rows']:,} synthetic rows to {out}. They are not anonymous.{source}\n"
     )

@@ -1,5 +1,6 @@
 """Turning a function of tensors into one compiled call, and moving arrays in and out of it."""
 
+import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -8,10 +9,11 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from fedrig.node.engine.tf_setup import empty_cache
+from fedrig.node.engine.tf_setup import empty_cache, uses_shortcuts
 from fedrig.protocols.arrays import ALIGNMENT, SMALL_BYTES
 
 Tensor = Any
+log = logging.getLogger(__name__)
 # Around a compiled function there is nothing to optimise, and nothing to hand to another thread.
 _ONE_OPERATION = {
     "executor_type": "SINGLE_THREADED_EXECUTOR",
@@ -57,7 +59,8 @@ class CompiledFunction:
         self.is_compiled = True
         try:
             self._warm_up(_traced(function, shapes, jit_compile=True), shapes, examples)
-        except tf.errors.OpError:
+        except tf.errors.OpError as error:
+            log.info("Compiling failed, and is tried again: %s", error)
             self.is_compiled = _xla_accepts(function, shapes, examples)
             if self.is_compiled:
                 empty_cache()  # so the fault was a damaged cache file, which XLA does not skip
@@ -76,22 +79,30 @@ class CompiledFunction:
             f=self._graph.name.decode(),
             **(_ONE_OPERATION if self.is_compiled else {}),
         )
+        self._as_one_operation = uses_shortcuts()
         self(*examples)
 
     def __call__(self, *arguments: Any) -> list[NDArray[Any]]:
-        outputs = self._call(args=[*map(_shared, arguments), *self._captured])
+        if self._as_one_operation:
+            outputs = self._call(args=[*map(_shared, arguments), *self._captured])
+        else:
+            outputs = tf.nest.flatten(self._graph(*map(tensor, arguments)))
         return [np.asarray(memoryview(output)) for output in outputs]
 
 
+def _wrapped(function: Callable[..., Any], shapes: list[Any], jit_compile: bool) -> Any:
+    return tf.function(function, shapes, autograph=False, jit_compile=jit_compile)
+
+
 def _traced(function: Callable[..., Any], shapes: list[Any], jit_compile: bool) -> Any:
-    wrapped = tf.function(function, shapes, autograph=False, jit_compile=jit_compile)
-    return wrapped.get_concrete_function()
+    return _wrapped(function, shapes, jit_compile).get_concrete_function()
 
 
 def _xla_accepts(function: Callable[..., Any], shapes: list[Any], examples: Sequence[Any]) -> bool:
-    wrapped = tf.function(function, shapes, autograph=False, jit_compile=True)
     try:
-        wrapped.experimental_get_compiler_ir(*map(tensor, examples))(stage="optimized_hlo")
+        _wrapped(function, shapes, jit_compile=True).experimental_get_compiler_ir(
+            *map(tensor, examples)
+        )(stage="optimized_hlo")
     except (ValueError, tf.errors.OpError):
         return False
     return True

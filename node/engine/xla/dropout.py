@@ -1,7 +1,7 @@
 """TensorFlow's dropout, with the same masks, in a form that XLA compiles well for a CPU.
 
 XLA folds its random generator into whatever uses the numbers, and runs it again for each one. That
-took six sevenths of an MLP's step. The generator is Philox-4x32-10, from Salmon et al., "Parallel
+is six sevenths of an MLP's step. The generator is Philox-4x32-10, from Salmon et al., "Parallel
 Random Numbers: As Easy as 1, 2, 3".
 """
 
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from fedrig.node.engine.tf_setup import uses_shortcuts
 from fedrig.node.engine.xla.compile import Tensor
 
 _STOCK = tf.nn.experimental.stateless_dropout
@@ -23,7 +24,7 @@ _FOUR_BITS = [[bool(number >> bit & 1) for bit in range(4)] for number in range(
 @contextmanager
 def quick_dropout() -> Iterator[None]:
     """While a model is traced. Every Keras layer that drops anything goes through this one name."""
-    tf.nn.experimental.stateless_dropout = _dropout
+    tf.nn.experimental.stateless_dropout = _dropout if uses_shortcuts() else _STOCK
     try:
         yield
     finally:

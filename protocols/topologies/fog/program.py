@@ -14,7 +14,7 @@ import numpy as np
 
 from fedrig.protocols.arrays import Array
 from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.emulation.links import path
+from fedrig.protocols.emulation.links import link_between
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.training import Model, Update
 from fedrig.protocols.topologies.base import Link, Node, State, Topology
@@ -112,7 +112,7 @@ async def make_global(
 async def bid(node: Node, clients: int) -> Bid:
     """Eq. 6 to 12: this fog's workload, and how long it would take as the aggregator."""
     settings, peers = node.settings, node.neighbours("fog")
-    link = path(settings.links, "fog", "fog")
+    link = link_between(settings.links, "fog", "fog")
     rate = 8 * link.send_rate if link.send_rate < inf else costs.UNSHAPED_BITS_PER_SECOND
     options = FogSettings.of(settings).fog
     if options.measured:

@@ -1,17 +1,15 @@
 """The graph of a mesh: built in, or read from a file with one link on each line."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 from fedrig.errors import BadInput, suggestion
-from fedrig.protocols.config.files import read_text
+from fedrig.protocols.config.frozen import decode
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.rng import keyed
 from fedrig.protocols.topologies.base import Link
 from fedrig.protocols.topologies.mesh.settings import GRAPHS, MeshSettings
 
-MAX_FILE_BYTES = 16 * 1024**2  # a full mesh of 1,000 edges, spelled out, takes 9 MB
 _DRAWS = 100  # a random graph of degree 3 or more is nearly always connected
 _END = r"""["']?(?:edge[-_ ]?)?(\d+)["']?"""
 _PAIR = re.compile(rf"{_END}[\s,;-]+{_END}[\s,;]*(?:\{{\}})?", re.IGNORECASE)
@@ -55,7 +53,7 @@ def _graph(settings: Experiment) -> Any:
             "Set mesh.degree to 2 or more, below the number of edges, and even if that is odd."
         )
     graph = nx.empty_graph(edges)
-    graph.add_edges_from(_read(own.graph, edges))
+    graph.add_edges_from(_read(settings, edges))
     if apart := set(graph) - nx.node_connected_component(graph, 0):
         raise BadInput(
             f"{own.graph} is not connected: no path leads from edge-0 to edge-{min(apart)}. "
@@ -64,11 +62,11 @@ def _graph(settings: Experiment) -> Any:
     return graph
 
 
-def _read(name: str, edges: int) -> list[tuple[int, int]]:
-    path = Path(name)
-    if not path.is_absolute():
+def _read(settings: Experiment, edges: int) -> list[tuple[int, int]]:
+    if not (file := settings.files.get("graph")):
+        name = MeshSettings.of(settings).graph
         raise BadInput(f'There is no graph or file "{name}". {suggestion(name, GRAPHS)}')
-    lines = read_text(path, MAX_FILE_BYTES, "a list of links").splitlines()
+    path, lines = file.path, decode(file.path, file.content).splitlines()
     pairs: list[tuple[int, int]] = []
     for number, line in enumerate(lines, 1):
         text = line.partition("#")[0].strip()

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fedrig.datasets.tabular.encoding import Encoding
 from fedrig.errors import BadInput, RunFailed
-from fedrig.launch.api.inference import new_rows, with_answers
+from fedrig.launch.inference.predict import new_rows, with_answers
 from fedrig.protocols.arrays import FloatRows
 from fedrig.protocols.messages.inference import PredictRequest
 from fedrig.protocols.wire.certificates import COORDINATOR

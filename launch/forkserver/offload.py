@@ -1,4 +1,4 @@
-"""Calling a function that needs TensorFlow, in a child of the host process.
+"""Calling a function that needs TensorFlow, in a child of the fork server.
 
 The caller's own process is spared the import, and the call computes exactly as a node would. The
 pickles here are this user's own, in a private folder, and cross no network.
@@ -7,18 +7,20 @@ pickles here are this user's own, in a private folder, and cross no network.
 import os
 import pickle
 import tempfile
-from importlib import import_module
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TypeVar, TypeVarTuple, cast
 
 from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.forkserver.client import local_forkserver
 
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 LONGEST_SECONDS = 6 * 3600.0
 
 
-def offload(function: str, *arguments: object) -> Any:
-    """`function` is "module:name", under `fedrig`, so that naming it imports nothing here."""
+def offload(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Calls one of the functions in `calls.py` in a child, and returns what it returns."""
     with tempfile.TemporaryDirectory() as folder:
         with Path(folder, "call").open("wb") as file:
             pickle.dump((function, arguments), file, pickle.HIGHEST_PROTOCOL)
@@ -33,16 +35,15 @@ def offload(function: str, *arguments: object) -> Any:
             answer = pickle.load(file)
     if isinstance(answer, BadInput):
         raise answer
-    return answer
+    return cast(T, answer)
 
 
 def answer_call(folder: str) -> None:
     """The child's half."""
     with Path(folder, "call").open("rb") as file:
         function, arguments = pickle.load(file)
-    module, _, name = function.partition(":")
     try:
-        answer = getattr(import_module(f"fedrig.{module}"), name)(*arguments)
+        answer = function(*arguments)
     except BadInput as error:
         answer = error
     with Path(folder, "answer").open("wb") as file:

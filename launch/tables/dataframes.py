@@ -1,11 +1,16 @@
 """Lets a DataFrame stand wherever a table's file can."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
+
+from fedrig.datasets.tabular.files import from_frame
+from fedrig.datasets.tabular.parsing import tidy
 from fedrig.errors import BadInput
 from fedrig.protocols.config.files import FRAME_FILE
 
@@ -16,10 +21,6 @@ def as_file(data: object) -> Iterator[object]:
     if data is None or isinstance(data, str | PathLike):
         yield data
         return
-    import pandas as pd
-
-    from fedrig.datasets.tabular.files import from_frame
-    from fedrig.datasets.tabular.parsing import tidy
 
     if not isinstance(data, pd.DataFrame):
         raise BadInput(f"A table is a name, a file or a DataFrame, not a {type(data).__name__}.")
@@ -34,3 +35,11 @@ def as_file(data: object) -> Iterator[object]:
     with tempfile.TemporaryDirectory() as folder:
         frame.to_parquet(path := Path(folder, FRAME_FILE), index=False)
         yield path
+
+
+@contextmanager
+def data_as_file(overrides: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """The same settings, with a DataFrame under `data` replaced by its file."""
+    others = {key: value for key, value in overrides.items() if key != "data"}
+    with as_file(overrides.get("data")) as data:
+        yield others | ({"data": data} if data else {})

@@ -1,0 +1,104 @@
+"""The layout of `study.json`. `study.py` fills it in."""
+
+from typing import Literal, cast
+
+from pydantic import BaseModel
+
+from fedrig.coordinator.results.files import StoredFile
+from fedrig.coordinator.results.result import Confusion, Interval, Metrics
+
+STUDY_FILE = "study.json"
+COSTS = ("seconds", "modelled_seconds", "bytes", "joules")  # columns of rounds.csv
+
+
+class Estimate(BaseModel):
+    """A mean over runs, with its 95% interval where there is one."""
+
+    mean: float | None
+    sd: float | None = None
+    interval: Interval | None = None
+    n: int
+
+
+class PairedTest(BaseModel):
+    """A test of the differences between paired runs. A figure is None where it is not defined."""
+
+    difference: float | None
+    interval: Interval | None
+    n: int
+    t: float | None = None
+    p: float | None = None
+    normality_p: float | None = None
+    welch_t: float | None = None
+    welch_p: float | None = None
+
+
+class VariantTest(PairedTest):
+    """One variant against another, with the p-value after Holm's correction."""
+
+    variant: str
+    against: str
+    p_holm: float | None
+
+
+class Costs(BaseModel):
+    """What runs took, without their start-up."""
+
+    seconds: Estimate
+    modelled_seconds: Estimate
+    bytes: Estimate
+    joules: Estimate
+
+
+class CostsToTarget(Costs):
+    """What it took until the target accuracy was first reached, in the runs where it was."""
+
+    reached: int
+    rounds: Estimate
+
+
+class VariantResult(Costs):
+    """One variant, over its finished runs."""
+
+    runs: int
+    accuracy: Estimate
+    precision: Estimate
+    recall: Estimate
+    f1: Estimate
+    auc: Estimate
+    loss: Estimate
+    classes: list[str]
+    confusion: Confusion | None  # summed over the runs
+    to_target: CostsToTarget
+    curve: list[float | None]  # the mean accuracy after each round
+
+    def estimate(self, key: str) -> Estimate:
+        """A metric or a cost, by its name."""
+        return cast(Estimate, getattr(self, key))
+
+
+class CellResult(Metrics):
+    """One run of a study: a variant, under one seed or fold."""
+
+    variant: str
+    repeat: str
+    folder: str | None  # from the study's folder
+    error: str | None
+    seconds: float | None = None
+    modelled_seconds: float | None = None
+    bytes: float | None = None
+    joules: float | None = None
+
+
+class StudyResult(StoredFile):
+    """A study's runs, summed up and tested against each other."""
+
+    status: Literal["finished", "failed"]
+    folder: str
+    data_names: list[str]
+    simulated_data: bool
+    nodes_outnumber_cores: bool
+    target_accuracy: float
+    variants: dict[str, VariantResult]
+    tests: dict[str, list[VariantTest]]  # by metric
+    cells: list[CellResult]

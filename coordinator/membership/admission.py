@@ -1,0 +1,32 @@
+"""The checks that a node must pass before it is admitted to a run."""
+
+from collections.abc import Awaitable, Callable, Mapping
+
+from fedrig.protocols.config.frozen import FrozenFile
+from fedrig.protocols.messages.control import Hello
+from fedrig.protocols.version import build
+
+Check = Callable[[str, Hello], Awaitable[str | None]]  # gives a reason to refuse the node, if any
+
+
+class Admission:
+    """Every node must have this very fedrig and the same user's code. `checks` are asked next.
+
+    A check may put questions to the node, with `NodeConnections.ask_joining`.
+    """
+
+    def __init__(self, code: Mapping[str, FrozenFile]) -> None:
+        self._code = {key: (file.path.name, file.sha256) for key, file in code.items()}
+        self.checks: list[Check] = []
+
+    async def refusal(self, name: str, hello: Hello) -> str | None:
+        """Why the node cannot take part, or None if it can."""
+        if hello.version != build():
+            return f"it has fedrig {hello.version}, and the coordinator has {build()}"
+        for key, (file, sha256) in self._code.items():
+            if hello.code.get(key) != sha256:
+                return f"it needs the coordinator's own {file}, given as --{key} {file}:NAME"
+        for check in self.checks:
+            if reason := await check(name, hello):
+                return reason
+        return None

@@ -1,0 +1,243 @@
+"""Who is in the run: one state machine for each node. Nothing here does I/O or reads a clock.
+
+A node gets in through three steps. It *enrols*: it proves the join code and is given a certificate
+with a name, which is then reserved for it. It *connects* with that certificate. And it is
+*admitted*, once its version, code and table have been checked.
+
+    EXPECTED --enrol--> ENROLLED --connect--> JOINING --admit--> ACTIVE <--------------------+
+                                                                  |  ^                       |
+                                                    miss deadline |  | catch up              |
+                                                                  v  |                       |
+                                                               STRAGGLING            readmit |
+                                                                                             |
+    LOST --enrol--> RE_ENROLLED --connect--> REJOINING --admit--> RETURNED ------------------+
+
+    drop, from any state, leads to LOST.
+
+Only an ACTIVE node is given orders. It is in a round, or idle between two.
+
+A STRAGGLING node is alive, but a peer has stopped waiting for it, so the round was closed without
+it. It is still running that round's program, and since a node does one order at a time, it sits
+out further rounds until its late report arrives.
+
+A node is dropped when its connection closes, its heartbeats stop, it fails or it breaks the
+protocol. The way back is the way in again, with one more step: a RETURNED node has been set up and
+checked while rounds went on, and waits for the gap between two rounds to be readmitted. Until then
+the other nodes go on treating it as lost. It needs states of its own because a node that fails on
+its way back must stay lost for its first reason, and must not be announced as lost twice.
+
+There is one exception. Until the run has started, the places of edges that are started by hand
+belong to nobody in particular. If such a node is dropped, it *leaves*: its place is EXPECTED
+again, and the next to come takes it.
+
+Beside its state, each node has two facts that decide what it is told next:
+
+- whether it is *up to date*, having seen the last round to its end. Otherwise it is a newcomer in
+  the next round, and the topology hands it a model.
+- whether it *knows the roster*. Every loss and readmission changes the links, and a straggler can
+  be told of that only when it is back.
+"""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Literal
+
+log = logging.getLogger(__name__)
+
+
+class NodeStatus(Enum):
+    """Where a node stands in the run. The module's text explains each."""
+
+    EXPECTED = auto()
+    ENROLLED = auto()
+    JOINING = auto()
+    ACTIVE = auto()
+    STRAGGLING = auto()
+    LOST = auto()
+    RE_ENROLLED = auto()
+    REJOINING = auto()
+    RETURNED = auto()
+
+
+class Trigger(Enum):
+    """What can happen to a node."""
+
+    ENROL = auto()
+    CONNECT = auto()
+    ADMIT = auto()
+    MISS_DEADLINE = auto()
+    CATCH_UP = auto()
+    READMIT = auto()
+    DROP = auto()
+    LEAVE = auto()
+
+
+EXPECTED, ENROLLED, JOINING, ACTIVE, STRAGGLING, LOST, RE_ENROLLED, REJOINING, RETURNED = NodeStatus
+
+TRANSITIONS: dict[Trigger, dict[NodeStatus, NodeStatus]] = {
+    # A name whose reservation has run out can be given again.
+    Trigger.ENROL: {
+        EXPECTED: ENROLLED,
+        ENROLLED: ENROLLED,
+        LOST: RE_ENROLLED,
+        RE_ENROLLED: RE_ENROLLED,
+    },
+    Trigger.CONNECT: {ENROLLED: JOINING, RE_ENROLLED: REJOINING},
+    Trigger.ADMIT: {JOINING: ACTIVE, REJOINING: RETURNED},
+    Trigger.MISS_DEADLINE: {ACTIVE: STRAGGLING},
+    Trigger.CATCH_UP: {STRAGGLING: ACTIVE},
+    Trigger.READMIT: {RETURNED: ACTIVE},
+    Trigger.DROP: dict.fromkeys(NodeStatus, LOST),
+    Trigger.LEAVE: dict.fromkeys((EXPECTED, ENROLLED, JOINING, ACTIVE), EXPECTED),
+}
+RESERVATION_SECONDS = (
+    60.0  # between enrolling and connecting, on a host that is starting many nodes
+)
+
+
+class IllegalTransition(RuntimeError):
+    """The coordinator's own mistake: no input from a node can cause it."""
+
+
+@dataclass
+class _Member:
+    """What is known about one node."""
+
+    status: NodeStatus = EXPECTED
+    reserved_until: float = 0.0
+    is_up_to_date: bool = False
+    knows_roster: bool = False
+
+
+class Membership:
+    """The state of every node of a run. Lists of names are in node order.
+
+    Attributes:
+        names: All nodes.
+        by_hand: The edges that people start themselves, with `fedrig node`.
+        lost: Why each node was lost, for those that have not been readmitted since.
+        has_started: Whether every node has been present at once.
+    """
+
+    def __init__(self, names: Sequence[str], by_hand: Sequence[str] = ()) -> None:
+        self.names, self.by_hand = names, by_hand
+        self.lost: dict[str, str] = {}
+        self.has_started = False
+        self._members = {name: _Member() for name in names}
+
+    def _fire(self, name: str, trigger: Trigger) -> NodeStatus:
+        member = self._members[name]
+        if (after := TRANSITIONS[trigger].get(member.status)) is None:
+            raise IllegalTransition(f"{trigger.name} on {name}, which is {member.status.name}")
+        log.debug("%s: %s --%s--> %s", name, member.status.name, trigger.name, after.name)
+        member.status = after
+        return after
+
+    # Looking
+
+    def status(self, name: str) -> NodeStatus:
+        """One node's state."""
+        return self._members[name].status
+
+    def having(self, *statuses: NodeStatus) -> list[str]:
+        """The nodes that are in any of these states."""
+        return [name for name, member in self._members.items() if member.status in statuses]
+
+    def alive(self) -> list[str]:
+        """The nodes that the others have links to."""
+        return self.having(ACTIVE, STRAGGLING)
+
+    def newcomers(self) -> list[str]:
+        """The active nodes that did not see the last round to its end."""
+        return [name for name in self.having(ACTIVE) if not self._members[name].is_up_to_date]
+
+    # Getting in
+
+    def enrol(self, wanted: str, now: float) -> str | None:
+        """Reserves the wanted name, or else the first free place for an edge started by hand."""
+        for name in [wanted] if wanted else self.by_hand:
+            member = self._members.get(name)
+            if (
+                member
+                and member.status in TRANSITIONS[Trigger.ENROL]
+                and member.reserved_until <= now
+            ):
+                self._fire(name, Trigger.ENROL)
+                member.reserved_until = now + RESERVATION_SECONDS
+                return name
+        return None
+
+    def connect(self, name: str) -> bool:
+        """Takes up a reservation. False if there is none, as for a certificate used twice."""
+        member = self._members.get(name)
+        if not member or member.status not in TRANSITIONS[Trigger.CONNECT]:
+            return False
+        self._fire(name, Trigger.CONNECT)
+        member.reserved_until = 0.0
+        return True
+
+    def admit(self, name: str) -> NodeStatus:
+        """The node has passed every check. Returns ACTIVE, or RETURNED for one that was lost."""
+        return self._fire(name, Trigger.ADMIT)
+
+    def start(self) -> None:
+        """Everyone is present. From now on a place belongs to its node, however it was started."""
+        self.has_started = True
+
+    def readmit(self) -> list[str]:
+        """Between rounds: the nodes that have returned take part again."""
+        returned = self.having(RETURNED)
+        for name in returned:
+            self._fire(name, Trigger.READMIT)
+            del self.lost[name]
+        if returned:
+            self._outdate_roster()
+        return returned
+
+    # Falling out
+
+    def drop(self, name: str, reason: str) -> Literal["left", "lost", "still lost"]:
+        """The node is gone. Says whether that is news, and of which kind."""
+        self._members[name].reserved_until = 0.0
+        if name in self.by_hand and not self.has_started:
+            self._fire(name, Trigger.LEAVE)
+            return "left"
+        self._fire(name, Trigger.DROP)
+        if name in self.lost:
+            return "still lost"
+        self.lost[name] = reason
+        self._outdate_roster()
+        return "lost"
+
+    def miss_deadline(self, name: str) -> None:
+        """A round was closed without this node."""
+        self._fire(name, Trigger.MISS_DEADLINE)
+
+    def catch_up(self, name: str) -> None:
+        """A straggler's late report has come, so it is idle again."""
+        self._fire(name, Trigger.CATCH_UP)
+
+    # What the nodes know
+
+    def end_round(self, up_to_date: Mapping[str, bool], holders: Collection[str]) -> None:
+        """Records, for each node that finished a round, whether it saw the round to its end.
+
+        A node that did not finish has missed the new global model, and becomes a newcomer. The
+        exception is the `holders`, such as the edges of a mesh: each has a model of its own, which
+        it keeps while it straggles, and is given back when it rejoins.
+        """
+        for name, member in self._members.items():
+            member.is_up_to_date = up_to_date.get(name, member.is_up_to_date and name in holders)
+
+    def take_uninformed(self) -> list[str]:
+        """The active nodes that need the roster. They are taken to know it from now on."""
+        names = [name for name in self.having(ACTIVE) if not self._members[name].knows_roster]
+        for name in names:
+            self._members[name].knows_roster = True
+        return names
+
+    def _outdate_roster(self) -> None:
+        for member in self._members.values():
+            member.knows_roster = False

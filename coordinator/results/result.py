@@ -1,0 +1,157 @@
+"""The layout of `result.json`. `summary.py` fills it in."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from fedrig.coordinator.results.files import StoredFile
+
+RESULT_FILE = "result.json"
+Status = Literal["finished", "failed", "interrupted"]
+Interval = list[float]  # its lower and upper end
+Confusion = list[list[int]]  # true × predicted
+
+
+class Metrics(BaseModel):
+    """How good a model is on some rows. A figure is None where it cannot be worked out."""
+
+    accuracy: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    f1: float | None = None
+    auc: float | None = None
+    loss: float | None = None
+
+
+class CountedMetrics(Metrics):
+    """Metrics, with the counts behind them."""
+
+    rows: int
+    confusion: Confusion
+
+
+class HeadlineDetails(BaseModel):
+    """What the headline metrics rest on."""
+
+    model: Literal["global", "personalised"]
+    rows: int
+    positive_class: str | None
+    confusion: Confusion | None
+    intervals: dict[str, Interval | None] | None
+    roc: list[list[float]] | None
+
+
+class PartResult(BaseModel, validate_by_name=True):
+    """How the global and the personalised models do on the test rows of some of the edges."""
+
+    train_rows: int
+    global_model: CountedMetrics | None = Field(alias="global")
+    personalised: CountedMetrics | None
+
+
+class EdgeResult(PartResult):
+    """The same for one edge."""
+
+    site: str | None
+    column_group: int
+
+
+class DataCounts(BaseModel):
+    """The size of the table."""
+
+    rows: int
+    features: int
+    classes: dict[str, int]
+
+
+class Seconds(BaseModel):
+    """How long the run took. All but `modelled` are measured."""
+
+    total: float | None
+    startup: float | None
+    round_median: float | None
+    modelled: float
+
+
+class Traffic(BaseModel):
+    """Bytes between nodes: in all, and to or from the cloud."""
+
+    total: int
+    cloud: int
+
+
+class Energy(BaseModel):
+    """Modelled joules."""
+
+    joules: float
+    source: Literal["model", "none"]
+    compute_joules: float
+    radio_joules: float
+    idle_joules: float
+    by_role: dict[str, float]
+
+
+class AugmentationCost(BaseModel):
+    """What making synthetic rows took, before round 1."""
+
+    seconds: float
+    modelled_seconds: float
+    joules: float
+
+
+class ModelFacts(BaseModel):
+    """The model's size, and whether XLA could compile it."""
+
+    weights: int | None
+    compiled: bool
+
+
+class HostFacts(BaseModel):
+    """A machine that nodes ran on."""
+
+    host: str
+    cpu: str
+    cores: int
+    nodes: list[str]
+    measured_joules: float | None
+
+
+class RunResult(StoredFile):
+    """All that is known about a run that has ended, however it did."""
+
+    FORMAT = 2
+
+    status: Status
+    rounds: int
+    weights_sha256: str | None
+    inputs_sha256: str | None = None  # since format 2
+    reproducible: bool
+    not_reproducible_because: list[str]
+    data: DataCounts
+    data_name: str
+    data_sha256: str
+    simulated_data: bool
+    test: Metrics
+    test_details: HeadlineDetails
+    personalised: CountedMetrics | None
+    sites: dict[str, PartResult]
+    column_groups: dict[str, PartResult]
+    edges: dict[str, EdgeResult]
+    spread: float | None
+    seconds: Seconds
+    nodes_outnumber_cores: bool
+    links: Literal["emulated", "unshaped"]
+    bytes: Traffic
+    energy: Energy
+    augmentation: AugmentationCost | None
+    network: list[tuple[str, str]]
+    elections: dict[str, int]
+    papers: dict[str, dict[str, float] | None]
+    model: ModelFacts
+    lost: dict[str, str]
+    notes: list[str]
+    versions: dict[str, str]
+    hosts: list[HostFacts]
+    error: str | None
+    folder: str
+    resumed: bool

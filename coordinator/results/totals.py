@@ -1,0 +1,54 @@
+"""A run's running totals, which a checkpoint keeps, and the way in which papers add theirs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import BaseModel, PlainSerializer, PlainValidator
+
+from fedrig.coordinator.results.result import AugmentationCost
+from fedrig.protocols.arrays import DoubleRows
+from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.messages.control import RoundReport
+
+_Table = Annotated[
+    DoubleRows,
+    PlainValidator(lambda rows: np.array(rows, float)),
+    PlainSerializer(lambda table: table.tolist()),
+]
+
+
+class Totals(BaseModel):
+    """Sums over the rounds so far."""
+
+    rounds: int = 0
+    modelled_seconds: float = 0.0
+    readings: dict[str, _Table] = {}  # by node
+    host_joules: dict[str, float] = {}  # by the node that read them
+    elections: dict[str, int] = {}
+    paper_sums: dict[str, list[float]] = {}  # of `PaperTotals.per_round`, by paper
+    not_reproducible: list[str] = []
+    spread: float | None = None
+    augmentation: AugmentationCost | None = None
+
+    def mark_irreproducible(self, reason: str) -> None:
+        """Adds a reason why the run cannot be repeated exactly, unless it is there already."""
+        if reason not in self.not_reproducible:
+            self.not_reproducible.append(reason)
+
+
+@dataclass(frozen=True)
+class PaperTotals:
+    """A paper's own way of counting time and energy, for `papers` in `result.json`.
+
+    Attributes:
+        summary: The figures, from the settings, the run's totals and the sum of `per_round`.
+        per_round: Numbers to add up over the rounds, for what the meters do not count. It is given
+            the settings, the nodes' reports on a round, and the model's size in bits.
+    """
+
+    summary: Callable[[Experiment, Totals, Sequence[float]], dict[str, float] | None]
+    per_round: Callable[[Experiment, Mapping[str, RoundReport], int], Sequence[float]] = (
+        lambda settings, reports, model_bits: ()
+    )

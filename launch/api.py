@@ -1,0 +1,213 @@
+"""The functions that `import fedrig` offers. The commands call them too.
+
+Each first starts the fork server, if it will need one, and only then imports its implementation.
+TensorFlow's import, which takes seconds, then runs in that process beside pandas' in this one.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedrig.launch.forkserver.client import local_forkserver
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from fedrig.datasets.tabular.describe import TableDescription
+    from fedrig.launch.run.stored import Run
+    from fedrig.launch.study.stored import Study
+
+StrPath = str | PathLike[str]
+Variants = Mapping[str, Mapping[str, Any]]
+
+
+def run(
+    experiment: StrPath | None = None,
+    *,
+    out: StrPath | None = None,
+    hosts: StrPath | None = None,
+    slurm: bool | str = False,
+    listen: str | None = None,
+    wait: int | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Runs one experiment, and returns its folder.
+
+    `settings` are the keys of an experiment file, and override those in `experiment`. `data` may be
+    a DataFrame. `slurm` is True, or further arguments for Slurm. Raises `BadInput` before any node
+    starts where it can, and `RunFailed` if the run cannot finish.
+
+    Example:
+        run = fedrig.run(topology="mesh", edges=8, links={"edge_edge": {"delay_ms": 20}})
+        print(run.result["test"]["accuracy"])
+    """
+    began = time.monotonic()
+    local_forkserver()
+    from fedrig.launch.cluster.placement import Placement
+    from fedrig.launch.run.start import start_run
+
+    placement = Placement.chosen(hosts, slurm, listen, wait)
+    return start_run(_path(experiment), settings, _path(out), placement, progress, began)
+
+
+def resume(
+    run: Run | StrPath,
+    *,
+    hosts: StrPath | None = None,
+    slurm: bool | str = False,
+    listen: str | None = None,
+    wait: int | None = None,
+    progress: bool = True,
+) -> Run:
+    """Finishes a run from its last checkpoint, with the same weights as an unbroken run.
+
+    It need not go on where it ran before. A run that has finished is returned as it is. Raises
+    `BadInput` if the run's settings, code or table have changed since it began.
+    """
+    began = time.monotonic()
+    local_forkserver()
+    from fedrig.launch.cluster.placement import Placement
+    from fedrig.launch.run.start import resume_run
+
+    return resume_run(_folder(run), Placement.chosen(hosts, slurm, listen, wait), progress, began)
+
+
+def compare(
+    experiment: StrPath | None = None,
+    *,
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    variants: Variants | None = None,
+    seeds: int | None = None,
+    folds: int | None = None,
+    target_accuracy: float | None = None,
+    all_pairs: bool = False,
+    out: StrPath | None = None,
+    hosts: StrPath | None = None,
+    slurm: bool | str = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Study:
+    """Runs every combination of `vary`, or the named `variants`, over seeds or folds.
+
+    Each is tested against the first, or against every other with `all_pairs`. Runs that an earlier
+    call finished are not repeated. A run that fails is recorded in `cells`, and the others go on.
+
+    Example:
+        fedrig.compare(variants={"star": {}, "ring": {"topology": "mesh", "graph": "ring"}})
+    """
+    local_forkserver()
+    from fedrig.launch.cluster.placement import Placement
+    from fedrig.launch.study.design import StudyDesign
+    from fedrig.launch.study.runner import run_study
+
+    design = StudyDesign(vary, variants, seeds, folds, target_accuracy, all_pairs)
+    return run_study(
+        _path(experiment), settings, design, _path(out), Placement.chosen(hosts, slurm), progress
+    )
+
+
+def latency(
+    run: Run | StrPath,
+    *,
+    rate: float = 200,
+    clients: int = 4,
+    requests: int | None = None,
+    queue: int = 1024,
+    sweep: Mapping[str, Sequence[float]] | None = None,
+    hosts: StrPath | None = None,
+    slurm: bool | str = False,
+    progress: bool = True,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Measures, writes the figures into the run's folder, and returns them.
+
+    `sweep` is {"rate": [...]} or {"wan": [...]}, in one-way milliseconds. `settings` may change the
+    `links`, `devices`, `seed`, and the `data` that the rows come from.
+
+    Example:
+        fedrig.latency(run, links="4g")["edge"]["p50_ms"]
+    """
+    local_forkserver()
+    from fedrig.launch.cluster.placement import Placement
+    from fedrig.launch.inference.latency import LoadOptions, measure_latency
+
+    load = LoadOptions(rate, clients, requests, queue)
+    return measure_latency(
+        _folder(run), load, sweep, settings, Placement.chosen(hosts, slurm), progress
+    ).plain()
+
+
+def predict(
+    run: Run | StrPath, table: object, *, edge: str | None = None, **reading: Any
+) -> pd.DataFrame:
+    """The predicted label, and each class's probability, for every row of a file or DataFrame.
+
+    `edge` names an edge or a site whose personalised model is to answer. `reading` may hold
+    `sheet`, `decimal` and `dates`. Columns are matched by name, and others are ignored.
+
+    Example:
+        patients["risk"] = fedrig.predict(run, patients)["probability_1"]
+    """
+    local_forkserver()
+    from fedrig.launch.inference.predict import predict_table
+
+    return predict_table(_folder(run), table, edge, reading)
+
+
+def data(table: object, **settings: Any) -> TableDescription:
+    """How a built-in name, a file or a DataFrame is read: its rows, columns, classes and notes.
+
+    Example:
+        fedrig.data("patients.xlsx", target="outcome")["notes"]
+    """
+    from fedrig.datasets.tabular.describe import describe
+    from fedrig.launch.tables.reading import read_given
+
+    return describe(read_given(table, settings)[1])
+
+
+def synth(
+    table: object,
+    rows: int | None = None,
+    *,
+    classes: Mapping[Any, int] | None = None,
+    balance: bool = False,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Rows made by a GAN, in the table's columns. `attrs` holds how close they are to the real.
+
+    Classes come in the table's own shares, or equally with `balance`, or exactly as in `classes`.
+    Identifiers are numbered afresh.
+
+    Example:
+        fedrig.synth("heart", classes={0: 500, 1: 500}, seed=1)
+    """
+    local_forkserver()
+    from fedrig.launch.tables.synthesis import synthesise_table
+
+    return synthesise_table(table, rows, classes, balance, settings)
+
+
+def report(
+    *runs: Run | Study | StrPath, out: StrPath | None = None, figures: StrPath | None = None
+) -> Path:
+    """One HTML page for runs or studies, by default `report.html` in the first one's folder.
+
+    `figures` names a new folder that gets every chart as SVG and PDF.
+    """
+    from fedrig.launch.reports import write_report
+
+    return write_report([_folder(each) for each in runs], _path(out), _path(figures))
+
+
+def _path(given: StrPath | None) -> Path | None:
+    return Path(given) if given else None
+
+
+def _folder(given: Run | Study | StrPath) -> Path:
+    return Path(given) if isinstance(given, str | PathLike) else given.folder

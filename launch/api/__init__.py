@@ -1,1 +1,0 @@
-"""The functions and classes that `import fedrig` offers, which the commands call too."""

@@ -1,0 +1,46 @@
+"""The launcher's functions that need TensorFlow, and so run in a child of the fork server.
+
+Each imports its implementation only when it is called, which is in the child. So the launcher can
+name them, with their types checked, and never loads TensorFlow itself.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from fedrig.datasets.synthetic.counts import Counts
+from fedrig.datasets.tabular.encoding import Encoding
+from fedrig.datasets.tabular.table import Column, Rows
+from fedrig.protocols.arrays import FloatRows, Floats
+from fedrig.protocols.config.schema import Experiment
+
+
+def export(
+    settings: Experiment, encoding: Encoding, folder: Path, models: Mapping[str, Floats | None]
+) -> None:
+    """Writes weights into a folder as Keras files."""
+    from fedrig.node.engine.export import export
+
+    export(settings, encoding, folder, models)
+
+
+def read_weights(settings: Experiment, encoding: Encoding, file: Path) -> Floats:
+    """The weights in a Keras file, as one vector."""
+    from fedrig.node.engine.export import build_net
+
+    return build_net(settings, encoding, file).weights()
+
+
+def predict(settings: Experiment, encoding: Encoding, file: Path, inputs: FloatRows) -> FloatRows:
+    """Rows × classes probabilities, from the model in a Keras file."""
+    from fedrig.node.serving.model import predict
+
+    return predict(settings, encoding, file, inputs)
+
+
+def synthesise(
+    columns: Sequence[Column], real: Rows, counts: Counts, most_steps: int | None, seed: int
+) -> tuple[Rows, int]:
+    """Rows from a GAN that is trained on the real ones, and the steps behind them."""
+    from fedrig.node.synthesis.synthesiser import synthesise
+
+    return synthesise(columns, real, counts, most_steps, seed)

@@ -1,0 +1,65 @@
+"""Using a finished run's model on a table of new rows."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedrig.datasets.tabular.encoding import Encoder, Encoding
+from fedrig.datasets.tabular.loader import ReadOptions, grid_for
+from fedrig.datasets.tabular.new_rows import column_group_for, raw_rows
+from fedrig.datasets.tabular.parsing import as_series
+from fedrig.datasets.tabular.table import Column
+from fedrig.launch.forkserver import calls
+from fedrig.launch.forkserver.offload import offload
+from fedrig.launch.run import loading
+from fedrig.launch.run.stored import Run, TrainedModel
+from fedrig.launch.tables.dataframes import as_file
+from fedrig.protocols.arrays import DoubleRows, FloatRows
+
+
+def new_rows(
+    table: object, encoding: Encoding, column_group: int | None, reading: dict[str, Any]
+) -> tuple[DoubleRows, int, pd.DataFrame]:
+    """A table's raw rows, the column group that they fill, and an empty frame for the answers."""
+
+    with as_file(table) as source:
+        given = loading.load(None, reading, {"data": source})
+        wanted = [] if encoding.column_groups else [c.name for c in encoding.columns[:1]]
+        grid = grid_for(ReadOptions(given.data, sheet=given.sheet, decimal=given.decimal), wanted)
+        column_group, notes = (
+            column_group_for(grid, encoding) if column_group is None else column_group,
+            list[str](),
+        )
+        values, numbers = raw_rows(grid, encoding, column_group, given.dates, notes)
+    frame = pd.DataFrame(index=pd.Index(numbers, name="row"))
+    if isinstance(table, pd.DataFrame):
+        frame = pd.DataFrame(index=table.index[frame.index - 1])
+    frame.attrs["notes"] = notes
+    return values, column_group, frame
+
+
+def with_answers(frame: pd.DataFrame, encoding: Encoding, found: FloatRows) -> pd.DataFrame:
+
+    classes = Column(name="", kind="category", categories=encoding.classes)
+    chances = {f"probability_{name}": found[:, at] for at, name in enumerate(encoding.classes)}
+    return frame.assign(
+        prediction=as_series(classes, found.argmax(axis=1).astype(float)).array, **chances
+    )
+
+
+def predict_table(
+    folder: Path, table: object, edge: str | None, reading: Mapping[str, Any]
+) -> pd.DataFrame:
+    """Predictions for a file's or DataFrame's rows, by the global model or an edge's own."""
+    model = TrainedModel.of(Run(folder), edge)
+    as_in_training = model.settings.model_dump(include={"decimal", "dates"}, exclude_none=True)
+    values, column_group, frame = new_rows(
+        table, model.encoding, model.column_group, {**as_in_training, **reading}
+    )
+    encoder = Encoder(model.encoding, model.encoding.columns)
+    inputs = encoder(values, np.full(len(values), column_group, np.int32))
+    probabilities = offload(calls.predict, model.settings, model.encoding, model.file, inputs)
+    return with_answers(frame, model.encoding, probabilities)

@@ -1,0 +1,46 @@
+"""`fedrig serve`: answering predictions from a run's model, in this process."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from fedrig.errors import BadInput
+from fedrig.launch.run.stored import Run, TrainedModel
+from fedrig.node.engine.tf_setup import import_tensorflow
+from fedrig.protocols.aio import quick_loop
+from fedrig.protocols.messages.inference import Welcome
+from fedrig.protocols.wire.connection import Address
+
+
+def serve_run(
+    folder: Path, edge: str | None, listen: str, for_mlsocket: bool, show: Callable[[str], None]
+) -> None:
+    """Runs until it is interrupted. `show` is given what a client needs to know."""
+    address, model = Address.read(listen), TrainedModel.of(Run(folder), edge)
+    encoding, column_group = model.encoding, model.column_group or 0
+    import_tensorflow()
+
+    from fedrig.node.engine.export import build_net
+    from fedrig.node.serving.model import ServedModel
+    from fedrig.node.serving.server import serve_forever
+
+    def announce(address: Address, code: str | None) -> None:
+        client = (
+            f"fedrig.Client, with the code {code}" if code else "mlsocket clients, in plaintext"
+        )
+        columns = ", ".join(column.name for column in encoding.columns)
+        show(
+            f"Serving on {address} for {client}\nColumns: {columns}\nClasses: "
+            f"{', '.join(encoding.classes)}"
+        )
+
+    net = build_net(model.settings, encoding, model.file)
+    served = ServedModel(net, encoding, net.weights(), column_group)
+    welcome = Welcome(encoding=encoding.model_dump_json(), column_group=column_group)
+    try:
+        quick_loop().run_until_complete(
+            serve_forever(served, welcome, address, for_mlsocket, announce)
+        )
+    except OSError as error:
+        raise BadInput(
+            f"Cannot listen on {address}: {error.strerror}. Choose another --listen."
+        ) from None

@@ -1,0 +1,109 @@
+"""Starting a new run, and resuming one whose inputs are still those that it began with."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from fedrig.coordinator.plan import Plan
+from fedrig.coordinator.results.folder import RunFolder, check_unused
+from fedrig.coordinator.results.identity import RunIdentity
+from fedrig.coordinator.results.result import RESULT_FILE
+from fedrig.coordinator.rounds.checkpoint import Checkpoint
+from fedrig.errors import BadInput
+from fedrig.launch.cluster.cluster import Cluster
+from fedrig.launch.cluster.placement import Placement
+from fedrig.launch.run import loading, planning
+from fedrig.launch.run.executor import Resumption, RunExecutor
+from fedrig.launch.run.stored import Run
+from fedrig.launch.tables.dataframes import data_as_file
+from fedrig.launch.terminal.output import shown_path
+from fedrig.launch.terminal.progress import ProgressBar
+from fedrig.protocols.config.files import flattened
+from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.events.run import Note, RunPlanned
+from fedrig.protocols.topologies.names import with_role
+from fedrig.protocols.version import build
+
+BY_ANOTHER_VERSION = "it was begun by another version of fedrig"
+
+
+def start_run(
+    file: Path | None,
+    overrides: Mapping[str, Any],
+    out: Path | None,
+    placement: Placement,
+    progress: bool,
+    began: float,
+) -> Run:
+    """Runs the experiment in a file, with the overrides on top. Their `data` may be a DataFrame."""
+    with data_as_file(overrides) as given:
+        loaded = loading.load(file, given)
+        if out:
+            check_unused(out)
+        settings, plan = planning.plan_if_known(loaded, placement.wait)
+        with _progress_bar(settings, plan, progress) as bar, Cluster(placement) as cluster:
+            folder = RunFolder.create(out, settings, plan.table.sha256 if plan else None)
+            RunExecutor(settings, plan, folder, bar, began).run(cluster)
+    return Run(folder.path)
+
+
+def resume_run(path: Path, placement: Placement, progress: bool, began: float) -> Run:
+    """Finishes the run in a folder, unless it is finished."""
+    run = Run(path)
+    if (run.folder / RESULT_FILE).exists() and run.typed_result.status == "finished":
+        return run
+    with closing(RunFolder(run.folder)) as folder:
+        checkpoint = Checkpoint.read(run.folder)
+        identity = (checkpoint and checkpoint.identity) or RunIdentity.in_folder(run.folder)
+        stored = loading.load(run.folder / "experiment.toml")
+        if identity:
+            _check_unchanged(identity, stored, run.folder)
+        source = checkpoint or identity
+        resumption = Resumption(checkpoint, source.data_sha256 if source else None)
+        # Staged faults that have struck would only end the run again.
+        faults = [fault for fault in stored.faults if fault.round > folder.rounds_written + 1]
+        settings, plan = planning.plan_if_known(
+            stored.model_copy(update={"faults": faults}), placement.wait
+        )
+        if plan:
+            resumption.check_table(plan)
+        if checkpoint and (not identity or identity.fedrig != build()):
+            checkpoint.totals.mark_irreproducible(BY_ANOTHER_VERSION)
+        with _progress_bar(settings, plan, progress) as bar, Cluster(placement) as cluster:
+            folder.cut_back(checkpoint.file_bytes if checkpoint else {})
+            folder.record_identity(stored, plan.table.sha256 if plan else resumption.data_sha256)
+            RunExecutor(settings, plan, folder, bar, began, resumption).run(cluster)
+    return Run(run.folder)
+
+
+def _check_unchanged(identity: RunIdentity, stored: Experiment, folder: Path) -> None:
+    """Raises `BadInput` if the folder's experiment file, or a file that it names, was edited."""
+    original = loading.load(None, loading.anchored(identity.settings, folder))
+    was, now = (flattened(RunIdentity.of(each, None).settings) for each in (original, stored))
+    if changed := [key for key in was | now if was.get(key) != now.get(key)]:
+        file = folder / "experiment.toml"
+        changes = "; ".join(
+            f"{key} was {_shown(was.get(key))} and is {_shown(now.get(key))}" for key in changed[:5]
+        )
+        raise BadInput(
+            f"{file} has been edited since the run began: {changes}. Undo that to resume, or "
+            f"start a new run with: fedrig run {shlex.quote(shown_path(file))}"
+        )
+    identity.check_files(stored, stored.files)
+
+
+def _shown(value: object) -> str:
+    return "unset" if value is None else f"{json.dumps(value):.80}"
+
+
+def _progress_bar(settings: Experiment, plan: Plan | None, shown: bool) -> ProgressBar:
+    bar = ProgressBar(settings.rounds, shown)
+    if plan:
+        table, fogs = plan.table, len(with_role("fog", plan.names))
+        bar(RunPlanned(table.name, table.simulated, len(table.rows), settings, fogs))
+        for note in plan.notes:
+            bar(Note(note))
+    return bar

@@ -1,0 +1,130 @@
+"""Opening a run's folder, from any version of fedrig so far."""
+
+from os import PathLike
+from typing import TYPE_CHECKING
+
+from fedrig.coordinator.results.files import read_events, read_json
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import pandas as pd
+
+from fedrig.coordinator.results.identity import RunIdentity
+from fedrig.coordinator.results.result import RESULT_FILE, RunResult
+from fedrig.datasets.tabular.encoding import Encoding
+from fedrig.errors import BadInput
+from fedrig.launch.run import loading
+from fedrig.protocols.config import plugins
+from fedrig.protocols.config.schema import Experiment
+
+
+class Run:
+    """A run's folder.
+
+    Example:
+        run = fedrig.Run("runs/2027-01-02-120000-star")
+        run.rounds.plot(x="round", y="accuracy")
+    """
+
+    def __init__(self, folder: str | PathLike[str]) -> None:
+        self.folder = Path(folder).absolute()
+        if not (self.folder / "experiment.toml").is_file():
+            raise BadInput(f"{folder} is not a run folder. Give the folder that `fedrig run` made.")
+
+    def __repr__(self) -> str:
+        return f"fedrig.Run({str(self.folder)!r})"
+
+    def file(self, name: str) -> Path:
+        """The path of one of the folder's files, or `BadInput` if the run did not write it."""
+        if not (self.folder / name).is_file():
+            raise BadInput(f"{self.folder} has no {name}, because its run did not finish.")
+        return self.folder / name
+
+    @cached_property
+    def result(self) -> dict[str, Any]:
+        """What `result.json` holds."""
+        return read_json(self.file(RESULT_FILE))
+
+    @cached_property
+    def typed_result(self) -> RunResult:
+        """The same, with attributes in place of keys."""
+        return RunResult.read(self.file(RESULT_FILE))
+
+    @cached_property
+    def settings(self) -> Experiment:
+        """The settings that the run had, even if `experiment.toml` has been edited since."""
+        if identity := RunIdentity.in_folder(self.folder):
+            return loading.load(None, loading.anchored(identity.settings, self.folder))
+        return loading.load(self.folder / "experiment.toml")
+
+    def model_file(self, name: str) -> Path:
+        """The Keras file of "model" or of an edge, provided that its code is still the run's."""
+        if identity := RunIdentity.in_folder(self.folder):
+            identity.check_files(self.settings, ["model"])
+        return self.file(f"{name}.keras")
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        """The model's columns, scaling and classes."""
+        return Encoding.model_validate_json(self.file("encoding.json").read_bytes())
+
+    @cached_property
+    def rounds(self) -> "pd.DataFrame":
+        """One row per round."""
+        return self._table("rounds.csv")
+
+    @cached_property
+    def meters(self) -> "pd.DataFrame":
+        """One row per node, round and phase."""
+        return self._table("meters.csv")
+
+    @cached_property
+    def events(self) -> list[dict[str, Any]]:
+        """Joins, losses, missed deadlines, discarded updates and elections, in order."""
+        return read_events(self.file("events.jsonl"))
+
+    @cached_property
+    def model(self) -> Any:
+        """The global Keras model. Asking for it imports TensorFlow into this process."""
+        return self.personalised("model")
+
+    def personalised(self, edge: str) -> Any:
+        """An edge's own Keras model, as its last local training left it."""
+        file, encoding = self.model_file(edge), self.encoding
+        with plugins.tensorflow_backend():
+            from fedrig.node.engine.architectures import load
+
+        return load(file, self.settings, encoding.width, len(encoding.classes))
+
+    def _table(self, name: str) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.read_csv(self.file(name))
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    settings: Experiment
+    encoding: Encoding
+    file: Path
+    column_group: int | None  # the group of columns that a personalised model was trained on
+
+    @classmethod
+    def of(cls, run: Run, edge: str | None = None) -> Self:
+        """The global model, or the personalised one of an edge given by name, number or site."""
+        if edge is None:
+            return cls(run.settings, run.encoding, run.model_file("model"), None)
+        edges = run.typed_result.edges
+        edge = f"edge-{edge}" if str(edge).isdigit() else edge
+        edge = next((name for name in edges if edges[name].site == edge), edge)
+        if edge not in (having := [name for name in edges if edges[name].personalised]):
+            raise BadInput(
+                f'"{edge}" has no personalised model. These do: {", ".join(having[:20])}.'
+            )
+        return cls(run.settings, run.encoding, run.model_file(edge), edges[edge].column_group)

@@ -1,0 +1,1 @@
+"""Working on a table without a run: reading a DataFrame, and making synthetic rows."""

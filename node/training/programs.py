@@ -1,0 +1,48 @@
+"""Building a node's model, and compiling the programs that its role needs."""
+
+from collections.abc import Mapping
+
+from fedrig.datasets.tabular.encoding import Encoding
+from fedrig.node.engine.model import NeuralNet
+from fedrig.node.engine.predictor import Predictor, piece_for
+from fedrig.node.engine.scorer import Scorer
+from fedrig.node.engine.trainer import Trainer
+from fedrig.node.strategies.base import Strategy
+from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.messages.training import Examples
+
+
+class Programs:
+    """The model and its compiled programs. A node compiles only those that it will call.
+
+    Attributes:
+        trainer: On a node that takes training steps.
+        predictor: On a node that has test rows.
+        scorers: By the use of their rows, for the validation rows that the strategy scores on.
+        is_compiled: Whether XLA took them all. None if there are none.
+    """
+
+    def __init__(
+        self,
+        settings: Experiment,
+        strategy: Strategy,
+        encoding: Encoding,
+        examples: Mapping[str, Examples],
+        training_rows: int | None,
+    ) -> None:
+        self.net = net = NeuralNet(
+            settings, encoding.width, len(encoding.classes), len(encoding.column_groups)
+        )
+        # XLA's cache keys count what was traced before, so the slowest to compile goes first.
+        self.trainer = (
+            None if training_rows is None else Trainer(net, settings, strategy.needs, training_rows)
+        )
+        test = examples.get("test")
+        self.predictor = None if test is None else Predictor(net, piece_for(len(test.labels)))
+        self.scorers = {
+            use: Scorer(net, examples[use], strategy.most_candidates(settings))
+            for use in ("edge_validation", "aggregator_validation")
+            if use in examples and getattr(strategy.needs, use)
+        }
+        made = [each for each in (self.trainer, self.predictor, *self.scorers.values()) if each]
+        self.is_compiled = all(each.is_compiled for each in made) if made else None

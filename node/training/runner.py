@@ -1,0 +1,184 @@
+"""Running a topology's program once a round, and what a node does between rounds.
+
+How a round ends after a fault
+------------------------------
+A program waits for the messages that its peers' programs would send if all went well. A peer that
+is lost is announced by the coordinator, which ends any wait for it. But a fault also makes nodes
+that are *alive* send less than usual: an edge whose fog was lost has no model to train, and a
+program that raises `Missing` sends nothing more. Whoever waits for those would sit out a whole
+deadline, an hour by default. Two messages prevent that:
+
+- `RoundEnded` says "my program for this round has ended, so expect nothing more from me". It ends
+  every wait for its sender.
+- `PeerFault` says "I have seen a fault in this round, and I am about to wait for you". Its
+  receiver answers with `RoundEnded` as soon as its own program has ended, or at once if it has.
+
+A node also sends `RoundEnded` unasked if it saw a fault itself, or hears of a lost node. In a round
+without a fault neither message is sent, so the bytes that are counted are the algorithm's alone.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fedrig.errors import BadInput, PeerError
+from fedrig.node.metering.meter import Meter
+from fedrig.node.metering.rapl import HostEnergy
+from fedrig.node.network.neighbours import Neighbours
+from fedrig.node.training.round import NodeResources, RoundContext
+from fedrig.node.training.state import pack_state, restore_state
+from fedrig.protocols.arrays import Array, Floats
+from fedrig.protocols.emulation.devices import device_of
+from fedrig.protocols.emulation.readings import AUGMENTATION, EXCHANGE, WAITING
+from fedrig.protocols.events.owner import RoundPlayed
+from fedrig.protocols.messages import control
+from fedrig.protocols.messages.training import Model, RoundEnded
+from fedrig.protocols.topologies.base import Missing, State, Topology
+from fedrig.protocols.topologies.names import CLOUD, role_of
+
+SAMPLE_ROWS = 5000  # of those that an edge made, for the report's histograms
+FLUSH_SECONDS = 5.0  # so that a round's sending is metered in that round, but holds up no barrier
+
+
+class RoundRunner:
+    """Holds a node's state from round to round, and reports on each.
+
+    Attributes:
+        final_weights: The global model, once the last round has been evaluated.
+    """
+
+    def __init__(self, resources: NodeResources, topology: Topology, reads_counters: bool) -> None:
+        self.resources, self._name = resources, resources.context.name
+        self._learner, self._peers, self._worker = (
+            resources.learner,
+            resources.peers,
+            resources.context.worker,
+        )
+        self._program = topology.program(role_of(self._name))
+        self._is_holder = role_of(self._name) == topology.holder
+        self._keeps_model = self._is_holder or self._name == CLOUD  # others are handed one anew
+        self._energy = HostEnergy() if reads_counters else None
+        self._owes_round_ended: tuple[list[str], float] | None = None  # to whom, and as of when
+        self._peers.on_peer_fault = self.release_peers
+        starts_with_model = self._name == CLOUD or topology.is_local
+        self._state = State(
+            Model(weights=self._learner.net.weights()) if starts_with_model else None
+        )
+        self.final_weights: Floats | None = None
+
+    async def play(self, order: control.StartRound, neighbours: Neighbours) -> control.RoundReport:
+        """Runs this node's program for one round."""
+        peers, settings = self._peers, self.resources.settings
+        self._owes_round_ended = None
+        peers.begin(order.round, neighbours.dialed_by)
+        if self._energy:
+            self._energy.start()
+        if self._name in order.newcomers and not self._keeps_model:
+            self._state = State(None, self._state.memory)
+        node, lost_before = RoundContext(self.resources, neighbours, order), len(peers.lost)
+        await peers.dial(
+            {p: address for p, address in neighbours.to_dial.items() if p not in order.absent}
+        )
+        ran_to_its_end = await self._run_program(node)
+        self._owes_round_ended = neighbours.linked, node.meter.clock
+        if node.saw_fault or len(peers.lost) > lost_before or peers.fault_round >= order.round:
+            self.release_peers()
+        await self._flush(node, neighbours)
+        held = self._state.held if self._is_holder else None
+        self.resources.context.options.emit(RoundPlayed(order.round, settings.rounds))
+        return self._report(
+            order.round,
+            node.meter,
+            host_joules=self._energy.take_joules() if self._energy else None,
+            is_up_to_date=held is not None if self._is_holder else ran_to_its_end,
+            weights=held.weights if held else None,
+            participants=node.participants,
+            missed=node.missed,
+            trainings=node.trainings,
+            row_bits=node.row_bits,
+            train_loss=node.train_loss,
+        )
+
+    def release_peers(self) -> None:
+        """Sends `RoundEnded`, if this round's program has ended and it has not been sent yet."""
+        if self._owes_round_ended:
+            (linked, clock), self._owes_round_ended = self._owes_round_ended, None
+            self._peers.send(linked, "finished", RoundEnded(), clock)
+
+    async def evaluate(self, order: control.Evaluate) -> control.Evaluated:
+        """Scores the global model, and perhaps the personalised one, on this edge's test rows."""
+        if order.final:
+            self.final_weights = order.weights
+        return await self._worker(
+            partial(self._learner.evaluate, order), self._learner.cost_key("evaluate")
+        )
+
+    async def augment(self, order: control.Augment) -> control.Augmented:
+        """Makes or takes synthetic rows, under the meter."""
+        has_own_data = self.resources.context.options.data is not None
+        if has_own_data and isinstance(order, control.MakePooledRows):
+            raise PeerError("the coordinator asked for rows")
+        meter = Meter(device_of(self.resources.settings, self._name))
+        meter.enter(AUGMENTATION)
+        made, event = await self._worker(partial(self._learner.augment, order))
+        self.resources.events.append(event)
+        report = self._report(0, meter)
+        if has_own_data or isinstance(order, control.AddRows):
+            return control.Augmented(report=report, made=None)
+        if isinstance(order, control.MakeRows):
+            made = made.take(np.arange(0, len(made), 1 + len(made) // SAMPLE_ROWS))
+        return control.Augmented(report=report, made=control.RawRows(**vars(made)))
+
+    def saved_state(self) -> dict[str, Array]:
+        """All that this node needs to go on from here, as named arrays."""
+        state = self._state if self._keeps_model else replace(self._state, held=None)
+        return pack_state(state, self._learner)
+
+    def restore(self, arrays: Mapping[str, Array]) -> None:
+        """The inverse of `saved_state`."""
+        self._state = restore_state(arrays, self._state, self._learner)
+
+    def close(self) -> None:
+        """Stops reading the host's energy counters."""
+        if self._energy:
+            self._energy.stop()
+
+    async def _run_program(self, node: RoundContext) -> bool:
+        """False if the program gave up for want of a message. The state is then as it was."""
+        try:
+            await node.inject_faults("start")
+            state = await self._program(node, self._state)
+        except Missing:
+            node.saw_fault = True
+            return False
+        if not isinstance(state, State):
+            raise BadInput(f"The topology's program for {self._name} must return its state.")
+        self._state = state
+        return True
+
+    async def _flush(self, node: RoundContext, neighbours: Neighbours) -> None:
+        """Waits for what the program sent to be on its way, and charges it to this round."""
+        peers = self._peers
+        prompt = [name for name in neighbours.linked if name not in node.missed]
+        node.meter.enter(WAITING)
+        seconds = min(FLUSH_SECONDS, self.resources.settings.deadline)
+        await peers.changed.until(lambda: not peers.is_sending(prompt), seconds)
+        node.meter.enter(EXCHANGE)
+        node.meter.advance(peers.modelled.sending_until, EXCHANGE)
+        node.meter.count(peers.sent_bytes, peers.received_bytes)
+
+    def _report(self, round: int, meter: Meter, **outcome: Any) -> control.RoundReport:
+        events = self.resources.events
+        report = control.RoundReport(
+            round=round,
+            meters=meter.readings(),
+            clock=meter.clock,
+            memory_bytes=self.resources.host.memory_bytes(),
+            events=list(events),
+            **outcome,
+        )
+        events.clear()
+        return report

@@ -1,0 +1,112 @@
+"""Events inside a round. A node collects them, and sends them with its report on the round."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import PlainSerializer, PlainValidator
+
+from fedrig.protocols.events.stream import Detail, Event
+from fedrig.protocols.messages.base import Message, from_plain, to_plain
+
+Defect = Literal["wrong kind", "misshapen", "not finite"]
+
+
+class NodeEvent(Message, Event):
+    """An event that travels from a node to the coordinator."""
+
+
+class DeadlineMissed(NodeEvent):
+    """The node stopped waiting for some of its peers."""
+
+    logged_as: ClassVar[str] = "deadline"
+    irreproducible: ClassVar[str] = "a deadline fired"
+
+    missing: list[str]
+    topic: str
+    waited_seconds: float
+
+
+class MessageDiscarded(NodeEvent):
+    """A message, or the node's own result, could not be used."""
+
+    logged_as: ClassVar[str] = "discarded"
+    not_logged: ClassVar[tuple[str, ...]] = ("defect",)
+
+    sender: str
+    defect: Defect
+    reason: str  # the defect, in detail
+
+
+class MessageLate(NodeEvent):
+    """A message came after the wait for it had ended."""
+
+    logged_as: ClassVar[str] = "discarded"
+
+    sender: str
+    reason: Literal["late"] = "late"
+    topic: str
+    sent_in_round: int
+
+
+class FaultInjected(NodeEvent):
+    """One of the experiment's `faults` took effect."""
+
+    logged_as: ClassVar[str] = "fault"
+    irreproducible: ClassVar[str] = "a fault was staged"
+
+    do: str
+    phase: str
+    for_seconds: float | None
+
+
+class _Measured(NodeEvent):
+    """A topology's program looked at the real machine."""
+
+    logged_as: ClassVar[str] = "measured"
+    irreproducible: ClassVar[str] = "measured load or round trips were used"
+
+
+class LoadMeasured(_Measured):
+    """A program asked for its host's CPU load."""
+
+    load: float
+
+
+class RoundTripsMeasured(_Measured):
+    """A program timed the round trip to its peers."""
+
+    round_trip_seconds: dict[str, float]
+
+
+class RowsAugmented(NodeEvent):
+    """The node made synthetic rows, or was given some."""
+
+    logged_as: ClassVar[str] = "augmented"
+
+    rows: int
+
+
+class GanRowsAugmented(RowsAugmented):
+    """The node made synthetic rows with a GAN of its own."""
+
+    steps: int
+    kept_copies: bool
+
+
+class PluginEvent(NodeEvent):
+    """What a strategy or topology passed to `log`, such as an election or a swarm's choice."""
+
+    name: str
+    details: dict[str, Detail]
+
+    def log_entry(self) -> dict[str, Detail]:
+        """The name and details as they were given."""
+        return {"event": self.name, **self.details}
+
+
+def _node_event(value: object) -> NodeEvent:
+    if not isinstance(event := from_plain(value), NodeEvent):
+        raise ValueError("expected an event")
+    return event
+
+
+AnyNodeEvent = Annotated[NodeEvent, PlainValidator(_node_event), PlainSerializer(to_plain)]

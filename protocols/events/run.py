@@ -1,0 +1,158 @@
+"""Events in the course of a run, as its launcher and coordinator see them."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.events.node import NodeEvent
+from fedrig.protocols.events.stream import Detail, Event
+
+
+@dataclass(frozen=True)
+class RunPlanned(Event):
+    """The table is read and the settings are checked."""
+
+    data_name: str
+    is_simulated: bool
+    rows: int
+    settings: Experiment
+    fogs: int  # none in a topology without that role
+
+
+@dataclass(frozen=True)
+class Note(Event):
+    """Something that the user should know about their table or settings."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class JoinCodeIssued(Event):
+    """Edges can now be started by hand. The code is a secret, so this event is never logged."""
+
+    address: str
+    code: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class NodesAwaited(Event):
+    """The coordinator is waiting for every node to join."""
+
+    nodes: int
+    by_hand: int
+
+
+@dataclass(frozen=True)
+class NodeJoined(Event):
+    """A node was admitted for the first time."""
+
+    logged_as = "joined"
+    not_logged = ("has_data", "by_hand")
+
+    node: str
+    host: str
+    pid: int
+    has_data: bool
+    by_hand: tuple[int, int] | None  # for a node started by hand: how many are in, out of how many
+
+
+@dataclass(frozen=True)
+class NodeLeft(Event):
+    """A node that was started by hand went away, or was refused, before the start."""
+
+    node: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class NodeLost(Event):
+    """A node died, froze or broke the protocol."""
+
+    logged_as = "lost"
+    not_logged = ("after_start",)
+    irreproducible = "a node was lost"
+
+    node: str
+    reason: str
+    after_start: bool
+
+
+@dataclass(frozen=True)
+class NodeRejoined(Event):
+    """A node that was lost takes part again."""
+
+    logged_as = "rejoined"
+
+    node: str
+    host: str
+    pid: int
+
+
+@dataclass(frozen=True)
+class NodesCompiling(Event):
+    """The nodes are building and compiling the model."""
+
+    ready: int
+    nodes: int
+
+
+@dataclass(frozen=True)
+class Augmenting(Event):
+    """The nodes are making synthetic rows."""
+
+
+@dataclass(frozen=True)
+class RunResumed(Event):
+    """The nodes have been given their state from a checkpoint."""
+
+    logged_as = "resumed"
+
+
+@dataclass(frozen=True)
+class RoundStarted(Event):
+    """A round is about to begin."""
+
+    round: int
+
+
+@dataclass(frozen=True)
+class RoundFinished(Event):
+    """A round's model has been evaluated and its figures written."""
+
+    round: int
+    accuracy: float | None
+    loss: float | None
+
+
+@dataclass(frozen=True)
+class SavingModels(Event):
+    """The rounds are over, and the models are being written as Keras files."""
+
+
+@dataclass(frozen=True)
+class RunResumable(Event):
+    """The run has ended early, and `fedrig resume` can finish it."""
+
+    folder: Path
+
+
+@dataclass(frozen=True)
+class TierLoadStarted(Event):
+    """A response-time measurement is sending requests to one tier."""
+
+    tier: str
+    requests: int
+    rate: float
+
+
+@dataclass(frozen=True)
+class NodeReported(Event):
+    """An event from inside a round, with the node that reported it and the round that it was in."""
+
+    node: str
+    round: int
+    event: NodeEvent
+
+    def log_entry(self) -> dict[str, Detail]:
+        """The node's own entry, with its name and round."""
+        return {"round": self.round, "node": self.node, **(self.event.log_entry() or {})}
