@@ -22,7 +22,7 @@ SIDES = {
 
 
 def write_rows(load, folder):
-    """The table for fedrig, and for Flower the very shards that fedrig will deal from it."""
+    """The table for fedrig, and for Flower the very shards that fedrig will make of it."""
     features, labels = load.table()
     table = Path(folder, "rows.csv")
     pd.DataFrame(features).add_prefix("x").assign(y=labels).to_csv(table, index=False)

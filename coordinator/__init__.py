@@ -1,1 +1,1 @@
-"""The bench: admits nodes, watches a run, and owns the run folder and its statistics."""
+"""The coordinator: admits nodes, starts each round, evaluates, and writes the run folder."""

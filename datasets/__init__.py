@@ -1,1 +1,1 @@
-"""Tables: reading, built-in data, encoding, splitting and dealing to edges."""
+"""Data: reading tables, splitting and partitioning them among edges, and synthetic rows."""

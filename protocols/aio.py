@@ -51,6 +51,7 @@ class Waiters:
         self._waiters: dict[asyncio.Future[bool], Callable[[], object]] = {}
 
     def notify(self) -> None:
+        """Looks at every waiter's condition again."""
         for waiter, condition in self._waiters.items():
             if not waiter.done() and condition():
                 waiter.set_result(True)

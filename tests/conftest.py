@@ -6,12 +6,18 @@ from pathlib import Path
 
 import psutil
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from fedrig.launch.forkserver import client
 from fedrig.node.engine import tf_setup
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 # This process computes as a node does, so that a run in memory can equal one over sockets.
 tf_setup.import_tensorflow()
@@ -26,7 +32,7 @@ def in_own_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def nothing_leaks():
-    """Only the kept host process, and the thread that reads from it, may outlive a test."""
+    """Only the kept fork server, and the thread that reads from it, may outlive a test."""
     processes = set(psutil.Process().children(recursive=True))
     threads = set(threading.enumerate())
     yield

@@ -5,6 +5,7 @@ import runpy
 import shlex
 import shutil
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from shell import ROOT
 from fedrig import RunFailed
 from fedrig.launch.cli.main import fedrig
 from fedrig.launch.run import loading
+from fedrig.protocols.config.files import as_table, flattened
 
 LABS = sorted((ROOT / "docs/labs").glob("[1-9]*.md"))
 PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
@@ -44,7 +46,14 @@ def test_the_experiment_files_and_snippets_load():
     texts += [file.read_text() for file in (ROOT / "launch").rglob("*.toml")]
     for text in texts:
         Path("e.toml").write_text(text)
-        assert loading.load(Path("e.toml")) != loading.load()
+        written, loaded = (
+            flattened(tomllib.loads(text)),
+            flattened(as_table(loading.load(Path("e.toml")))),
+        )
+        assert len(written.pop("faults", [])) == len(loaded["faults"])
+        if isinstance(written.get("links"), str):
+            written["links.profile"] = written.pop("links")
+        assert {key: loaded[key] for key in written} == written
     assert len(texts) >= 10
 
 

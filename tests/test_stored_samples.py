@@ -68,6 +68,7 @@ def test_an_unfinished_run_goes_on_from_its_checkpoint(folder):
     before = pd.read_csv(f"{folder}/rounds.csv")
     run = fedrig.resume(folder)
     assert_as_the_release_gave(run, EXPECTED[folder])
+    assert "it was begun by another version of fedrig" in run.result["not_reproducible_because"]
     assert run.rounds.seconds[1] == before.seconds[1]  # so it did not start again
     assert run.meters.joules.sum() == pytest.approx(run.result["energy"]["joules"])
 

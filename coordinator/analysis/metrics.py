@@ -42,6 +42,7 @@ class Evaluation:
 
     @classmethod
     def merged(cls, counts_by_edge: Iterable[ScoreCounts | None], classes: int) -> Self | None:
+        """The sum of the edges' counts. None if no edge had a test row."""
         if not (parts := [counts for counts in counts_by_edge if counts]):
             return None
         confusion, scores = add_counts(parts, classes)
@@ -49,6 +50,7 @@ class Evaluation:
 
     @property
     def rows(self) -> int:
+        """How many test rows it is of."""
         return int(self.confusion.sum())
 
     def metrics(self) -> Metrics:

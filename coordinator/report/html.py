@@ -20,12 +20,16 @@ Block = str | TextTable | Chart
 
 @dataclass(frozen=True)
 class PageSection:
+    """A heading and what stands under it. A section with no blocks but None is left out."""
+
     title: str
     blocks: Sequence[Block | None]
 
 
 @dataclass(frozen=True)
 class Page:
+    """A report: its title, the sentences and figures at its top, and its sections."""
+
     title: str
     answer: Sequence[str]
     figures: Sequence[tuple[str, str]]  # a value, and what it is

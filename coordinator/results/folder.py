@@ -34,6 +34,7 @@ REPLACED = (
 
 
 def check_unused(path: Path) -> None:
+    """Raises `BadInput` unless the path is free, or an empty folder."""
     try:
         is_used = path.exists() and (not path.is_dir() or any(path.iterdir()))
     except OSError as error:
@@ -120,10 +121,12 @@ class RunFolder:
 
     @property
     def has_logs(self) -> bool:
+        """Whether any node printed anything."""
         return (self.path / "logs").exists()
 
     @property
     def rounds_written(self) -> int:
+        """How many rounds `rounds.csv` has."""
         path = self.path / "rounds.csv"
         return max(0, path.read_bytes().count(b"\n") - 1) if path.exists() else 0
 
@@ -149,6 +152,7 @@ class RunFolder:
         return self._files[name]
 
     def append(self, name: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        """Adds rows to a CSV file, after its header if it is new."""
         file = self._file(name)
         writer = csv.writer(file, lineterminator="\n")
         if file.tell() == 0:
@@ -157,17 +161,20 @@ class RunFolder:
         file.flush()
 
     def log(self, event: Mapping[str, object]) -> None:
+        """Adds a line to `events.jsonl`."""
         file = self._file("events.jsonl")
         file.write(json.dumps(event, ensure_ascii=False) + "\n")
         file.flush()
 
     def keep_log(self, name: str, text: str) -> None:
+        """Keeps what a node printed, under `logs/`."""
         if text.strip():
             (self.path / "logs").mkdir(exist_ok=True)
             with (self.path / "logs" / f"{name}.log").open("a", encoding="utf-8") as file:
                 file.write(text)
 
     def close(self) -> None:
+        """Closes the files and gives up the lock."""
         while self._files:
             with suppress(OSError):  # every line was flushed, so a full disk was reported then
                 self._files.popitem()[1].close()

@@ -11,6 +11,8 @@ from fedrig.datasets.builtin import hemodialysis
 
 @dataclass(frozen=True)
 class BuiltIn:
+    """A table that comes with fedrig, and the columns that have a special role in it."""
+
     frame: Callable[[], pd.DataFrame]
     target: str
     site: str | None = None

@@ -25,6 +25,7 @@ def class_counts(real: Counts, total: int, balance: bool, alone: bool) -> Counts
 
 
 def oversampled(rows: Rows, counts: Counts, random: np.random.Generator) -> Rows:
+    """So many rows of each class, drawn from the real ones with replacement."""
     drawn = [
         random.choice(np.flatnonzero(rows.labels == label), count)
         for label, count in enumerate(counts)

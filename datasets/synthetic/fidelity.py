@@ -61,6 +61,7 @@ def pair_error(real: Values, made: Values) -> float:
 
 
 def fidelity(columns: Sequence[Column], real: Values, made: Values) -> Fidelity:
+    """How far the made rows are from the real ones, by column and by pair of columns."""
     errors = [column_error(*parts) for parts in zip(columns, real.T, made.T, strict=True)]
     return {
         "column_error": float(np.mean(errors)),

@@ -29,12 +29,16 @@ def _ranks(values: NDArray[np.floating], random: np.random.Generator) -> Values:
 
 @dataclass(frozen=True)
 class _Part:
+    """How one column is represented."""
+
     levels: Values  # what the choice is among; for a measurement, nothing or [0, NaN]
     is_measured: bool
     decimals: int | None
 
 
 class TableTransform:
+    """Turns a table's rows into the points that a GAN learns, and generated points into rows."""
+
     def __init__(
         self, columns: Sequence[Column], values: Values, labels: NDArray[np.int32]
     ) -> None:
@@ -61,6 +65,7 @@ class TableTransform:
         self.blocks = np.array(blocks, np.int32)  # each coordinate's choice, or -1 for a score
 
     def encoded(self, random: np.random.Generator) -> NDArray[np.float32]:
+        """The real rows as points."""
         points, at = np.zeros((len(self._values), len(self.blocks)), np.float32), 0
         for part, cells in zip(self._parts, self._values.T, strict=True):
             if part.is_measured:

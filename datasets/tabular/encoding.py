@@ -28,6 +28,8 @@ class ColumnSummary(BaseModel, frozen=True):
 
 
 class TableSummary(BaseModel, frozen=True):
+    """What an edge tells the coordinator about its training rows, by column."""
+
     columns: dict[str, ColumnSummary]
 
     @classmethod
@@ -63,6 +65,7 @@ class Input(Column, frozen=True):
 
     @property
     def width(self) -> int:
+        """How many of the model's inputs this column makes."""
         return len(self.categories) if self.kind == "category" else 1
 
 
@@ -80,6 +83,7 @@ class Encoding(BaseModel, frozen=True):
 
     @property
     def width(self) -> int:
+        """How many inputs the model has."""
         if self.column_groups and self.layout == "slots":
             return max(map(len, self.group_inputs())) + len(self.column_groups)
         return sum(column.width for column in self.columns) + len(self.column_groups)
@@ -89,6 +93,7 @@ class Encoding(BaseModel, frozen=True):
         return self.model_dump_json(indent=2) + "\n"
 
     def group_inputs(self) -> list[list[int]]:
+        """For each column group, the places of its inputs among those of all columns."""
         owners = [column.name for column in self.columns for _ in range(column.width)]
         return [
             [at for name in group for at, owner in enumerate(owners) if owner == name]
@@ -97,6 +102,7 @@ class Encoding(BaseModel, frozen=True):
 
     @classmethod
     def merged(cls, schema: Schema, summaries: Sequence[TableSummary], union: bool = False) -> Self:
+        """The encoding of all the rows behind these summaries."""
         inputs = [
             _merged(column, [summary.columns[folded(column.name)] for summary in summaries])
             for column in schema.columns

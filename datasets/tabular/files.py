@@ -30,12 +30,14 @@ _SAVE_AS = "Save it as CSV, xlsx or Parquet."
 
 @dataclass(frozen=True)
 class RawTable:
+    """Named columns of cells, as the file has them."""
+
     name: str
     frame: pd.DataFrame  # its index holds the row numbers that a spreadsheet would show
     decimal: str | None = None  # the decimal mark, if the file or the user shows which it is
 
 
-def read_grid(
+def read_raw_table(
     path: Path, wanted: Sequence[str] = (), sheet: str | None = None, decimal: str | None = None
 ) -> RawTable:
     """`wanted` are names that the header should have, which helps to find it."""
@@ -53,6 +55,7 @@ def read_grid(
 
 
 def from_frame(name: str, frame: pd.DataFrame, decimal: str | None = None) -> RawTable:
+    """A DataFrame as a raw table. A named index becomes columns."""
     if any(frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     _check_size(name, *frame.shape)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from fedrig.datasets.builtin import BUILT_IN
 from fedrig.datasets.tabular import screening
-from fedrig.datasets.tabular.files import RawTable, from_frame, read_grid
+from fedrig.datasets.tabular.files import RawTable, from_frame, read_raw_table
 from fedrig.datasets.tabular.parsing import ColumnParser, ParseOptions, tidy
 from fedrig.datasets.tabular.table import IDENTIFIER, Column, Grouping, Rows, Schema, Table, folded
 from fedrig.errors import BadInput, suggestion
@@ -41,56 +41,57 @@ class ReadOptions:
     positive: str | None = None
 
 
-def grid_for(request: ReadOptions, wanted: Sequence[str]) -> RawTable:
+def raw_table_for(request: ReadOptions, wanted: Sequence[str]) -> RawTable:
+    """The cells of a built-in table or a file. `wanted` are names that its header should have."""
     if built_in := BUILT_IN.get(request.data):
         return from_frame(request.data, built_in.frame())
     path = Path(request.data)
     if not path.suffix and not path.exists():
         hint = suggestion(request.data, BUILT_IN, "Built in")
         raise BadInput(f'There is no file or built-in table "{request.data}". {hint}')
-    return read_grid(path, wanted, request.sheet, request.decimal)
+    return read_raw_table(path, wanted, request.sheet, request.decimal)
 
 
-def column_in(grid: RawTable, wanted: str) -> str:
+def column_in(raw: RawTable, wanted: str) -> str:
     """The column's name as the table spells it."""
-    names = {folded(name): name for name in grid.frame.columns}
+    names = {folded(name): name for name in raw.frame.columns}
     if folded(wanted) in names:
         return names[folded(wanted)]
     hint = suggestion(wanted, names.values(), "Its columns are")
-    raise BadInput(f'{grid.name} has no column "{wanted}". {hint}')
+    raise BadInput(f'{raw.name} has no column "{wanted}". {hint}')
 
 
 def read_table(request: ReadOptions, least_classes: int = 2) -> Table:
     """Without a target, which only `least_classes=0` allows, all rows are of one class."""
-    grid = grid_for(request, [request.target] if request.target else [])
+    raw = raw_table_for(request, [request.target] if request.target else [])
     built_in = BUILT_IN.get(request.data)
     target, site, group = (
-        column_in(grid, name)
+        column_in(raw, name)
         if (name := getattr(request, k) or getattr(built_in, k, None))
         else None
         for k in ("target", "site", "group")
     )
-    dropped, kept = ({column_in(grid, n) for n in names} for names in (request.drop, request.keep))
+    dropped, kept = ({column_in(raw, n) for n in names} for names in (request.drop, request.keep))
     if target is None and least_classes:
-        listed = ", ".join(grid.frame.columns[:40])
-        raise BadInput(f"Say which column of {grid.name} to predict, with --target: {listed:.600}.")
+        listed = ", ".join(raw.frame.columns[:40])
+        raise BadInput(f"Say which column of {raw.name} to predict, with --target: {listed:.600}.")
     if target and (target in dropped or target in (site, group)):
         raise BadInput(f'"{target}" is the target, so it cannot also be dropped, or sort the rows.')
-    habits, notes = ParseOptions(grid.name, grid.decimal, request.dates), list[str]()
-    frame = without_repeated_headers(grid.frame, notes)
+    options, notes = ParseOptions(raw.name, raw.decimal, request.dates), list[str]()
+    frame = without_repeated_headers(raw.frame, notes)
     labels = Grouping("", [""], np.zeros(len(frame), np.int32))
     if target:
-        frame, labels = _labelled(frame, target, request, habits, notes)
+        frame, labels = _labelled(frame, target, request, options, notes)
         if len(labels.names) < max(1, least_classes):
             found = f'only "{labels.names[0]}"' if labels.names else "no values"
-            raise BadInput(f'"{target}" in {grid.name} has {found}. A target needs two classes.')
+            raise BadInput(f'"{target}" in {raw.name} has {found}. A target needs two classes.')
 
     left_out = dict.fromkeys(dropped, "as asked")
     inputs: list[Column] = []
     giveaways, repeating = [], dict[str, int]()
     values = np.empty(frame.shape, order="F")
     for name in (name for name in frame.columns if name not in (target, site, group, *dropped)):
-        read = ColumnParser(frame[name], habits).read()
+        read = ColumnParser(frame[name], options).read()
         if np.isnan(read.values).all():
             left_out[name] = "empty"
         elif name not in kept and screening.is_identifier(read):
@@ -100,7 +101,7 @@ def read_table(request: ReadOptions, least_classes: int = 2) -> Table:
                 repeating[name] = distinct
         elif len(read.column.categories) > MAX_CATEGORIES:
             raise BadInput(
-                f'"{name}" in {grid.name} has {len(read.column.categories):,} categories, and the '
+                f'"{name}" in {raw.name} has {len(read.column.categories):,} categories, and the '
                 f"limit is {MAX_CATEGORIES:,}. Leave it out with --drop, or give it to --group."
             )
         elif target and name not in kept and screening.restates(read.values, labels.codes):
@@ -127,13 +128,13 @@ def read_table(request: ReadOptions, least_classes: int = 2) -> Table:
         listed = ", ".join(decided[:20]) + (" and more" if len(decided) > 20 else "")
         notes.append(f"Left out: {listed}. To use a column anyway, add --set keep=NAME.")
     if not inputs:
-        raise BadInput(f"{grid.name} has no column to learn from. {' '.join(notes[-1:])}".strip())
+        raise BadInput(f"{raw.name} has no column to learn from. {' '.join(notes[-1:])}".strip())
     return Table(
-        grid.name,
+        raw.name,
         Schema(columns=inputs, target=target or "", classes=labels.names),
         Rows(values[:, : len(inputs)], labels.codes),
-        sites=_sorting(frame, site, habits, NO_SITE) if site else None,
-        groups=_sorting(frame, group, habits, None) if group else None,
+        sites=_sorting(frame, site, options, NO_SITE) if site else None,
+        groups=_sorting(frame, group, options, None) if group else None,
         simulated=bool(built_in and built_in.simulated),
         notes=tuple(notes),
         header=tuple(frame.columns),
@@ -162,10 +163,10 @@ def _rows(numbers: "pd.Index[Any]") -> str:
 
 
 def _labelled(
-    frame: pd.DataFrame, target: str, request: ReadOptions, habits: ParseOptions, notes: list[str]
+    frame: pd.DataFrame, target: str, request: ReadOptions, options: ParseOptions, notes: list[str]
 ) -> tuple[pd.DataFrame, Grouping]:
     """The rows that have a label, and their classes. Of two classes, the second is the positive."""
-    names, codes = _classes(ColumnParser(frame[target], habits), target, request.bins, habits)
+    names, codes = _classes(ColumnParser(frame[target], options), target, request.bins, options)
     if (unlabelled := codes < 0).any():
         notes.append(f'Left out {_rows(frame.index[unlabelled])} with no "{target}".')
     counts = np.bincount(codes[~unlabelled], minlength=len(names))
@@ -174,7 +175,7 @@ def _labelled(
         numbers = frame.iloc[lone].map(lambda cell: pd.to_numeric(tidy(cell), errors="coerce"))
         if lone.max() >= DESCRIBING_ROWS or numbers.notna().to_numpy().any():
             raise BadInput(
-                f'In {habits.name}, only row {frame.index[lone[-1]]} has "{target}" = '
+                f'In {options.name}, only row {frame.index[lone[-1]]} has "{target}" = '
                 f'"{names[codes[lone[-1]]]:.40}", and one row cannot be both learnt and tested. '
                 "Mend that cell, or empty it to leave the row out."
             )
@@ -194,7 +195,7 @@ def _labelled(
 
 
 def _classes(
-    cells: ColumnParser, target: str, bins: Sequence[float], habits: ParseOptions
+    cells: ColumnParser, target: str, bins: Sequence[float], options: ParseOptions
 ) -> tuple[list[str], Any]:
     if bins:
         cuts, numbers = sorted(set(bins)), cells.read("number").values
@@ -210,21 +211,23 @@ def _classes(
         if len(levels) > FEW_NUMBERS and not (is_counting and counts.min() >= 5):
             middle = tidy(float(f"{np.nanmedian(numbers):.4g}"))
             raise BadInput(
-                f'"{target}" in {habits.name} is a number with {len(levels):,} values, and fedrig '
+                f'"{target}" in {options.name} is a number with {len(levels):,} values, and fedrig '
                 f"predicts classes. Cut it into classes, as with --set bins={middle} at its median."
             )
     read = cells.categories()
     if len(names := read.column.categories) > MAX_CLASSES:
         raise BadInput(
-            f'"{target}" in {habits.name} has {len(names):,} classes, and the limit is '
+            f'"{target}" in {options.name} has {len(names):,} classes, and the limit is '
             f"{MAX_CLASSES:,}. Check --target."
         )
     return names, np.nan_to_num(read.values, nan=-1).astype(np.intp)
 
 
-def _sorting(frame: pd.DataFrame, name: str, habits: ParseOptions, missing: str | None) -> Grouping:
+def _sorting(
+    frame: pd.DataFrame, name: str, options: ParseOptions, missing: str | None
+) -> Grouping:
     """Rows without a value go together under the name `missing`, or else each stands alone."""
-    read = ColumnParser(frame[name], habits).categories()
+    read = ColumnParser(frame[name], options).categories()
     names, codes, lacking = list(read.column.categories), read.values, np.isnan(read.values)
     if lacking.any():
         codes[lacking] = len(names) + (0 if missing else np.arange(lacking.sum()))

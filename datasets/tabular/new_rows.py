@@ -13,19 +13,19 @@ from fedrig.datasets.tabular.table import folded
 from fedrig.errors import BadInput
 
 
-def column_group_for(grid: RawTable, encoding: Encoding) -> int:
+def column_group_for(raw: RawTable, encoding: Encoding) -> int:
     """The first group of columns that the table has whole, or else the one it has most of."""
-    names = {folded(name) for name in grid.frame.columns if grid.frame[name].notna().any()}
+    names = {folded(name) for name in raw.frame.columns if raw.frame[name].notna().any()}
     groups = encoding.column_groups.values()
     filled = [sum(folded(name) in names for name in group) / len(group) for group in groups]
     return filled.index(max(filled)) if filled else 0
 
 
 def raw_rows(
-    grid: RawTable, encoding: Encoding, column_group: int, dates: str | None, notes: list[str]
+    raw: RawTable, encoding: Encoding, column_group: int, dates: str | None, notes: list[str]
 ) -> tuple[NDArray[np.float64], Sequence[int]]:
     """Values in the encoding's columns, with categories as its positions, and their row numbers."""
-    frame = without_repeated_headers(grid.frame, notes)
+    frame = without_repeated_headers(raw.frame, notes)
     names = {folded(name): name for name in frame.columns}
     needed = [column.name for column in encoding.columns if column.width]
     if encoding.column_groups:
@@ -34,14 +34,14 @@ def raw_rows(
         ]
     if absent := [f'"{name}"' for name in needed if folded(name) not in names]:
         raise BadInput(
-            f"{grid.name} has no column {', '.join(absent[:10])}, which the model was trained on. "
+            f"{raw.name} has no column {', '.join(absent[:10])}, which the model was trained on. "
             "Add it, with empty cells where it is not known."
         )
     values = np.full((len(frame), len(encoding.columns)), np.nan, order="F")
     for index, column in enumerate(encoding.columns):
         if column.name in needed:
             cells = ColumnParser(
-                frame[names[folded(column.name)]], ParseOptions(grid.name, grid.decimal, dates)
+                frame[names[folded(column.name)]], ParseOptions(raw.name, raw.decimal, dates)
             )
             read = cells.read(column.kind)
             notes += [read.note] if read.note else []

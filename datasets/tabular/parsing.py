@@ -70,6 +70,7 @@ def _parts(cell: str) -> tuple[dict[str, float], str] | None:
 
 
 def as_number(cell: str) -> float | None:
+    """The number in a cell that has no unit, or None."""
     parts = _parts(cell)
     return next(iter(parts[0].values())) if parts and parts[1] in _SYMBOLS else None
 
@@ -91,16 +92,18 @@ class ParseOptions:
 
 @dataclass(frozen=True)
 class ParsedColumn:
+    """A column's kind and values, and anything that the user should know about how it was read."""
+
     column: Column
     values: Values
     note: str | None = None
 
 
 class ColumnParser:
-    """One column. Each distinct cell is looked at once, however many rows have it."""
+    """Works out what one column's cells mean. Each distinct cell is looked at only once."""
 
-    def __init__(self, series: "pd.Series[Any]", habits: ParseOptions) -> None:
-        self._series, self._habits, self._name = series, habits, str(series.name)
+    def __init__(self, series: "pd.Series[Any]", options: ParseOptions) -> None:
+        self._series, self._options, self._name = series, options, str(series.name)
         self._is_numeric = series.dtype.kind in "iuf"
 
     def _distinct(self, series: "pd.Series[Any]") -> tuple[NDArray[np.intp], list[str]]:
@@ -109,7 +112,7 @@ class ColumnParser:
             codes, found = pd.factorize(series)
         except TypeError:
             raise BadInput(
-                f'"{self._name}" in {self._habits.name} holds lists. Leave it out with --drop.'
+                f'"{self._name}" in {self._options.name} holds lists. Leave it out with --drop.'
             ) from None
         texts = [tidy(cell) for cell in found.tolist()]
         is_missing = np.array([text.lower() in MISSING for text in texts] + [True])
@@ -148,7 +151,7 @@ class ColumnParser:
         is_text = self._series.notna().to_numpy(copy=True)
         if kind == "number":  # most cells need no closer look
             cells = self._series.astype(object)
-            if self._habits.decimal == ",":  # those that are numbers already were read with it
+            if self._options.decimal == ",":  # those that are numbers already were read with it
                 cells = cells.mask(np.array([isinstance(cell, str) for cell in cells], bool))
             values = np.array(pd.to_numeric(cells, errors="coerce"), float)
             is_text &= np.isnan(values)
@@ -169,9 +172,10 @@ class ColumnParser:
         blanks = [
             cell for cell in self._series.dropna().unique() if tidy(cell).lower() in _NO_NUMBER
         ]
-        return ColumnParser(self._series.mask(self._series.isin(blanks)), self._habits)
+        return ColumnParser(self._series.mask(self._series.isin(blanks)), self._options)
 
     def is_mostly_numbers(self) -> bool:
+        """Whether over half of the filled cells are numbers."""
         return self._is_numeric or self._likely_kind() == "number"
 
     def _likely_kind(self) -> str:
@@ -189,7 +193,7 @@ class ColumnParser:
     def _numbers(self, texts: list[str]) -> Values:
         parts = [_parts(text) for text in texts]
         own_mark = decimal_mark(texts)
-        mark = own_mark or self._habits.decimal
+        mark = own_mark or self._options.decimal
         units = pd.Series([part[1] for part in parts if part and part[1]], dtype=object)
         # One cell with a unit is a stray. A unit that most cells have is the column's.
         usual = (
@@ -204,7 +208,8 @@ class ColumnParser:
                 readings = part[0]
                 if len(set(readings.values())) > 1 and mark is None and "," in texts[at]:
                     raise BadInput(
-                        f'In {self._habits.name}, "{texts[at]}" in the column "{self._name}" could '
+                        f'In {self._options.name}, "{texts[at]}" in the column "{self._name}" '
+                        "could "
                         "have a decimal comma or a thousands comma. Say which is the decimal mark, "
                         "with --set decimal=, or --set decimal=."
                     )
@@ -214,11 +219,11 @@ class ColumnParser:
     def _dates(self, texts: list[str]) -> Values:
         short = [m for text in texts if (m := _DAY_AND_MONTH.fullmatch(text.lower()))]
         day_first = any(int(m[1]) > 12 or m[2] == "." for m in short)
-        if self._habits.dates:
-            day_first = self._habits.dates == "day-first"
+        if self._options.dates:
+            day_first = self._options.dates == "day-first"
         elif day_first == any(int(m[3]) > 12 for m in short) and short:
             raise BadInput(
-                f'In {self._habits.name}, "{short[0][0]}" in the column "{self._name}" could have '
+                f'In {self._options.name}, "{short[0][0]}" in the column "{self._name}" could have '
                 "the day or the month first. Add --set dates=day-first or --set dates=month-first."
             )
         cells = pd.Series(
@@ -258,7 +263,7 @@ class ColumnParser:
             )
             return ParsedColumn(named.column, named.values, note)
         raise BadInput(
-            f'In {self._habits.name}, "{self._name}" is mostly {kind}s, but {count:,} cells are '
+            f'In {self._options.name}, "{self._name}" is mostly {kind}s, but {count:,} cells are '
             f"not, such as {example}. Mend or empty them, or leave the column out with --drop."
         )
 

@@ -20,6 +20,7 @@ def _distinct(values: NDArray[np.float64]) -> int:
 
 
 def is_named_as_identifier(read: ParsedColumn) -> bool:
+    """Whether a column of over two values has a name such as patient_id."""
     name = read.column.name
     return bool(_ID_WORD.search(name) or _ID_SUFFIX.search(name)) and _distinct(read.values) > 2
 

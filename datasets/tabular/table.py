@@ -32,12 +32,16 @@ def in_label_order(names: Iterable[str]) -> list[str]:
 
 
 class Column(BaseModel, frozen=True):
+    """An input column's name and kind, and its categories if it has any."""
+
     name: str
     kind: Literal["number", "category", "date"]
     categories: list[str] = []
 
 
 class Schema(BaseModel, frozen=True):
+    """A table's input columns, and the target with its classes."""
+
     columns: list[Column]
     target: str
     classes: list[str]
@@ -46,7 +50,10 @@ class Schema(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class Rows:
-    """A category is held as its position in the column's list, and a missing cell as NaN."""
+    """Some of a table's rows, as one matrix of numbers, and their labels.
+
+    A category is held as its position in the column's list, and a missing cell as NaN.
+    """
 
     values: NDArray[np.float64]
     labels: NDArray[np.int32]
@@ -58,6 +65,7 @@ class Rows:
         return len(self.labels)
 
     def take(self, which: NDArray[np.intp]) -> "Rows":
+        """The rows at these positions."""
         return Rows(self.values[which], self.labels[which])
 
 
@@ -80,6 +88,10 @@ class TableCounts(TypedDict):
 
 @dataclass(frozen=True)
 class Table:
+    """A table that has been read: its schema, rows, sites and groups, and what was decided on the
+    way.
+    """
+
     name: str
     schema: Schema
     rows: Rows
@@ -112,6 +124,7 @@ class Table:
             yield column, self.sites.codes.astype(float)
 
     def counts(self) -> TableCounts:
+        """Its numbers of rows and columns, and of rows in each class."""
         per_class = np.bincount(self.rows.labels, minlength=len(self.schema.classes))
         per_class = np.array(self.reported) if self.reported else per_class
         return {

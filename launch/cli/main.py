@@ -30,10 +30,14 @@ COMMANDS = {
 
 
 class Commands(click.Group):
+    """The group of subcommands, each imported only when it is used."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
+        """Their names."""
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        """Imports one."""
         if cmd_name not in COMMANDS:
             raise BadInput(f'There is no command "{cmd_name}". {suggestion(cmd_name, COMMANDS)}')
         command: click.Command = getattr(
@@ -42,6 +46,7 @@ class Commands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Their lines in --help."""
         with formatter.section("Commands"):
             formatter.write_dl([(name, text) for name, (_, text) in COMMANDS.items()])
 
@@ -58,6 +63,7 @@ def _leave(status: int, message: str) -> NoReturn:
 
 
 def main() -> None:
+    """The entry point of the `fedrig` command."""
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, signal.default_int_handler)
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup's

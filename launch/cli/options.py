@@ -46,7 +46,8 @@ set_option = click.option(
 )
 
 
-def place_options(command: F) -> F:
+def placement_options(command: F) -> F:
+    """Adds --hosts, --slurm and --slurm-args."""
     command = click.option(
         "--slurm-args", metavar="TEXT", help='More for Slurm, such as "-N 3 -p short".'
     )(command)
@@ -55,13 +56,15 @@ def place_options(command: F) -> F:
 
 
 def listen_options(command: F) -> F:
+    """Adds --listen and --wait."""
     command = click.option("--wait", type=int, metavar="N", help="How many edges will join.")(
         command
     )
     return click.option("--listen", metavar="HOST:PORT", help="Let edges join by hand.")(command)
 
 
-def places_in(given: Mapping[str, Any]) -> dict[str, Any]:
+def placement_in(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that say where nodes run, as the Python API's keywords."""
     chosen = {key: given[key] for key in ("hosts", "listen", "wait") if key in given}
     return chosen | {"slurm": given["slurm_args"] or given["slurm"]}
 
@@ -123,6 +126,7 @@ def overrides(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def key_and_value(pair: str, option: str) -> tuple[str, str]:
+    """The two sides of an option's KEY=VALUE."""
     key, equals, value = pair.partition("=")
     if not equals or not key.strip():
         raise BadInput(f'{option} takes KEY=VALUE, and "{pair}" is not of that form.')
@@ -140,4 +144,5 @@ def typed(key: str, text: str) -> object:
 
 
 def print_json(value: object) -> None:
+    """Prints one JSON document on standard output."""
     click.echo(json.dumps(value, indent=2, allow_nan=False))

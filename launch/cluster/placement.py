@@ -18,6 +18,7 @@ _NODE = re.compile(r"cloud|sensor|(edge|fog)-(0|[1-9]\d*)")
 
 
 def port_range(text: str) -> tuple[int, int]:
+    """The first and last port in text such as "7000-7010". Raises `ValueError`."""
     match = re.fullmatch(r"\s*(\d{1,5})\s*(?:[-–:]\s*(\d{1,5})\s*)?", text)
     if not match or not 0 < int(match[1]) <= int(match[2] or match[1]) < 65536:
         raise ValueError('Write ports like "7000-7010"')
@@ -25,6 +26,8 @@ def port_range(text: str) -> tuple[int, int]:
 
 
 class SshHost(Section):
+    """One `[[host]]` of a hosts file."""
+
     ssh: str
     address: str | None = None  # what other nodes dial; by default, the name in `ssh`
     nodes: Names = []
@@ -53,16 +56,20 @@ class SshHost(Section):
 
     @property
     def dialed(self) -> str:
+        """The name or address at which other nodes reach this host."""
         name = self.ssh.rpartition("@")[2]
         return self.address or re.sub(r":\d+/?$", "", name.removeprefix("ssh://")).strip("[]")
 
 
 class HostsFile(Section):
+    """The machines that nodes are placed on over SSH."""
+
     ssh_config: str | None = None
     host: list[SshHost] = Field(min_length=1, max_length=MAX_EDGES)
 
     @classmethod
     def read(cls, path: Path) -> "HostsFile":
+        """The checked contents of a hosts file."""
         values = read_toml(path)
         try:
             hosts = validated(cls, values)
@@ -95,6 +102,8 @@ def spread(names: Sequence[str], wishes: Sequence[Sequence[str]]) -> list[list[s
 
 @dataclass(frozen=True)
 class Placement:
+    """Where a run's nodes go. With nothing set, they all run on this machine."""
+
     hosts: HostsFile | None = None
     slurm: str | None = None  # further arguments for Slurm
     listen: str | None = None
@@ -108,6 +117,7 @@ class Placement:
         listen: str | None = None,
         wait: int | None = None,
     ) -> "Placement":
+        """From the arguments of a command or function, of which only one may be given."""
         if sum(map(bool, (hosts, slurm, listen))) > 1:
             raise BadInput("Choose one of --hosts, --slurm and --listen.")
         if bool(listen) != (wait is not None) or not 0 < (1 if wait is None else wait) <= MAX_EDGES:
@@ -119,4 +129,5 @@ class Placement:
 
     @property
     def is_remote(self) -> bool:
+        """Whether any node may be on another machine."""
         return bool(self.hosts or self.listen) or self.slurm is not None

@@ -60,6 +60,7 @@ def _commands(job: str, machines: str, extra: list[str]) -> list[tuple[str, list
 
 
 def start(name: str, command: list[str]) -> ForkServerClient:
+    """Starts the fork server on one machine of the allocation."""
     process = ForkServerClient(command)
     if trouble := process.trouble(600.0):
         process.close()

@@ -40,10 +40,12 @@ def command(hosts: HostsFile, host: SshHost, remote: list[str], *options: str) -
 
 
 def python_of(host: SshHost) -> str:
+    """The path of the host's Python that has fedrig."""
     return (host.python or f"{VENV}/bin/python").removeprefix("~/")  # ssh starts in the home folder
 
 
 def explained(host: SshHost, output: str) -> str:
+    """One line on what went wrong with a host, and the remedy, from what ssh printed."""
     lines = [line for line in output.strip().splitlines() if line.strip()] or ["no answer"]
     known = [(line, remedy) for line in lines for sign, remedy in _REMEDIES.items() if sign in line]
     line, remedy = known[-1] if known else (lines[-1], "Try `ssh` to it by hand.")

@@ -45,6 +45,7 @@ class Job:
     ended: Future[JobExit]
 
     def kill(self) -> None:
+        """Ends the child, if it is still running."""
         self.server.request({"do": "kill", "id": self.id})
 
 
@@ -75,6 +76,7 @@ class ForkServerClient:
 
     @property
     def is_alive(self) -> bool:
+        """Whether the server is still running."""
         return self._gone is None and self._process.poll() is None
 
     def trouble(self, seconds: float) -> str:
@@ -103,6 +105,7 @@ class ForkServerClient:
         return job
 
     def request(self, request: Mapping[str, object]) -> None:
+        """Sends one request."""
         assert self._process.stdin
         with suppress(OSError, ValueError):  # a server that is gone is reported by the reader
             self._process.stdin.write(json.dumps(request).encode() + b"\n")
@@ -130,6 +133,7 @@ class ForkServerClient:
             ended.set_result(gone)
 
     def close(self) -> None:
+        """Ends the server, and with it its children."""
         assert self._process.stdin
         with suppress(OSError):
             self._process.stdin.close()

@@ -120,23 +120,29 @@ class Forked:
         self.pid = pid
 
     def poll(self) -> int | None:
+        """The exit status, or None while it runs."""
         ended, status = os.waitpid(self.pid, os.WNOHANG)
         return os.waitstatus_to_exitcode(status) if ended else None
 
     def kill(self) -> None:
+        """Sends SIGKILL."""
         os.kill(self.pid, signal.SIGKILL)
 
     def wait(self) -> None:
+        """Waits for its end."""
         os.waitpid(self.pid, 0)
 
 
 class ForkServer:
+    """The children that are running, and the reports to the launcher about them."""
+
     def __init__(self, reports: IO[str]) -> None:
         self._reports = reports
         self._children: dict[int, tuple[Forked | subprocess.Popen[bytes], IO[bytes]]] = {}
         self._lifeline = os.pipe()  # forked children see its end when this process is gone
 
     def obey(self, request: JobRequest, may_fork: bool) -> None:
+        """Starts a job, or kills one."""
         job = request["id"]
         if request["do"] != "kill":
             log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -163,6 +169,7 @@ class ForkServer:
             os._exit(1)
 
     def report_ended(self) -> None:
+        """Reports each child that has ended, with what it printed."""
         for job, (child, log) in list(self._children.items()):
             if (code := child.poll()) is not None:
                 del self._children[job]
@@ -172,9 +179,11 @@ class ForkServer:
                 self.report(report)
 
     def report(self, report: JobRequest) -> None:
+        """Sends one line to the launcher."""
         print(json.dumps(report), file=self._reports, flush=True)
 
     def kill_all(self) -> None:
+        """Ends every child, and waits for them."""
         for child, _ in self._children.values():
             child.kill()
         for child, _ in self._children.values():

@@ -81,6 +81,8 @@ class Client:
         return with_answers(frame, self.encoding, self.probabilities(values))
 
     def close(self) -> None:
+        """Hangs up."""
+
         async def hang_up() -> None:
             if self._connection:
                 self._connection.abort("closed")
@@ -100,10 +102,12 @@ class Client:
         self.close()
 
     def opened(self, connection: object) -> None:
-        pass
+        """Part of `Handler`."""
 
     def received(self, connection: object, message: object, size: int) -> None:
+        """Part of `Handler`: an answer has come."""
         self._inbox.put_nowait(message)
 
     def closed(self, connection: object, reason: str) -> None:
+        """Part of `Handler`: the server is gone."""
         self._inbox.put_nowait(reason)

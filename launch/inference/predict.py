@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fedrig.datasets.tabular.encoding import Encoder, Encoding
-from fedrig.datasets.tabular.loader import ReadOptions, grid_for
+from fedrig.datasets.tabular.loader import ReadOptions, raw_table_for
 from fedrig.datasets.tabular.new_rows import column_group_for, raw_rows
 from fedrig.datasets.tabular.parsing import as_series
 from fedrig.datasets.tabular.table import Column
@@ -28,12 +28,14 @@ def new_rows(
     with as_file(table) as source:
         given = loading.load(None, reading, {"data": source})
         wanted = [] if encoding.column_groups else [c.name for c in encoding.columns[:1]]
-        grid = grid_for(ReadOptions(given.data, sheet=given.sheet, decimal=given.decimal), wanted)
+        raw = raw_table_for(
+            ReadOptions(given.data, sheet=given.sheet, decimal=given.decimal), wanted
+        )
         column_group, notes = (
-            column_group_for(grid, encoding) if column_group is None else column_group,
+            column_group_for(raw, encoding) if column_group is None else column_group,
             list[str](),
         )
-        values, numbers = raw_rows(grid, encoding, column_group, given.dates, notes)
+        values, numbers = raw_rows(raw, encoding, column_group, given.dates, notes)
     frame = pd.DataFrame(index=pd.Index(numbers, name="row"))
     if isinstance(table, pd.DataFrame):
         frame = pd.DataFrame(index=table.index[frame.index - 1])
@@ -42,7 +44,7 @@ def new_rows(
 
 
 def with_answers(frame: pd.DataFrame, encoding: Encoding, found: FloatRows) -> pd.DataFrame:
-
+    """The frame with each row's predicted label, and each class's probability."""
     classes = Column(name="", kind="category", categories=encoding.classes)
     chances = {f"probability_{name}": found[:, at] for at, name in enumerate(encoding.classes)}
     return frame.assign(

@@ -39,6 +39,8 @@ RULES = (
 
 @dataclass(frozen=True)
 class Claim:
+    """One thing that a paper reports, our figure for it, and the verdict."""
+
     item: str
     paper: str
     ours: str
@@ -107,6 +109,8 @@ def paper_total(run: Run, paper: str, key: str) -> float:
 
 
 class Reproduction:
+    """Gathers the studies, claims and report sections of one paper's reproduction."""
+
     def __init__(self, paper: str, folder: Path, quick: bool) -> None:
         self.file, self.folder, self.quick = (
             Path(__file__).with_name(f"{paper}.toml"),
@@ -142,9 +146,11 @@ class Reproduction:
         self._sections.append(sections)
 
     def table(self, title: str, table: TextTable) -> None:
+        """Adds a section with one table."""
         self.show(lambda: [html.PageSection(title, [table])])
 
     def run_parts(self, title: str, run: Run, *wanted: str) -> None:
+        """Adds the sections with these titles from one run's own report."""
         self.show(
             lambda: [
                 html.PageSection(f"{title}: {s.title.lower()}", s.blocks)
@@ -154,6 +160,7 @@ class Reproduction:
         )
 
     def level(self, item: str, claimed: float, found: Estimate, why: str = "") -> None:
+        """Judges a claimed accuracy."""
         self.claims.append(
             Claim(
                 item, f"{claimed:g}", shown(found), *_explained(level_verdict(claimed, found), why)
@@ -163,6 +170,7 @@ class Reproduction:
     def gain(
         self, item: str, claimed: float, gains: Sequence[float], why: str = "", digits: int = 3
     ) -> None:
+        """Judges a claimed gain, by ours in each repeat."""
         found = mean_interval(gains)
         self.claims.append(
             Claim(
@@ -176,6 +184,7 @@ class Reproduction:
     def accuracy_gain(
         self, item: str, claimed: float, study: Study, ours: str, theirs: str, why: str = ""
     ) -> None:
+        """Judges a claimed gain in accuracy of one variant over another."""
         pairs = zip(values_of(study, ours), values_of(study, theirs), strict=True)
         self.gain(item, claimed, [one - other for one, other in pairs], why)
 

@@ -45,6 +45,7 @@ def reduction(ours: Any, baseline: Any) -> Any:
 
 
 def reproduce(work: Reproduction) -> None:
+    """Runs the paper's experiments, and judges its claims."""
     work.title = (
         "FedHealthFog: A federated learning-enabled approach towards healthcare analytics over "
         "fog computing platform"

@@ -50,6 +50,7 @@ PAPER_WATTS = 0.4175  # what both of its energy totals come to, per machine and 
 
 
 def reproduce(work: Reproduction) -> None:
+    """Runs the paper's experiments, and judges its claims."""
     work.title = (
         "Generative Federated Learning for Smart Prediction and Recommendation Applications"
     )

@@ -43,6 +43,7 @@ PRIVATE = "The paper's records are private, and ours are simulated."
 
 
 def reproduce(work: Reproduction) -> None:
+    """Runs the paper's experiments, and judges its claims."""
     work.title = (
         "Dual-Layer PSO-Enhanced Federated Heterogeneous Data Fusion for Hemodialysis "
         "Complication Prediction"

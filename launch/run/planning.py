@@ -1,4 +1,4 @@
-"""From settings to a plan: every default worked out, and every check made that needs no node."""
+"""From settings and a table to a plan: which nodes there are, and which rows each one gets."""
 
 from dataclasses import fields, replace
 from functools import partial

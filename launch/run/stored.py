@@ -110,6 +110,8 @@ class Run:
 
 @dataclass(frozen=True)
 class TrainedModel:
+    """One of a finished run's models, with all that is needed to predict from it."""
+
     settings: Experiment
     encoding: Encoding
     file: Path

@@ -17,6 +17,7 @@ def console(stderr: bool = False) -> Console:
 
 
 def plain_table(*headings: str, left: int = 1) -> Table:
+    """An empty table, whose first `left` columns hold names and the rest figures."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for index, heading in enumerate(headings):
         table.add_column(heading, justify="left" if index < left else "right", overflow="fold")
@@ -24,6 +25,7 @@ def plain_table(*headings: str, left: int = 1) -> Table:
 
 
 def show_tables(text_tables: Iterable[TextTable]) -> None:
+    """Prints tables under their captions, folded to fit the terminal."""
     out = console()
     if not out.is_terminal:
         out.width = 1000  # a file or a pipe has no edge to wrap at
@@ -40,5 +42,6 @@ def show_tables(text_tables: Iterable[TextTable]) -> None:
 
 
 def shown_path(path: str | os.PathLike[str]) -> str:
+    """A path from the working folder, if it lies inside that."""
     here = os.getcwd() + os.sep
     return os.fspath(path).removeprefix(here)

@@ -13,6 +13,7 @@ from fedrig.protocols.config.schema import Experiment
 def export(
     settings: Experiment, encoding: Encoding, folder: Path, models: Mapping[str, Floats | None]
 ) -> None:
+    """Saves each of these vectors of weights as NAME.keras."""
     net = build_net(settings, encoding)
     for name, weights in models.items():
         if weights is not None:
@@ -20,6 +21,7 @@ def export(
 
 
 def build_net(settings: Experiment, encoding: Encoding, file: Path | None = None) -> NeuralNet:
+    """The run's model, with its first weights or with those in a Keras file."""
     tf_setup.use_threads(settings.threads)
     net = NeuralNet(settings, encoding.width, len(encoding.classes), len(encoding.column_groups))
     if file:

@@ -47,7 +47,7 @@ def _through(layers: list[Tensor], flow: Tensor) -> Tensor:
 
 
 class Gan:
-    """Compiled when it is made, for `rows` points whose coordinates belong to these `blocks`."""
+    """The generator and discriminator, compiled for `rows` points with these `blocks`."""
 
     def __init__(self, blocks: Ints, classes: int, rows: int) -> None:
         self._used, self._classes = len(blocks), classes

@@ -80,6 +80,7 @@ class NeuralNet:
             self.model(keras.ops.zeros((2, self.features)))
 
     def weights(self) -> Floats:
+        """The Keras model's own weights, as one vector."""
         parts = [variable.numpy().ravel() for variable in self.trainable + self.statistics]
         return np.concatenate(parts, dtype=np.float32)
 
@@ -95,6 +96,7 @@ class NeuralNet:
         return parts[: len(self.trainable)], parts[len(self.trainable) :]
 
     def trainable_pieces(self, vector: Tensor) -> list[Tensor]:
+        """A vector of trainable weights, as one tensor for each variable."""
         return _pieces(vector, self.trainable)
 
     def call(
@@ -128,10 +130,12 @@ class NeuralNet:
         return tf.concat([1 - output, output], 1) if output.shape[1] == 1 else output
 
     def wrong_ending(self, fault: str) -> str:
+        """The message for a model whose last layer does not suit the classes."""
         ending = 'Dense(1, "sigmoid")' if self.classes == 2 else 'Dense(n_classes, "softmax")'
         return f"The model {self._spec} {fault} for {self.classes} classes. End it in {ending}."
 
     def load(self, path: Path) -> None:
+        """Fills the Keras model from a file."""
         try:
             self.model.load_weights(path)
         except (OSError, ValueError, zipfile.BadZipFile) as error:
@@ -140,6 +144,7 @@ class NeuralNet:
             ) from None
 
     def save(self, vector: Floats, path: Path) -> None:
+        """Writes the model with these weights as a Keras file."""
         at = 0
         for variable in self.trainable + self.statistics:
             variable.assign(vector[at : at + prod(variable.shape)].reshape(variable.shape))
@@ -153,4 +158,5 @@ def _pieces(vector: Tensor, like: Sequence[Any]) -> list[Tensor]:
 
 
 def packed(parts: Sequence[Tensor]) -> Tensor:
+    """Tensors, one after another in one float32 vector."""
     return tf.concat([tf.reshape(tf.cast(part, tf.float32), [-1]) for part in parts], 0)

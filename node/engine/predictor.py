@@ -11,10 +11,13 @@ MOST_ROWS = 4096  # in one call
 
 
 def piece_for(rows: int) -> int:
+    """How many rows to compile a predictor for, given how many it will be asked about."""
     return min(MOST_ROWS, capacity(rows, 64))
 
 
 class Predictor:
+    """Gives class probabilities for any weights, `piece` rows to a compiled call."""
+
     def __init__(self, net: NeuralNet, piece: int) -> None:
         self._piece, self._classes = piece, net.classes
         # Far-out rows show whether the outputs are probabilities by design or by luck.

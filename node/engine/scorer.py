@@ -17,6 +17,8 @@ MOST_ROWS = 2048  # in one call
 
 
 class Scorer:
+    """Call it with candidates × weights, to get each candidate's scores on these examples."""
+
     def __init__(self, net: NeuralNet, examples: Examples, candidates: int) -> None:
         self._net, self._rows = net, len(examples.labels)
         self._at_once = max(1, min(candidates, SCORED_AT_ONCE // net.size))

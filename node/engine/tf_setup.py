@@ -99,6 +99,7 @@ def settle_memory() -> None:
 
 
 def libraries() -> dict[str, str]:
+    """The versions of the libraries that decide a run's arithmetic."""
     return {name: str(import_module(name).__version__) for name in ("tensorflow", "keras", "numpy")}
 
 
@@ -131,6 +132,7 @@ def _usable_cache() -> Path | None:
 
 
 def empty_cache() -> None:
+    """Removes every compiled program from the cache."""
     folder = _cache_folder()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for file in folder.glob("*.pb"):

@@ -25,6 +25,8 @@ ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-7
 
 @dataclass(frozen=True)
 class Batches:
+    """Which rows go into each training step of a round."""
+
     rows: NDArray[np.int32]  # steps × batch size, as positions in the shard
     real: NDArray[np.int32]  # how many of each batch count
 
@@ -42,7 +44,10 @@ class Batches:
 
 
 class Trainer:
-    """Compiles once, for up to `most_rows` rows. Nothing that changes per round recompiles it."""
+    """Takes a round's local steps in one compiled call.
+
+    It compiles once, for up to `most_rows` rows. Nothing that changes per round recompiles it.
+    """
 
     def __init__(
         self, net: NeuralNet, settings: Experiment, needs: TrainingNeeds, most_rows: int
@@ -64,10 +69,12 @@ class Trainer:
         self.is_compiled = self._loop.is_compiled
 
     def hold(self, features: FloatRows, labels: Ints) -> None:
+        """Makes these the rows that `fit` trains on."""
         self.rows = len(labels)
         self._held = [tensor(padded(part, self._room)) for part in (features, labels)]
 
     def batches(self, random: np.random.Generator, effort: float = 1.0) -> Batches:
+        """A round's batches, or the first part of them that `effort` says."""
         full = Batches.drawn(self.rows, self._batch, self._epochs, random)
         steps = min(len(full.real), max(1, ceil(round(len(full.real) * effort, 9))))
         return Batches(full.rows[:steps], full.real[:steps])

@@ -19,15 +19,17 @@ class HostMonitor:
         psutil.cpu_percent()  # starts the interval that `load` reports on
 
     def memory_bytes(self) -> int:
+        """This process's resident size."""
         return int(self._process.memory_info().rss)
 
     def load(self) -> float:
+        """The host's CPU use since the last call, from 0 to 1."""
         return psutil.cpu_percent() / 100
 
 
 @cache
 def cpu_model() -> str:
-    """Names the processor closely enough that equal names compute equal bits."""
+    """Names the processor closely enough that equal names mean equal arithmetic."""
     with suppress(OSError):
         first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
         facts = {k.strip(): v.strip() for k, _, v in (x.partition(":") for x in first.splitlines())}
@@ -38,4 +40,5 @@ def cpu_model() -> str:
 
 
 def cores() -> int:
+    """How many cores this process may run on."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

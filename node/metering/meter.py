@@ -28,7 +28,10 @@ from fedrig.protocols.emulation.readings import (
 
 
 class Meter:
-    """Runs from its making until `readings`. Time outside any other phase is exchange."""
+    """One node's meter for one round. It runs from its making until `readings`.
+
+    The node is always in one phase, and time outside any other is exchange.
+    """
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -52,11 +55,13 @@ class Meter:
         self._phase = phase
 
     def advance(self, until: float, phase: int) -> None:
+        """Moves the modelled clock on, never back, and charges the time to a phase."""
         if until > self.clock:
             self._table[phase][MODELLED] += until - self.clock
             self.clock = until
 
     def count(self, sent: int = 0, received: int = 0) -> None:
+        """Adds bytes."""
         self._table[EXCHANGE][SENT] += sent
         self._table[EXCHANGE][RECEIVED] += received
 

@@ -53,6 +53,7 @@ class WorkerThread:
         return found
 
     def close(self) -> None:
+        """Lets the thread end after the work that it has."""
         self._work.put(None)
 
     def _run(self) -> None:

@@ -1,4 +1,4 @@
-"""Answering from raw rows. Whatever is waiting goes through the model as one batch."""
+"""The queue of prediction requests in front of a model."""
 
 import asyncio
 import time
@@ -18,13 +18,18 @@ QUEUE_ROWS = 1024
 
 @dataclass(frozen=True)
 class _Waiting:
+    """A request in the queue."""
+
     request: PredictRequest
     reply: Callable[[PredictResponse], None]
     since: float
 
 
 class Batcher:
-    """`slowdown` makes each batch take as long as it would on a slower device."""
+    """Queues prediction requests, and puts all that are waiting through the model as one batch.
+
+    `slowdown` makes each batch take as long as it would on a slower device.
+    """
 
     def __init__(
         self,
@@ -40,6 +45,7 @@ class Batcher:
         self._task: asyncio.Task[None] | None = None
 
     def ask(self, request: PredictRequest, reply: Callable[[PredictResponse], None]) -> None:
+        """Calls `reply` with the response: later, or at once if the request is refused."""
         count, columns = request.rows.shape
         if columns != self._model.columns:
             reply(PredictResponse(id=request.id, refusal=f"a row has {self._model.columns} values"))

@@ -1,6 +1,6 @@
 """The sensor: sends real rows on a seeded schedule, and times each from when it was due.
 
-It never waits for an answer before the next question, so a slow server cannot slow the test down
+It never waits for an answer before the next request, so a slow server cannot slow the test down
 and thereby hide its own queue.
 """
 
@@ -24,12 +24,14 @@ from fedrig.protocols.rng import keyed
 from fedrig.protocols.wire.connection import Connection
 from fedrig.protocols.wire.frames import encode
 
-WARM_UP = 50  # questions that go first, and are reported apart
+WARM_UP = 50  # requests that go first, and are reported apart
 WARM_UP_RATE = 200.0
 LAST_ANSWER_SECONDS = 150.0  # above the longest emulated round trip
 
 
 class LoadGenerator:
+    """The sensor's part in a response-time measurement."""
+
     def __init__(self, context: NodeContext) -> None:
         self._context, self._watch = context, Waiters()
         self._connections: list[Connection] = []
@@ -37,6 +39,7 @@ class LoadGenerator:
         self._first_id = self._request_bytes = self._response_bytes = 0
 
     async def run(self, order: LoadTest) -> LoadTestResult:
+        """Sends the warm-up requests and then the measured ones, and returns their times."""
         address = self._context.address(order.edge.host, order.edge.port)
         while len(self._connections) < order.clients:
             self._connections.append(
@@ -74,6 +77,7 @@ class LoadGenerator:
         return self._times
 
     def received(self, connection: Connection, message: Message, size: int) -> None:
+        """Times a response."""
         if not isinstance(message, PredictResponse):
             raise PeerError(f"it sent a {type(message).__name__}")
         if 0 <= (index := message.id - self._first_id) < len(self._times):
@@ -86,7 +90,8 @@ class LoadGenerator:
             self._watch.notify()
 
     def opened(self, connection: Connection) -> None:
-        pass
+        """Part of `Handler`."""
 
     def closed(self, connection: Connection, reason: str) -> None:
+        """Ends the wait for responses that cannot come now."""
         self._watch.notify()

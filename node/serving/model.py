@@ -12,16 +12,17 @@ from fedrig.node.engine.xla.compile import tensor
 from fedrig.protocols.arrays import DoubleRows, FloatRows, Floats
 from fedrig.protocols.config.schema import Experiment
 
-PIECES = (1, 16, 256)  # a lone question pays for no padding, and a crowd for few calls
+PIECES = (1, 16, 256)  # a lone request pays for no padding, and a crowd for few calls
 
 
 def predict(settings: Experiment, encoding: Encoding, file: Path, inputs: FloatRows) -> FloatRows:
+    """Rows × classes probabilities, from the model in a Keras file."""
     net = build_net(settings, encoding, file)
     return Predictor(net, piece_for(len(inputs))).probabilities(net.weights(), inputs)
 
 
 class ServedModel:
-    """The compiled model, behind the run's encoding."""
+    """Call it with raw rows, to get their class probabilities."""
 
     def __init__(
         self, net: NeuralNet, encoding: Encoding, weights: Floats, column_group: int = 0

@@ -17,6 +17,8 @@ from fedrig.protocols.wire.tls import TlsNetwork
 
 
 class _RequestHandler:
+    """Greets each client, and hands its requests to the batcher."""
+
     def __init__(self, batcher: Batcher, welcome: Welcome) -> None:
         self._batcher, self._welcome = batcher, welcome
 

@@ -1,4 +1,4 @@
-"""A node among the tiers: answers the questions that are for its own, and passes the rest on."""
+"""A node among the tiers: answers the requests that are for its own, and passes the rest on."""
 
 from functools import cache, partial
 
@@ -25,10 +25,12 @@ from fedrig.protocols.topologies.names import role_of
 from fedrig.protocols.wire.connection import Connection
 from fedrig.protocols.wire.frames import encode
 
-MOST_PASSED_ON = 4096  # questions that await an answer from above; more are refused
+MOST_PASSED_ON = 4096  # requests that await an answer from above; more are refused
 
 
 class TierServer:
+    """The edge, fog or cloud of a response-time measurement."""
+
     def __init__(self, context: NodeContext) -> None:
         self._context, self._role = context, role_of(context.name)
         self._model: ServedModel | None = None
@@ -37,6 +39,7 @@ class TierServer:
         self._askers: dict[int, Connection] = {}
 
     async def serve(self, order: Serve) -> Serving:
+        """Gets ready for a trial. Only the first call builds the model and opens the links."""
         context, settings = self._context, self._context.settings_from(order.settings)
         if self._model is None:
             encoding = Encoding.model_validate_json(order.encoding)
@@ -74,6 +77,7 @@ class TierServer:
         self._shaper.send(connection.peer, link, frame.size, delay, partial(connection.send, frame))
 
     def received(self, connection: Connection, message: Message, size: int) -> None:
+        """Takes a request from below or a response from above, through the link's shaping."""
         if not isinstance(
             message, PredictResponse if connection is self._upstream else PredictRequest
         ):
@@ -95,9 +99,10 @@ class TierServer:
                 self._send(connection, PredictResponse(id=message.id, refusal="busy"))
 
     def opened(self, connection: Connection) -> None:
-        pass
+        """Part of `Handler`."""
 
     def closed(self, connection: Connection, reason: str) -> None:
+        """If the way up is lost, refuses the requests that were waiting on it."""
         while connection is self._upstream and self._askers:
             id, asker = self._askers.popitem()
             self._send(asker, PredictResponse(id=id, refusal="the way up is lost"))

@@ -45,6 +45,7 @@ Optimizer = Callable[
 def momentum(
     server: ServerOptimizerOptions, change: Array, state: OptimizerState
 ) -> tuple[Array, OptimizerState]:
+    """FedAvgM's move."""
     velocity = server.momentum * state.get("velocity", 0) + change
     return (server.learning_rate or 1.0) * velocity, {"velocity": velocity}
 
@@ -52,6 +53,7 @@ def momentum(
 def adaptive(
     server: ServerOptimizerOptions, change: Array, state: OptimizerState, yogi: bool
 ) -> tuple[Array, OptimizerState]:
+    """FedAdam's move, or with `yogi` FedYogi's."""
     mean = server.momentum * state.get("mean", 0) + (1 - server.momentum) * change
     before, squared = state.get("square", server.tau**2), change * change
     towards = squared * np.sign(squared - before) if yogi else squared - before
@@ -61,6 +63,7 @@ def adaptive(
 
 
 def step(optimizer: Optimizer, aggregator: Aggregator, model: Model, combined: Update) -> Model:
+    """Moves the trainable weights by the optimiser, and takes the mean of the rest."""
     before, mean = model.weights[: aggregator.trainable], combined.weights[: aggregator.trainable]
     options = FedOptSettings.of(aggregator.settings).server
     move, state = optimizer(options, mean - before, model.state)

@@ -41,10 +41,12 @@ def _mean_of_middle(updates: Sequence[Update], cut: int) -> Floats:
 
 
 def median(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
+    """For each weight, the median over the updates."""
     return _mean_of_middle(updates, (len(updates) - 1) // 2)
 
 
 def trimmed_mean(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
+    """For each weight, the mean without the highest and the lowest values."""
     trim = TrimmedMeanSettings.of(aggregator.settings).trim
     return _mean_of_middle(updates, int(round(trim * len(updates), 9)))
 

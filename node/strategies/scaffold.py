@@ -13,6 +13,7 @@ from fedrig.protocols.messages.training import Model, Update
 
 
 def train(edge: Edge, model: Model) -> TrainOutput:
+    """Corrected local steps. The change in this edge's control variate goes up with its weights."""
     zeros = np.zeros(edge.trainable, np.float32)
     own = edge.memory.get("control", zeros)
     fit = edge.fit(model.weights, correction=model.hints.get("control", zeros) - own)
@@ -21,6 +22,7 @@ def train(edge: Edge, model: Model) -> TrainOutput:
 
 
 def step(aggregator: Aggregator, model: Model, combined: Update) -> Model:
+    """Adds the edges' changes to the federation's control variate."""
     control = model.hints.get("control", 0) + combined.extras.get("control_change", 0)
     hints = {"control": control} if isinstance(control, np.ndarray) else {}
     return Model(weights=combined.weights, hints=hints)

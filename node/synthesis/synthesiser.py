@@ -24,7 +24,7 @@ JUDGED_CLASSES = 8  # the largest ones
 
 
 class Synthesiser:
-    """Compiles when it is made, and trains in `make`."""
+    """A GAN for one set of real rows. It compiles when it is made, and trains in `make`."""
 
     def __init__(self, columns: Sequence[Column], classes: int, real: Rows) -> None:
         self._real, self._latent = real, TableTransform(columns, real.values, real.labels)
@@ -34,6 +34,7 @@ class Synthesiser:
         self.steps = 0  # behind the generator that was kept
 
     def make(self, counts: Counts, most_steps: int | None, random: np.random.Generator) -> Rows:
+        """Trains the GAN, and returns so many rows of each class."""
         points, labels = self._latent.encoded(random), self._real.labels
         sizes = np.bincount(labels)
         judged = [

@@ -18,11 +18,14 @@ from fedrig.protocols.topologies.base import Topology
 
 
 class LocalData:
+    """The table that a node's owner gave it."""
+
     def __init__(self, options: NodeOptions) -> None:
         self._options = options
         self._table: Table | None = None
 
     def describe(self, settings: Experiment) -> Described:
+        """Reads the table, and says which columns and classes it has."""
         from fedrig.datasets.tabular.loader import ReadOptions, read_table
 
         asked = settings.model_dump(include={"target", "group", "drop", "keep", "bins"})

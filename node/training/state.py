@@ -9,6 +9,7 @@ from fedrig.protocols.topologies.base import State
 
 
 def pack_state(state: State, learner: Learner) -> dict[str, Array]:
+    """The program's state and the learner's, under names such as "model/weights"."""
     parts: dict[str, Mapping[str, Array]] = {
         "program": state.memory,
         "strategy": learner.memory,
@@ -21,6 +22,8 @@ def pack_state(state: State, learner: Learner) -> dict[str, Array]:
 
 
 def restore_state(arrays: Mapping[str, Array], fresh: State, learner: Learner) -> State:
+    """Puts the learner's state back, and returns the program's. `fresh` fills any gap."""
+
     def part(name: str) -> dict[str, Array]:
         return {k.partition("/")[2]: v for k, v in arrays.items() if k.startswith(f"{name}/")}
 

@@ -27,15 +27,18 @@ def _chosen(settings: Experiment, name: str) -> str | Device:
 
 
 def device_name(settings: Experiment, name: str) -> str:
+    """The name of a node's device, for people."""
     return chosen if isinstance(chosen := _chosen(settings, name), str) else "your own"
 
 
 def device_of(settings: Experiment, name: str) -> Device:
+    """The device that a node is modelled as."""
     chosen = _chosen(settings, name)
     return DEVICES[chosen] if isinstance(chosen, str) else chosen
 
 
 def check_devices(settings: Experiment, names: Sequence[str]) -> None:
+    """Raises `BadInput` if `devices` names a node or a device that does not exist."""
     for who, device in settings.devices.items():
         if who not in DEFAULTS and who not in names:
             hint = suggestion(who, [*DEFAULTS, *names[:5]])

@@ -34,9 +34,11 @@ class LinkProfile:
 
     @cached_property
     def is_shaped(self) -> bool:
+        """Whether it has any delay or limit."""
         return bool(self.delay or self.jitter) or min(self.send_rate, self.receive_rate) < inf
 
     def drawn_delay(self, random: np.random.Generator) -> float:
+        """The delay of one message, with its jitter."""
         return max(0.0, self.delay + random.uniform(-self.jitter, self.jitter))
 
 
@@ -56,6 +58,7 @@ def leg_numbers(links: Links, name: str) -> tuple[float, float, float, float]:
 
 
 def link_between(links: Links, sender: Role, receiver: Role) -> LinkProfile:
+    """The link from a node of one role to a node of another."""
     ends = {sender, receiver}
     leg = "cloud" if "cloud" in ends else f"{min(sender, receiver)}_{max(sender, receiver)}"
     delay, jitter, up, down = leg_numbers(links, leg)
@@ -73,6 +76,7 @@ def link_between(links: Links, sender: Role, receiver: Role) -> LinkProfile:
 
 
 def any_shaped(links: Links) -> bool:
+    """Whether any link has a delay or a limit."""
     legs = ("edge_fog", "edge_edge", "fog_fog", "cloud")
     return any(leg_numbers(links, leg) != (0, 0, inf, inf) for leg in legs)
 
@@ -86,6 +90,7 @@ class Interfaces:
 
     @property
     def sending_until(self) -> float:
+        """When all that was sent will have left."""
         return max(self._sending.values(), default=0.0)
 
     def send(self, link: LinkProfile, now: float, size: int) -> float:

@@ -1,4 +1,8 @@
-"""Evaluation as counts, which add up across edges and reveal no single row's values."""
+"""Evaluation as counts, which add up across edges.
+
+They hold no inputs. But scores are binned so finely that a bin often has one row, so the counts do
+show single rows' scores and labels.
+"""
 
 from collections.abc import Sequence
 from typing import Self
@@ -27,9 +31,10 @@ def _all_cells(classes: int) -> int:
 
 
 class ScoreCounts(Message):
-    """One histogram, stored as its non-empty cells.
+    """A model's results on one edge's test rows: a confusion matrix and histograms of scores.
 
-    First come true class × predicted class, then curve × whether the row is of that class × bin.
+    They are stored as the non-empty cells of one flat histogram. First come true class × predicted
+    class, then ROC curve × whether the row is of that class × bin.
     """
 
     loss_sum: Amount
@@ -57,6 +62,7 @@ class ScoreCounts(Message):
         )
 
     def fits(self, classes: int) -> bool:
+        """Whether these can be the counts of so many classes."""
         return bool(
             len(self.cells) == len(self.counts)
             and (self.cells | self.counts).min(initial=0) >= 0
@@ -64,9 +70,9 @@ class ScoreCounts(Message):
         )
 
 
-def add_counts(tallies: Sequence[ScoreCounts], classes: int) -> tuple[NDArray[np.float64], ...]:
+def add_counts(edges: Sequence[ScoreCounts], classes: int) -> tuple[NDArray[np.float64], ...]:
     """The confusion matrix and the scores of all these, in the shapes that `ScoreCounts` names."""
-    cells = np.concatenate([tally.cells for tally in tallies])
-    counts = np.concatenate([tally.counts for tally in tallies])
+    cells = np.concatenate([edge.cells for edge in edges])
+    counts = np.concatenate([edge.counts for edge in edges])
     total = np.bincount(cells, counts, _all_cells(classes)).astype(np.float64)
     return total[: classes**2].reshape(classes, classes), total[classes**2 :].reshape(-1, 2, BINS)

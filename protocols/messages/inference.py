@@ -1,4 +1,4 @@
-"""Asking a trained model: a question and its answer, and the orders that set up a measurement."""
+"""The messages of prediction: a request and its response, and the orders of a load test."""
 
 from fedrig.protocols.arrays import DoubleRows, FloatRows, Floats
 from fedrig.protocols.messages.base import LongText, Message
@@ -7,18 +7,22 @@ from fedrig.protocols.topologies.names import Role
 
 TIERS: tuple[Role, ...] = ("edge", "fog", "cloud")
 SENSOR = "sensor"
-CHAIN = (SENSOR, "edge-0", "fog-0", "cloud")  # a question goes along it until it reaches its tier
-# The columns of `LoadTestResult.times`. A refused question's are not numbers.
+CHAIN = (SENSOR, "edge-0", "fog-0", "cloud")  # a request goes along it until it reaches its tier
+# The columns of `LoadTestResult.times`. A refused request's are not numbers.
 TIMES = ("response", "queue", "compute")
 
 
 class PredictRequest(Message):
+    """Rows to predict for, and the tier that is to answer."""
+
     id: int
     tier: Role
     rows: DoubleRows  # raw, in the encoding's columns; a category is its position in the list
 
 
 class PredictResponse(Message):
+    """The probabilities, or why there are none, and the time that they took on their node."""
+
     id: int
     probabilities: FloatRows | None = None  # rows × classes
     refusal: str = ""
@@ -28,13 +32,15 @@ class PredictResponse(Message):
 
 
 class Upstream(Message):
+    """The node to which requests are passed on."""
+
     name: str
     host: str
     port: int
 
 
 class Serve(Message):
-    """Sent again for each trial, with its links and devices."""
+    """Tells a node to answer requests. Each trial sends one, with its links and devices."""
 
     settings: LongText
     encoding: LongText
@@ -44,12 +50,16 @@ class Serve(Message):
 
 
 class Serving(Message):
+    """Where a node takes requests."""
+
     host: str
     port: int
     memory_bytes: int
 
 
 class LoadTest(Message):
+    """Tells the sensor to send so many requests for one tier, at random times."""
+
     edge: Upstream
     tier: Role
     rows: DoubleRows
@@ -60,13 +70,15 @@ class LoadTest(Message):
 
 
 class LoadTestResult(Message):
+    """The time of each request, and what one costs."""
+
     times: DoubleRows  # requests × TIMES, in seconds
     warm_up: DoubleRows
-    compute_share_seconds: float  # the mean, with a batch's time divided among its questions
+    compute_share_seconds: float  # the mean, with a batch's time divided among its requests
     request_bytes: int
     response_bytes: int
     refused: int
-    seconds: float  # from the first question's due time to the last answer
+    seconds: float  # from the first request's due time to the last answer
 
 
 class Welcome(Message):

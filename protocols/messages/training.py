@@ -18,6 +18,7 @@ class Model(Message):
     state: dict[str, Array] = {}  # what only its aggregator half needs, such as momentum
 
     def for_edges(self) -> "Model":
+        """The model without the state that only an aggregator needs."""
         return self.model_copy(update={"state": {}}) if self.state else self
 
 
@@ -30,6 +31,7 @@ class Update(Message):
     extras: dict[str, Array] = {}  # added up whenever updates are combined
 
     def counting(self, share: float) -> "Update":
+        """The same update with another share."""
         return self.model_copy(update={"share": share})
 
 
@@ -41,7 +43,10 @@ class Examples(Message):
 
 
 class RoundEnded(Message):
-    """After a fault: the sender's round is over, so nothing more will come from it."""
+    """After a fault: nothing more will come from the sender in this round.
+
+    `node/training/runner.py` explains this message and the next.
+    """
 
 
 class PeerFault(Message):
@@ -53,7 +58,10 @@ class Ping(Message):
 
 
 class Packet(Message):
-    """The envelope. Times are seconds into the round, on the sender's modelled clock."""
+    """The envelope of every message between nodes.
+
+    Times are seconds into the round, on the sender's modelled clock.
+    """
 
     round: int
     topic: str

@@ -28,11 +28,13 @@ class State:
 
     @property
     def model(self) -> Model:
+        """The model that is held. Raises `Missing` if there is none."""
         if self.held is None:
             raise Missing("this node holds no model")
         return self.held
 
     def holding(self, model: Model) -> "State":
+        """The same state with this model."""
         return replace(self, held=model)
 
 

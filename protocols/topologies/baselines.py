@@ -7,22 +7,26 @@ from fedrig.protocols.topologies.shared_steps import edges_to_cloud
 
 
 async def upload(node: Node, state: State) -> State:
+    """Cloud-only, on an edge: sends its rows, once."""
     if node.name in node.newcomers:
         node.send(CLOUD, "rows", node.examples())
     return state
 
 
 async def train_on_all_rows(node: Node, state: State) -> State:
+    """Cloud-only, on the cloud: takes in any new rows, and trains on all that it has."""
     if uploading := [edge for edge in node.edges if edge in node.newcomers]:
         node.pool(await node.gather(uploading, "rows", Examples))
     return state.holding(await node.aggregate(state.model, [await node.train(state.model)]))
 
 
 async def train_alone(node: Node, state: State) -> State:
+    """Local, on an edge: trains its own model."""
     return state.holding(await node.aggregate(state.model, [await node.train(state.model)]))
 
 
 async def rest(node: Node, state: State) -> State:
+    """Local, on the cloud: nothing."""
     return state
 
 

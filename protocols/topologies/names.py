@@ -10,10 +10,12 @@ CLOUD = "cloud"
 
 
 def role_of(name: str) -> Role:
+    """Such as "edge" for edge-3."""
     return cast(Role, name.partition("-")[0])
 
 
 def with_role(role: Role, names: Iterable[str]) -> list[str]:
+    """Those of the names that have a role."""
     return [name for name in names if name.startswith(role)]
 
 

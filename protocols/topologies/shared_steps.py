@@ -9,16 +9,17 @@ from fedrig.protocols.topologies.names import CLOUD, with_role
 
 
 def edges_to_cloud(settings: Experiment, names: Sequence[str]) -> list[Link]:
+    """A link from each edge to the cloud."""
     return [(edge, CLOUD) for edge in with_role("edge", names) if CLOUD in names]
 
 
 async def hand_out(node: Node, state: State) -> State:
-    """The cloud's part in giving a first model to the newcomers among its neighbours."""
+    """On the cloud: gives its model to the newcomers among its neighbours."""
     linked = node.neighbours("fog") + node.neighbours("edge")
     node.send([name for name in linked if name in node.newcomers], "first", state.model.for_edges())
     return state
 
 
 async def held_or_first(node: Node, state: State) -> Model:
-    """The other part: the model that this node holds, or else the cloud's."""
+    """The model that this node holds, or else the one that the cloud hands out."""
     return state.held or await node.receive(CLOUD, "first", Model)

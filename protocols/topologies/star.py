@@ -12,6 +12,7 @@ from fedrig.protocols.topologies.shared_steps import edges_to_cloud
 
 
 async def cloud(node: Node, state: State) -> State:
+    """Sends the model to the sampled edges, and aggregates what comes back."""
     node.send(node.chosen, "model", state.model.for_edges())
     updates = await node.gather(node.chosen, "update", Update)
     model = await node.aggregate(state.model, updates.values())
@@ -21,6 +22,7 @@ async def cloud(node: Node, state: State) -> State:
 
 
 async def edge(node: Node, state: State) -> State:
+    """Trains on the cloud's model, if it is sampled."""
     if node.name in node.chosen:
         model = await node.receive(CLOUD, "model", Model)
         node.send(CLOUD, "update", await node.train(model))

@@ -27,6 +27,7 @@ class Credentials:
     authority: bytes
 
     def context(self, *, server: bool) -> ssl.SSLContext:
+        """A TLS context that shows this certificate, and demands one from the other end."""
         context = bare_context(server=server)
         context.verify_mode = ssl.CERT_REQUIRED
         context.load_verify_locations(cadata=self.authority)
@@ -45,6 +46,7 @@ class Credentials:
 
 
 def bare_context(*, server: bool) -> ssl.SSLContext:
+    """A TLS 1.3 context without certificates."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.check_hostname = False  # peers are known by node name, wherever they run
@@ -82,5 +84,6 @@ def _subject(name: str) -> x509.Name:
 
 
 def name_in(certificate: bytes) -> str:
+    """The node's name in a certificate."""
     subject = x509.load_der_x509_certificate(certificate).subject
     return str(subject.get_attributes_for_oid(NameOID.COMMON_NAME)[0].value)

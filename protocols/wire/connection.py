@@ -15,11 +15,14 @@ WRITE_BYTES = 256 * 1024  # TLS copies what it is given, so a large frame is giv
 
 
 class Address(NamedTuple):
+    """A host and a port."""
+
     host: str
     port: int
 
     @classmethod
     def read(cls, text: str) -> "Address":
+        """From HOST:PORT as a user typed it."""
         host, _, port = text.strip().rpartition(":")
         if not port.isdecimal() or int(port) > 65535:
             raise BadInput(f'"{text}" is not an address. Write HOST:PORT, such as 127.0.0.1:7400.')
@@ -32,12 +35,19 @@ class Address(NamedTuple):
 class Handler(Protocol):
     """The owner of connections. Raising `PeerError` from `received` drops that peer."""
 
-    def opened(self, connection: "Connection") -> None: ...
-    def received(self, connection: "Connection", message: Message, size: int) -> None: ...
-    def closed(self, connection: "Connection", reason: str) -> None: ...
+    def opened(self, connection: "Connection") -> None:
+        """The connection is ready to send on."""
+
+    def received(self, connection: "Connection", message: Message, size: int) -> None:
+        """A whole message has come, in a frame of so many bytes."""
+
+    def closed(self, connection: "Connection", reason: str) -> None:
+        """The connection has ended. This is called once."""
 
 
 class Listener(NamedTuple):
+    """An open port, and the way to close it."""
+
     port: int
     close: Callable[[], None]
 
@@ -45,12 +55,18 @@ class Listener(NamedTuple):
 class Network(Protocol):
     """Mutual TLS in a run, and memory in tests."""
 
-    async def listen(self, address: Address, handler: Handler) -> Listener: ...
-    async def dial(self, peer: str, address: Address, handler: Handler) -> "Connection": ...
+    async def listen(self, address: Address, handler: Handler) -> Listener:
+        """Gives the handler every connection that a certified peer opens to this address."""
+
+    async def dial(self, peer: str, address: Address, handler: Handler) -> "Connection":
+        """Connects to the peer of this name. Raises `OSError` if it is not there."""
 
 
 class Connection(asyncio.BufferedProtocol):
-    """Sending only queues. `close` sends what is queued first, and `abort` does not."""
+    """An open connection to a known peer, which carries whole messages.
+
+    The methods after `abort` are those that asyncio calls on a protocol.
+    """
 
     def __init__(self, peer: str, handler: Handler) -> None:
         self.peer = peer
@@ -64,6 +80,7 @@ class Connection(asyncio.BufferedProtocol):
         self._closing = False
 
     def send(self, message: Message | Frame) -> None:
+        """Queues a message, and returns at once."""
         if self.is_open:
             self._queue += (message if isinstance(message, Frame) else encode(message)).pieces
             self._pump()
@@ -74,10 +91,12 @@ class Connection(asyncio.BufferedProtocol):
         return len(self._queue)
 
     def close(self) -> None:
+        """Ends the connection once all that is queued has been sent."""
         self._closing = True
         self._pump()
 
     def abort(self, reason: str) -> None:
+        """Ends the connection now."""
         if self.is_open:
             self._transport.abort()
             self._ended(reason)

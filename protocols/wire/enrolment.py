@@ -43,10 +43,13 @@ def _fingerprint(certificate: bytes) -> bytes:
 
 @dataclass(frozen=True)
 class JoinCode:
+    """What lets a node into a run: a secret to prove, and the coordinator's fingerprint."""
+
     secret: bytes = field(repr=False)
     fingerprint: bytes
 
     def spelled(self) -> str:
+        """As it is shown and typed: eight groups of four."""
         letters = base64.b32encode(self.secret + self.fingerprint).decode()
         return "-".join(letters[at : at + 4] for at in range(0, len(letters), 4))
 

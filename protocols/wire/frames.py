@@ -36,6 +36,7 @@ def _bytes_of(array: NDArray[Any]) -> memoryview:
 
 
 def encode(message: Message) -> Frame:
+    """A message as the bytes to send."""
     pickled, arrays = header.dump(to_plain(message))
     payload_bytes = sum(array.nbytes for array in arrays)
     if len(pickled) > MAX_HEADER_BYTES or payload_bytes > MAX_PAYLOAD_BYTES:
@@ -60,6 +61,7 @@ class Decoder:
         self._wanted = next(self._parts)
 
     def buffer(self) -> memoryview:
+        """Where the next bytes are to be written."""
         return self._wanted if len(self._wanted) >= SMALL_BYTES else self._scratch
 
     def advance(self, count: int) -> list[tuple[Message, int]]:

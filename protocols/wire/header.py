@@ -40,6 +40,8 @@ _PLAIN = frozenset({type(None), bool, int, float, str, list, dict})
 
 
 class _Writer(pickle.Pickler):
+    """Pickles plain values, and sets arrays aside."""
+
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, _PROTOCOL)
         self.fast = True  # writes no memo opcodes
@@ -55,6 +57,8 @@ class _Writer(pickle.Pickler):
 
 
 class _Reader(pickle.Unpickler):
+    """Unpickles plain values, and makes room for the arrays that they name."""
+
     def __init__(self, header: bytes, payload_bytes: int) -> None:
         super().__init__(io.BytesIO(header))
         self.unclaimed = payload_bytes

@@ -36,6 +36,7 @@ class Unanswerable(Exception):
 
 
 async def read_rows(reader: asyncio.StreamReader, first: bytes) -> DoubleRows:
+    """One message, of which the `first` bytes have been read, as rows of numbers."""
     opening = first + await reader.readexactly(8 - len(first))
     if not opening.startswith(_MAGIC) or opening[6] not in (1, 2, 3):
         raise PeerError("send a NumPy array of numbers")
@@ -69,12 +70,13 @@ def framed(reply: FloatRows | str) -> bytes:
 
 
 class Service:
-    """Give `talk` to `asyncio.start_server`. It is plaintext, and offers predictions only."""
+    """Answers mlsocket clients. It is plaintext, and offers predictions only."""
 
     def __init__(self, answer: Callable[[DoubleRows], Awaitable[FloatRows]]) -> None:
         self._answer, self._clients = answer, 0
 
     async def talk(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Serves one client. Give this to `asyncio.start_server`."""
         self._clients += 1
         try:
             while self._clients <= MAX_CLIENTS and (first := await reader.read(1)):

@@ -18,6 +18,7 @@ DIAL_SECONDS = 20.0
 
 
 def listening_socket(address: Address) -> socket.socket:
+    """A TCP socket that listens on this address."""
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     bound = socket.create_server(address, family=family, backlog=BACKLOG)
     # asyncio turns Nagle's delay off only on sockets that say they are TCP.
@@ -53,7 +54,10 @@ class _HandshakeProtocol(asyncio.Protocol):
 
 
 class TlsNetwork:
-    """Only a network that is given `answer_enrolment` lets a client without a certificate in."""
+    """The `Network` of real runs.
+
+    Only one that is given `answer_enrolment` lets in a client without a certificate.
+    """
 
     def __init__(
         self, credentials: Credentials, answer_enrolment: Callable[[bytes], bytes] | None = None
@@ -66,6 +70,7 @@ class TlsNetwork:
         return self._credentials.context(server=False)
 
     async def listen(self, address: Address | socket.socket, handler: Handler) -> Listener:
+        """See `Network.listen`. It also takes a socket that is listening already."""
         context = self._credentials.context(server=True)
         if self._answer_enrolment:
             context.verify_mode = ssl.CERT_OPTIONAL
@@ -86,6 +91,7 @@ class TlsNetwork:
         return Listener(listening.getsockname()[1], server.close)
 
     async def dial(self, peer: str, address: Address, handler: Handler) -> Connection:
+        """See `Network.dial`."""
         doorway = _HandshakeProtocol(
             lambda name: Connection(peer, handler) if name == peer else None
         )

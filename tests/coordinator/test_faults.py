@@ -2,51 +2,145 @@
 
 import asyncio
 
+import numpy as np
 import pytest
-from memory import play, when
-
-from fedrig.node.training.round import RoundContext
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from memory import play, play_with_strikes, when
 
 SITE = {"edges": 6, "fogs": 3, "rounds": 4, "partition": "iid"}
-ROLES = {
-    "star": ["cloud", "edge-1"],
-    "mesh": ["cloud", "edge-1"],
-    "fog": ["cloud", "fog-0", "fog-1", "fog-2", "edge-1"],
-    "cloud": ["cloud", "edge-1"],
-    "local": ["edge-1"],
+ENDS = "the run ends"
+# By topology and victim: each phase that the victim goes through, and the participants of rounds 2,
+# 3 and 4 when it is struck there in round 2. The fogs have 2, 1 and 3 of the 6 edges.
+EXPECTED = {
+    ("star", "cloud"): dict.fromkeys(["start", "exchange", "aggregation"], ENDS),
+    ("star", "edge-1"): dict.fromkeys(["start", "training", "exchange"], (5, 5, 5))
+    | {"evaluate": (6, 5, 5)},
+    ("mesh", "cloud"): {"start": (6, 6, 6)},
+    # A mesh's edge sends its update before it first waits, so from then on the update counts.
+    ("mesh", "edge-1"): dict.fromkeys(["start", "training"], (5, 5, 5))
+    | dict.fromkeys(["exchange", "aggregation", "evaluate"], (6, 5, 5)),
+    ("fog", "cloud"): dict.fromkeys(["start", "exchange"], ENDS),
+    # A lost fog's edges miss that round, and then move to another fog.
+    ("fog", "fog-0"): dict.fromkeys(["start", "exchange", "aggregation"], (4, 6, 6)),
+    ("fog", "fog-1"): dict.fromkeys(["start", "exchange", "aggregation"], (5, 6, 6)),
+    ("fog", "fog-2"): dict.fromkeys(["start", "exchange", "aggregation"], (3, 6, 6)),
+    ("fog", "edge-1"): dict.fromkeys(["start", "training", "exchange"], (5, 5, 5))
+    | {"evaluate": (6, 5, 5)},
+    ("cloud", "cloud"): dict.fromkeys(["start", "training", "aggregation"], ENDS),
+    # The cloud has had the edge's rows since round 1.
+    ("cloud", "edge-1"): dict.fromkeys(["start", "evaluate"], (6, 6, 6)),
+    ("local", "cloud"): {"start": (6, 6, 6)},
+    ("local", "edge-1"): dict.fromkeys(["start", "training", "aggregation"], (5, 5, 5))
+    | {"evaluate": (6, 5, 5)},
+}
+# How the loss is noticed, and within how many seconds: at once, or after ten silent heartbeats.
+NOTICED = {
+    "kill": ("its connection closed", 0, 0.001),
+    "freeze": ("it was silent for 10 s", 10, 12),
 }
 
 
-@pytest.mark.parametrize("action", ["kill", "freeze"])
-@pytest.mark.parametrize("phase", ["start", "training", "exchange", "aggregation", "evaluate"])
-@pytest.mark.parametrize(("topology", "victim"), [(t, v) for t in ROLES for v in ROLES[t]])
-def test_a_run_finishes_or_names_the_node_and_never_hangs(
-    monkeypatch, topology, victim, phase, action
-):
-    strike, struck, worlds = when(victim, phase, 2, action), [], []
-
-    async def meddle(world, name, work, round):
-        worlds.append(world)
-        struck.append((name, work, round))
-        await strike(world, name, work, round)
-
-    async def suffer(node, now):
-        await meddle(worlds[0], node.name, now, node.round)
-
-    monkeypatch.setattr(RoundContext, "inject_faults", suffer)
-    played = play(meddle, topology=topology, **SITE)
-    was_struck = (victim, phase, 2) in struck
-    assert played.seconds < 15
-    if was_struck and victim == "cloud" and topology != "mesh":
-        assert "The cloud was lost in round 2" in played.error
-    elif played.error:
-        assert victim in played.error
+@pytest.mark.parametrize("action", NOTICED)
+@pytest.mark.parametrize(
+    ("topology", "victim", "phase"), [(*who, phase) for who in EXPECTED for phase in EXPECTED[who]]
+)
+def test_each_fault_has_its_expected_outcome(topology, victim, phase, action):
+    strike = {(victim, phase, 2): (action, None)}
+    played, struck = play_with_strikes(strike, topology=topology, **SITE)
+    reason, soonest, latest = NOTICED[action]
+    assert struck == set(strike) and played.result["lost"] == {victim: reason}
+    assert soonest <= played.seconds <= latest + (action == "freeze")  # a second to dismiss it
+    participants, expected = (
+        played.run.rounds.participants.tolist(),
+        EXPECTED[topology, victim][phase],
+    )
+    if expected is ENDS:
+        assert (played.error, participants) == (f"The cloud was lost in round 2: {reason}.", [6])
     else:
-        assert played.result["rounds"] == 4 and played.run.rounds.participants.iloc[-1] >= 5
-        assert list(played.result["lost"]) in (
-            [victim] * was_struck,
-            [] if victim == "cloud" else None,
-        )
+        assert (played.error, participants) == (None, [6, *expected])
+        assert played.run.rounds.bytes.sum() == played.result["bytes"]["total"]
+        assert played.run.rounds.joules.sum() == pytest.approx(played.result["energy"]["joules"])
+
+
+@pytest.mark.parametrize(("topology", "victim"), EXPECTED)
+def test_the_matrix_has_every_phase_that_a_node_goes_through(topology, victim):
+    phases = ("start", "training", "exchange", "aggregation", "evaluate")
+    harmless = {(victim, phase, 2): ("slow", 0.001) for phase in phases}
+    struck = play_with_strikes(harmless, topology=topology, **SITE)[1]
+    assert {phase for _, phase, _ in struck} == set(EXPECTED[topology, victim])
+
+
+strikes = st.dictionaries(
+    st.tuples(
+        st.sampled_from(["edge-0", "edge-1", "edge-2", "fog-0", "fog-1"]),
+        st.sampled_from(["start", "training", "exchange", "aggregation", "evaluate"]),
+        st.integers(1, 6),
+    ),
+    st.sampled_from(
+        [
+            ("kill", None),
+            ("freeze", None),
+            ("slow", 3),
+            ("slow", 25),
+            ("restart", 0.5),
+            ("restart", 4),
+        ]
+    ),
+    max_size=5,
+)
+
+
+@settings(max_examples=60)
+@given(st.sampled_from(["star", "mesh", "fog", "local"]), strikes, st.integers(0, 99))
+def test_no_schedule_of_faults_hangs_a_run_or_costs_it_an_unharmed_node(
+    topology, strikes, disorder
+):
+    given = SITE | {"rounds": 6, "deadline": 5, "quorum": 0.01}
+    played, struck = play_with_strikes(strikes, topology=topology, disorder=disorder, **given)
+    gone = {name for (name, *_), (action, _) in strikes.items() if action != "slow"}
+    assert set(played.result["lost"]) <= gone
+    assert played.seconds < 30 + 60 * len(struck)  # against an hour for a wait that nothing ends
+    if played.error:  # only if every edge that could count was under a fog that was struck
+        assert topology == "fog" and "had 0 of the 1 updates" in played.error
+        return
+    assert played.result["rounds"] == 6 and np.isfinite(played.weights).all()
+    for name in gone:  # a node is lost and rejoins by turns, and the result has its last state
+        story = [
+            e["event"]
+            for e in played.run.events
+            if e.get("node") == name and e["event"] in ("lost", "rejoined")
+        ]
+        assert story == (["lost", "rejoined"] * 5)[: len(story)]
+        assert (name in played.result["lost"]) == (len(story) % 2 == 1)
+
+
+@settings(max_examples=15)
+@given(st.sampled_from(["star", "mesh", "fog"]), st.integers(0, 999))
+def test_messages_that_overtake_each_other_change_no_weight(topology, disorder):
+    given = SITE | {"topology": topology, "strategy": "scaffold", "rounds": 2}
+    shuffled, plain = play(disorder=disorder, **given), play(**given)
+    assert shuffled.seconds > 0 and shuffled.result["reproducible"]
+    assert shuffled.result["weights_sha256"] == plain.result["weights_sha256"]
+
+
+@pytest.mark.parametrize(("topology", "waiters"), [("mesh", 5), ("fog", 1)])
+def test_a_deadline_closes_a_round_without_its_straggler_in_a_mesh_and_under_a_fog(
+    topology, waiters
+):
+    async def meddle(world, name, work, round):
+        seconds = 4.5 if (name, round) == ("edge-2", 2) else 1
+        await when(name, "train", round, "slow", seconds)(world, name, work, round)
+
+    played = play(meddle, topology=topology, **SITE | {"rounds": 7, "deadline": 2})
+    deadlines = played.events("deadline")
+    assert [(event["round"], event["missing"]) for event in deadlines] == [
+        (2, ["edge-2"])
+    ] * waiters
+    # A mesh's edges start to wait after their own second of training, and a fog at once.
+    assert played.run.rounds.seconds[1] == pytest.approx(3 if topology == "mesh" else 2)
+    participants = played.run.rounds.participants.tolist()
+    assert participants[:3] == [6, 5, 5] and participants[-1] == 6 and not played.result["lost"]
 
 
 @pytest.mark.parametrize(

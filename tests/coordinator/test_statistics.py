@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+from scipy import stats
 
-from fedrig.coordinator.analysis.intervals import count_intervals
+from fedrig.coordinator.analysis.intervals import count_intervals, wilson
 from fedrig.coordinator.analysis.metrics import from_counts
 from fedrig.coordinator.analysis.statistics import holm, mean_interval, paired_test
 from fedrig.coordinator.report.tables import TextTable
@@ -56,3 +57,9 @@ def test_users_text_stays_text_in_every_form():
     assert r"| x\|\<b>\\input | 1 |" in " ".join(sheet.markdown().split())
     assert r"50\% \& more" in sheet.latex() and r"\textbackslash{}input" in sheet.latex()
     assert as_csv([{"=a": "@b", "c": "-1.5", "d": -2, "e": "-x"}]) == "'=a,c,d,e\n'@b,-1.5,-2,'-x\n"
+
+
+@pytest.mark.parametrize(("hits", "tries"), [(0, 5), (3, 7), (150, 184), (40, 40)])
+def test_wilsons_interval_is_scipys(hits, tries):
+    expected = stats.binomtest(hits, tries).proportion_ci(method="wilson")
+    assert wilson(hits, tries) == pytest.approx(tuple(expected), abs=1e-4)

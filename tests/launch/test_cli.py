@@ -13,7 +13,17 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from shell import fedrig, is_gone, pids_in, rows_of, started, wait_for, write
+from shell import (
+    NOISY_MODEL,
+    fedrig,
+    gated_star,
+    is_gone,
+    pids_in,
+    rows_of,
+    started,
+    wait_for,
+    write,
+)
 
 import fedrig as api
 from fedrig.protocols.wire.enrolment import Registrar
@@ -76,7 +86,8 @@ def test_no_process_outlives_its_launcher_not_even_a_frozen_one(ending, status):
 
 
 def test_strangers_at_every_listener_change_nothing_and_json_is_all_that_is_printed():
-    slowly = ("--set", "links.cloud.delay_ms=50")
+    slowly = "--topology", gated_star(["if node.round == 2: await hold()"])
+    Path("hold").touch()
     with started("run", "--edges", 2, "--out", "out", "--json", *slowly) as launcher:
         owners = [launcher.pid, *pids_in("out").values()]
         sockets = [c for pid in owners for c in psutil.Process(pid).net_connections()]
@@ -95,13 +106,14 @@ def test_strangers_at_every_listener_change_nothing_and_json_is_all_that_is_prin
                     raise (
                         ConnectionError(wrapped.recv(1)) if not wrapped.recv(1) else AssertionError
                     )
+            Path("hold").unlink()
             printed, _ = launcher.communicate(timeout=60)
     result = json.loads(printed)
     assert result == json.loads(Path("out/result.json").read_text())
     assert result["weights_sha256"] == api.run(edges=2).result["weights_sha256"]
 
 
-def test_a_cold_a_warm_a_damaged_and_an_unusable_cache_give_the_same_bits(tmp_path):
+def test_a_cold_a_warm_a_damaged_and_an_unusable_cache_give_the_same_weights(tmp_path):
     def run(cache):
         environment = os.environ | {"FEDRIG_CACHE": str(tmp_path / cache)}
         done = fedrig("run", "--rounds", 2, "--edges", 3, "--json", env=environment)
@@ -140,3 +152,44 @@ def test_memory_threads_and_descriptors_stay_flat_over_a_thousand_rounds():
         wait_for(lambda: Path("out/rounds.csv").read_text().count("\n") > first + 1000)
         growth = held(processes) - before
     assert (growth.max(axis=0) <= [5, 0, 2]).all()  # a checkpoint may have its file open
+
+
+def test_diagnostics_are_off_unless_asked_for_and_a_nodes_go_into_its_log():
+    done = fedrig(
+        "run", "--edges", 1, "--rounds", 1, "--out", "out", env=os.environ | {"FEDRIG_LOG": "debug"}
+    )
+    assert "edge-0: JOINING --ADMIT--> ACTIVE" in done.stderr and "Overall" in done.stdout
+    assert "edge-0: StartRound" in Path("out/logs/edge-0.log").read_text()
+    assert fedrig("run", env=os.environ | {"FEDRIG_LOG": "loud"}).returncode == 2
+
+
+def test_a_users_keras_json_changes_no_run_and_breaks_no_model():
+    odd = {
+        "floatx": "float16",
+        "image_data_format": "channels_first",
+        "backend": "jax",
+        "epsilon": 0.1,
+    }
+    write("home/keras.json", json.dumps(odd))
+    write("own.py", NOISY_MODEL + "\n    import fedrig\n    PLAIN = fedrig.Strategy()")
+    script = """
+        import fedrig
+        runs = {"model": "cnn"}, {"model": "own.py:build", "strategy": "own.py:PLAIN"}
+        for given in runs[::ORDER]:
+            run = fedrig.run(edges=1, rounds=2, **given)
+            model = run.model
+            print(run.result["weights_sha256"], model.count_params(), model.weights[0].dtype)
+    """
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("KERAS_")}
+
+    def printed(order, home):
+        command = [sys.executable, write("s.py", script.replace("ORDER", order))]
+        return sorted(
+            subprocess.check_output(
+                command, text=True, env=clean | {"KERAS_HOME": home}
+            ).splitlines()
+        )
+
+    expected = printed("1", "no home")
+    assert printed("1", "home") == printed("-1", "home") == expected
+    assert [line.split()[-1] for line in expected] == ["float32"] * 2

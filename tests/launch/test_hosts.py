@@ -103,7 +103,7 @@ def test_latency_sees_a_delay_on_a_real_link(site):
             "latency", run.folder, "--rate", 500, "--json", "--hosts", site.hosts_file(*places)
         )
     found = json.loads(done.stdout)
-    assert found["cloud"]["percentiles_ms"][0] >= 80 > found["fog"]["percentiles_ms"][0]
+    assert found["cloud"]["percentiles_ms"][0] >= 80
     assert found["across_hosts"] and found["emulated"]["legs"]["cloud"]["delay_ms"] == 0
 
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
@@ -13,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from memory import messages_in, play
-from shell import ROOT, fedrig, started
+from shell import ROOT, fedrig, gated_star, rows_of, started, wait_for
 
 import fedrig as api
 from fedrig.coordinator.setup.schema import mismatch
@@ -167,3 +168,47 @@ def test_rows_are_refused_by_the_node_itself_whatever_the_coordinator_allows(own
         with_own_rows(topology="cloud")
     monkeypatch.setattr("fedrig.launch.run.checks.rows_leave_edges", lambda *_: None)
     assert "edge-0 was lost before the start" in with_own_rows(topology="cloud").error
+
+
+def test_a_node_started_by_hand_comes_back_and_a_run_on_own_data_resumes(address):
+    HEART[HEART.hospital == "Hungary"].drop(columns="hospital").to_csv("own.csv", index=False)
+    topology = gated_star(
+        [
+            "if node.round == 1: await asyncio.sleep(2.1)",  # so that there is a checkpoint
+            "if len(node.edges) < 2: await asyncio.sleep(0.5)",
+            "if len(node.edges) == 2 and node.round in (3, 150): await hold()",
+        ]
+    )
+    experiment = "--target", "target", "--topology", topology, "--rounds", 160, "--out", "out"
+
+    def node(name):
+        joining = "--join", address, "--name", name, "--data", "own.csv", "--topology", topology
+        return stack.enter_context(
+            started("node", *joining, env=os.environ | {"FEDRIG_JOIN_CODE": code})
+        )
+
+    Path("hold").touch()
+    with ExitStack() as stack:
+        launcher, code = stack.enter_context(listening(address, 2, *experiment))
+        node("edge-0")
+        doomed = node("edge-1")
+        wait_for(lambda: len(rows_of("out/rounds.csv")) == 2)
+        doomed.kill()
+        until(launcher, "Lost edge-1")
+        Path("hold").unlink()
+        wait_for(lambda: len(rows_of("out/rounds.csv")) > 2)
+        Path("hold").touch()
+        node("edge-1")
+        until(launcher, "edge-1 rejoined")
+        wait_for(lambda: len(rows_of("out/rounds.csv")) == 149)
+        launcher.send_signal(signal.SIGINT)
+        assert launcher.wait(30) == 130
+    Path("hold").unlink()
+    with ExitStack() as stack:
+        launcher = stack.enter_context(started("resume", "out", "--listen", address, "--wait", 2))
+        code = until(launcher, "Join code").split()[-1]
+        node("edge-0"), node("edge-1")
+        assert launcher.wait(120) == 0
+    run = api.Run("out")
+    assert run.rounds["round"].tolist() == list(range(1, 161)) and run.result["resumed"]
+    assert run.rounds.participants.iloc[-1] == 2 and run.result["test"]["auc"] > 0.8

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from shell import NOISY_MODEL, is_gone, rows_of, started, wait_for, write
+import tomli_w
+from shell import NOISY_MODEL, gated_star, is_gone, rows_of, started, wait_for, write
 from shell import fedrig as command
 
 import fedrig
@@ -14,21 +15,26 @@ from fedrig.coordinator.rounds import checkpoint
 from fedrig.coordinator.rounds.checkpoint import Checkpoint
 
 
-def test_after_kill_9_resume_gives_the_unbroken_runs_bits_and_books():
+def test_after_kill_9_resume_gives_the_unbroken_runs_weights_and_totals():
     write("noisy.py", NOISY_MODEL)
-    write(
-        "e.toml",
-        'model = "noisy.py:build"\nstrategy = "scaffold"\nedges = 3\nfraction = 0.6\nrounds = 50',
+    topology = gated_star(  # round 2 is long enough for a checkpoint to fall due
+        [
+            "if node.round == 2 and Path('hold').exists(): await asyncio.sleep(2.1)",
+            "if node.round == 5: await hold()",
+        ]
     )
-    with started("run", "e.toml", "--out", "out", "--set", "links.cloud.delay_ms=35") as launcher:
-        wait_for(Path("out/checkpoint.npz").exists)
+    settings = {"model": "noisy.py:build", "strategy": "scaffold", "topology": topology}
+    write("e.toml", tomli_w.dumps(settings | {"edges": 3, "fraction": 0.6, "rounds": 8}))
+    Path("hold").touch()
+    with started("run", "e.toml", "--out", "out") as launcher:
+        wait_for(lambda: len(rows_of("out/rounds.csv")) == 4)
+        assert Path("out/checkpoint.npz").exists()
         with pytest.raises(fedrig.BadInput, match="still going"):
             fedrig.resume("out")
-        saved = Checkpoint.read(Path("out")).totals.rounds
-        wait_for(lambda: len(rows_of("out/rounds.csv")) > saved)
         family = psutil.Process(launcher.pid).children(recursive=True)
         launcher.send_signal(signal.SIGKILL)
     wait_for(lambda: all(map(is_gone, family)), 5)
+    Path("hold").unlink()
     write("out/.checkpoint.npz.partial", "as if killed in the middle of one")
     Path("out").rename("moved")
     resumed, whole = json.loads(command("resume", "moved", "--json").stdout), fedrig.run("e.toml")
@@ -47,6 +53,8 @@ def test_after_kill_9_resume_gives_the_unbroken_runs_bits_and_books():
             "fog": {"resource_aware": True, "battery_joules": 9},
         },
         {"strategy": "fedyogi", "topology": "mesh", "augment": "gan", "synthetic": {"steps": 250}},
+        {"strategy": "fedavg", "topology": "cloud"},
+        {"strategy": "fedprox", "topology": "local"},
         {"strategy": "pso-dual", "model": "cnn", "pso": {"particles": 5, "iterations": 2}},
     ],
     ids=lambda given: given["strategy"],
@@ -86,7 +94,8 @@ def test_a_star_whose_cloud_is_killed_ends_named_and_resumable():
 def test_a_killed_node_is_restarted_and_a_frozen_one_comes_back_by_itself(monkeypatch):
     monkeypatch.setattr("fedrig.protocols.wire.heartbeat.SILENT_BEATS", 2)
     faults = ["kill edge-0 in round 2 for 0.1 s", "freeze edge-1 in round 2 for 4 s"]
-    run = fedrig.run(edges=3, rounds=40, quorum=0.3, faults=faults, **{"links.cloud.delay_ms": 50})
+    until_both_are_back = gated_star(["if len(node.edges) < 3: await asyncio.sleep(0.5)"])
+    run = fedrig.run(edges=3, rounds=200, quorum=0.3, faults=faults, topology=until_both_are_back)
     story = [(e["event"], e["node"]) for e in run.events if e["event"] in ("lost", "rejoined")]
     assert sorted(story) == [(event, f"edge-{n}") for event in ("lost", "rejoined") for n in (0, 1)]
     assert run.rounds.participants.iloc[[1, -1]].tolist() == [1, 3]

@@ -159,7 +159,8 @@ def test_every_strategy_learns_on_skewed_edges_and_keeps_variances_non_negative(
     rounds = 60 if name == "fedsgd" else 12
     played = play(real=True, model="noisy.py:build", strategy=name, rounds=rounds, **given)
     assert played.weights[-8:].min() >= 0 and np.abs(played.weights[-8:] - 1).max() > 0.1
-    assert played.result["test"]["auc"] > 0.93 and played.run.rounds.accuracy.max() > 0.8
+    assert played.result["test"]["auc"] > 0.93
+    assert played.result["test"]["accuracy"] > 357 / 569 + 0.05  # what "always benign" gets
 
 
 @pytest.mark.parametrize(
@@ -197,3 +198,24 @@ def test_a_users_strategy_gets_its_options_and_is_blamed_by_line():
         play(strategy="s.py:SHRINK")
     with pytest.raises(BadInput, match=r"must be a fedrig\.Strategy"):
         play(strategy="s.py:step")
+
+
+@pytest.mark.parametrize("topology", ["star", "mesh"])
+def test_the_robust_rules_resist_an_edge_that_ruins_fedavg(topology):
+    code = """
+        from dataclasses import replace
+        from fedrig.node.strategies.registry import BUILT_IN
+
+        def train(edge, model):
+            weights = edge.fit(model.weights).weights
+            is_switzerland = round(edge.share * 736) == 98
+            return -20 * weights if is_switzerland else weights, {}
+
+        RULE = replace(BUILT_IN["NAME"], train=train)
+    """
+
+    def auc(name):
+        strategy = write(f"{name}.py", code.replace("NAME", name)) + ":RULE"
+        return play(topology=topology, strategy=strategy, rounds=3).result["test"]["auc"]
+
+    assert min(map(auc, ["median", "trimmed-mean", "krum"])) > 0.85 and auc("fedavg") < 0.7

@@ -201,4 +201,23 @@ def test_a_large_aligned_array_is_shared_and_not_copied():
 
     large = aligned_empty((100_000,), np.dtype(np.float32))
     assert np.shares_memory(np.asarray(memoryview(tensor(large))), large)
-    assert isinstance(tensor(large[1:]), tf.Tensor)
+    large[:] = np.arange(len(large))
+    misaligned = np.asarray(memoryview(tensor(large[1:])))
+    assert not np.shares_memory(misaligned, large) and np.array_equal(misaligned, large[1:])
+
+
+def test_the_plain_engine_takes_no_shortcut_and_trains_the_same(monkeypatch):
+    def trained():
+        net, trainer, *_ = made(dropout=0.3)
+        random = np.random.default_rng(0)
+        return trainer.fit(net.weights(), trainer.batches(random), random).weights
+
+    quick = trained()
+    monkeypatch.setenv("FEDRIG_ENGINE", "plain")
+    monkeypatch.setattr(
+        tf.raw_ops, "StatefulPartitionedCall", lambda **_: pytest.fail("a shortcut")
+    )
+    monkeypatch.setattr(
+        "fedrig.node.engine.xla.dropout._kept", lambda *_: pytest.fail("a shortcut")
+    )
+    np.testing.assert_allclose(trained(), quick, atol=1e-6)

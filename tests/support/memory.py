@@ -9,6 +9,7 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from unittest import mock
 
+import numpy as np
 import toy
 
 from fedrig import Run, RunFailed
@@ -24,6 +25,7 @@ from fedrig.launch.run import loading, planning
 from fedrig.node.runtime.context import NodeContext, NodeOptions
 from fedrig.node.runtime.daemon import Daemon
 from fedrig.node.training import programs
+from fedrig.node.training.round import RoundContext
 from fedrig.protocols.config import plugins
 from fedrig.protocols.events.run import RoundStarted
 from fedrig.protocols.events.stream import EventStream
@@ -64,7 +66,7 @@ class Pipe(asyncio.Transport):
     def __init__(self, world, owner, protocol):
         super().__init__()
         self.world, self.owner, self.protocol = world, owner, protocol
-        self.other, self.closing = None, False
+        self.other, self.closing, self.due = None, False, 0.0
 
     def is_muted(self):
         return bool({self.owner, self.other.owner} & self.world.frozen)
@@ -72,7 +74,16 @@ class Pipe(asyncio.Transport):
     def write(self, data):
         self.world.written[self.owner, self.other.owner] += bytes(data)
         if not self.is_muted():
-            asyncio.get_running_loop().call_soon(self.other.feed, bytes(data))
+            self.later(self.other.feed, bytes(data))
+
+    def later(self, action, *arguments):
+        """In order on this link. With `World.disorder`, links overtake one another at random."""
+        loop, disorder = asyncio.get_running_loop(), self.world.disorder
+        if disorder is None:
+            loop.call_soon(action, *arguments)
+        else:
+            self.due = max(self.due + 1e-6, loop.time() + disorder.uniform(0, 0.05))
+            loop.call_at(self.due, action, *arguments)
 
     def feed(self, data):
         while data and not self.closing:
@@ -86,7 +97,7 @@ class Pipe(asyncio.Transport):
 
     def close(self):
         for end in (self,) if self.is_muted() else (self, self.other):
-            asyncio.get_running_loop().call_soon(end.lose)
+            self.later(end.lose)
 
     abort = close
 
@@ -99,7 +110,8 @@ class Pipe(asyncio.Transport):
 class World:
     """The network between the nodes, and what a test may look at or meddle with."""
 
-    def __init__(self):
+    def __init__(self, disorder=None):
+        self.disorder = None if disorder is None else np.random.default_rng(disorder)
         self.round, self.events, self.cost_keys = 0, [], []
         self.listeners, self.ports = {}, itertools.count(1)
         self.frozen = set()
@@ -155,19 +167,19 @@ class Played:
         return [event for event in self.run.events if event["event"] == kind]
 
 
-def play(meddle=None, real=False, own_tables=None, **settings):
+def play(meddle=None, real=False, own_tables=None, disorder=None, **settings):
     """Runs an experiment. Unless `real`, a NumPy model stands in for TensorFlow's.
 
     `meddle(world, name, work, round)` is awaited before each piece of a node's computing, where
     `work` is "train", "combine", "aggregate", "evaluate" and so on. `own_tables` gives each edge a
-    file of its own, by name.
+    file of its own, by name. `disorder` seeds random delays on every link.
     """
     given = loading.load(None, settings)
     plan = None if own_tables else planning.plan_for(given, planning.table_for(given))
     given = plan.settings if plan else given
     folder = RunFolder.create(None, given, plan.table.sha256 if plan else None)
     engine = nullcontext() if real else mock.patch.multiple(programs, **toy.ENGINE)
-    world = World()
+    world = World(disorder)
     with engine, mock.patch("time.process_time_ns", world.cpu_time), closing(folder):
         return on_fake_clock(_play(given, plan, folder, meddle, world, own_tables or {}))
 
@@ -250,3 +262,31 @@ def messages_in(stream):
         decoder.buffer()[: len(piece)] = piece
         found += [getattr(message, "body", message) for message, _ in decoder.advance(len(piece))]
     return found
+
+
+def play_with_strikes(strikes, **settings):
+    """As `play`, with `strikes` of the form {(node, phase, round): (action, seconds)}.
+
+    A phase is one that a staged fault can name, or "evaluate". Each strike happens at most once.
+    Returns the run, and the strikes that happened.
+    """
+    pending, worlds = dict(strikes), []
+
+    async def meddle(world, *moment):
+        worlds[:] = [world]
+        if moment in pending:
+            action, seconds = pending.pop(moment)
+            if action == "restart":
+                asyncio.get_running_loop().call_later(seconds, restart, world, moment[0])
+                action, seconds = "kill", None
+            await when(*moment, action, seconds)(world, *moment)
+
+    def restart(world, name):
+        if not world.nodes.is_over:
+            world.start(name)
+
+    async def at_each_phase(node, phase):
+        await meddle(worlds[0], node.name, phase, node.round)
+
+    with mock.patch.object(RoundContext, "inject_faults", at_each_phase):
+        return play(meddle, **settings), strikes.keys() - pending.keys()

@@ -31,9 +31,9 @@ def write(name, text):
     return name
 
 
-def fedrig(*arguments, **options):
+def fedrig(*arguments, timeout=300, **options):
     command = ["fedrig", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
 
 
 def wait_for(condition, seconds=90):
@@ -73,3 +73,24 @@ def pids_in(folder):
     """Waits until the run has finished a round, and gives its nodes' process ids."""
     wait_for(lambda: rows_of(f"{folder}/rounds.csv"))
     return {row["name"]: int(row["pid"]) for row in rows_of(f"{folder}/nodes.csv")}
+
+
+def gated_star(before_each_round):
+    """A star whose cloud first runs these lines, so that a test, and not the clock, paces a run."""
+    code = """
+        import asyncio
+        from dataclasses import replace
+        from pathlib import Path
+        from fedrig.protocols.topologies.star import STAR
+
+        async def hold():
+            while Path("hold").exists():
+                await asyncio.sleep(0.02)
+
+        async def cloud(node, state):
+            {}
+            return await STAR.cloud(node, state)
+
+        GATED = replace(STAR, cloud=cloud)
+    """
+    return write("gated.py", code.format("\n            ".join(before_each_round))) + ":GATED"

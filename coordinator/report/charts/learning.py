@@ -46,6 +46,7 @@ def curves(
 
 
 def sites(parts: Mapping[str, PartResult]) -> Chart:
+    """The global and personalised models' accuracy at each site or edge."""
     figure, [axes] = panels()
     for offset, label, scores in (
         (-0.2, "Global model", [part.global_model for part in parts.values()]),
@@ -72,6 +73,7 @@ def _confusion(axes: Any, counts: Any, classes: Sequence[str]) -> None:
 def confusions(
     matrices: Mapping[str, Confusion | None], classes: Sequence[str], caption: str
 ) -> Chart:
+    """A confusion matrix for each variant."""
     figure, axes = panels(min(4, len(matrices)), ceil(len(matrices) / 4), 2.2)
     for panel, (name, counts) in zip(axes, matrices.items(), strict=False):
         numbers = list(map(str, range(len(counts or ()))))  # for a variant with other classes
@@ -87,6 +89,7 @@ def roc(
     caption: str,
     confusion: tuple[Any, Sequence[str]] | None = None,
 ) -> Chart:
+    """ROC curves, with a confusion matrix and its classes beside them if one is given."""
     figure, axes = panels(2 if confusion else 1, height=3.3)
     if confusion:
         _confusion(axes[0], *confusion)
@@ -101,6 +104,7 @@ def roc(
 def intervals(
     variants: Mapping[str, VariantResult], labels: Mapping[str, str], caption: str
 ) -> Chart:
+    """A panel for each key of `labels`, with every variant's mean and interval."""
     figure, axes = panels(len(labels), height=1 + 0.25 * len(variants))
     for panel, (key, label) in zip(axes, labels.items(), strict=True):
         for row, variant in enumerate(variants.values()):
@@ -118,6 +122,7 @@ def intervals(
 
 
 def pso(events: Sequence[LogEntry]) -> Chart | None:
+    """The weights that the swarms chose, from their events. None if there are none."""
     # A node's first search in a round, which at a fog is the one over its edges.
     server = {(e["round"], e["node"]): e for e in reversed(events) if e.get("layer") == "server"}
     client = {e["node"]: e["weights"] for e in events if e.get("layer") == "client"}
@@ -151,6 +156,7 @@ def pso(events: Sequence[LogEntry]) -> Chart | None:
 
 
 def histograms(columns: Sequence[Histogram]) -> Chart | None:
+    """Real and synthetic rows, column by column."""
     if not (columns := [column for column in columns if column["real"]][:16]):
         return None
     figure, axes = panels(4, ceil(len(columns) / 4), 1.7)

@@ -29,6 +29,8 @@ _STYLE: Any = {
 
 @dataclass(frozen=True)
 class Chart:
+    """A Matplotlib figure and its caption."""
+
     caption: str
     figure: Figure
 
@@ -44,6 +46,7 @@ def drawing() -> Iterator[None]:
 
 
 def panels(columns: int = 1, rows: int = 1, height: float = 2.8) -> tuple[Figure, list[Any]]:
+    """A figure as wide as the page, and its axes row by row."""
     figure = Figure((9, height * rows), layout="constrained")
     return figure, list(figure.subplots(rows, columns, squeeze=False).ravel())
 
@@ -52,14 +55,17 @@ MOST_NAMED = 24  # along one axis
 
 
 def short(name: object) -> str:
+    """A user's name for something, cut to fit a label."""
     return text if len(text := str(name)) <= 32 else f"{text[:31]}…"
 
 
 def name_ticks(axis: Any, names: Sequence[object], **style: Any) -> None:
+    """Puts names along an axis, leaving some out if they are too many."""
     step = ceil(len(names) / MOST_NAMED)
     axis.set_ticks(range(0, len(names), step), [short(name) for name in names[::step]], **style)
 
 
 def by_round(axes: Any) -> None:
+    """Makes the x axis count rounds."""
     axes.set_xlabel("Round")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -38,6 +38,7 @@ def _phase_legend(figure: Any, phases: Any) -> None:
 
 
 def network(links: Sequence[Sequence[str]], meters: pd.DataFrame) -> Chart | None:
+    """The topology's links, with each node drawn as large as its traffic."""
     if not links:
         return None
     traffic = meters.groupby("node")[["bytes_sent", "bytes_received"]].sum().sum(axis=1)
@@ -89,6 +90,7 @@ def network(links: Sequence[Sequence[str]], meters: pd.DataFrame) -> Chart | Non
 
 
 def timeline(meters: pd.DataFrame, rounds: pd.DataFrame, events: Sequence[LogEntry]) -> list[Chart]:
+    """What each node did when: a few rounds in detail, and for a long run all of them."""
     troubles = [event for event in events if event["event"] in TROUBLE and event["round"]]
     first = max(1, min((event["round"] for event in troubles), default=1) - 2)
     lengths = rounds.set_index("round").modelled_seconds
@@ -154,6 +156,7 @@ def timeline(meters: pd.DataFrame, rounds: pd.DataFrame, events: Sequence[LogEnt
 
 
 def costs(meters: pd.DataFrame) -> Chart:
+    """Time, bytes and energy, by tier and phase."""
     labels = {
         "modelled_seconds": "Modelled time per node (s)",
         "bytes_sent": "Measured bytes sent (kB)",
@@ -177,10 +180,11 @@ def costs(meters: pd.DataFrame) -> Chart:
 
 
 def elections(aggregators: "pd.Series[str]") -> Chart:
+    """Which node made the global model in each round."""
     names = in_order({CLOUD, *aggregators.dropna()})
-    figure, (tally, order) = panels(2, height=2.2)
-    tally.bar(names, [(aggregators == name).sum() for name in names])
-    tally.set_ylabel("Rounds as aggregator")
+    figure, (counts, order) = panels(2, height=2.2)
+    counts.bar(names, [(aggregators == name).sum() for name in names])
+    counts.set_ylabel("Rounds as aggregator")
     order.plot(
         range(1, len(aggregators) + 1),
         aggregators.map({n: i for i, n in enumerate(names)}),
@@ -194,6 +198,7 @@ def elections(aggregators: "pd.Series[str]") -> Chart:
 
 
 def response_times(result: LatencyResult) -> Chart:
+    """The distribution of response times at each tier, their parts, and any sweep."""
     figure, axes = panels(2 + bool(result.sweep))
     for tier, name in NAMES.items():
         percentiles = result.tier(tier).percentiles_ms

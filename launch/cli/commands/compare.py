@@ -11,8 +11,8 @@ from fedrig.launch.cli.options import (
     json_option,
     key_and_value,
     overrides,
-    place_options,
-    places_in,
+    placement_in,
+    placement_options,
     print_json,
     setting_options,
     typed,
@@ -45,7 +45,7 @@ _VALUE = re.compile(r"""(?:\[[^\]]*\]|\{[^}]*\}|"[^"]*"|[^,])+""")
     help="What to print. The study's folder gets them all.",
 )
 @setting_options()
-@place_options
+@placement_options
 @click.option("--out", metavar="FOLDER", help="The study's folder.  [default: under runs/]")
 @json_option
 def compare(
@@ -70,7 +70,7 @@ def compare(
     settings = overrides(given)
     if "folds" in settings:
         raise BadInput("In a study, folds are given with --folds.")
-    study = api.compare(experiment, vary=varied, **own, **places_in(given), **settings)
+    study = api.compare(experiment, vary=varied, **own, **placement_in(given), **settings)
 
     from fedrig.coordinator.report.study_tables import summary_records, tables
     from fedrig.coordinator.results.files import as_csv

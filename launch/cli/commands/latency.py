@@ -10,8 +10,8 @@ from fedrig.launch.cli.options import (
     json_option,
     key_and_value,
     overrides,
-    place_options,
-    places_in,
+    placement_in,
+    placement_options,
     print_json,
     setting_options,
 )
@@ -29,7 +29,7 @@ from fedrig.launch.cli.options import (
     "--sweep", metavar="rate=A,B|wan=A,B", help="Also at other rates, or wide-area delays in ms."
 )
 @setting_options("links", "devices", "data", "seed", defaults=False)
-@place_options
+@placement_options
 @json_option
 def latency(run: str, sweep: str | None, as_json: bool, **given: Any) -> None:
     """Measure response time at the edge, the fog and cloud-only.
@@ -44,7 +44,7 @@ def latency(run: str, sweep: str | None, as_json: bool, **given: Any) -> None:
         except ValueError:
             raise BadInput("Write --sweep with numbers, such as rate=100,1000.") from None
     load = {key: given[key] for key in ("rate", "clients", "requests", "queue")}
-    found = api.latency(run, sweep=swept, **load, **places_in(given), **overrides(given))
+    found = api.latency(run, sweep=swept, **load, **placement_in(given), **overrides(given))
     if as_json:
         print_json(found)
         return

@@ -11,8 +11,8 @@ from fedrig.launch.cli.options import (
     json_option,
     listen_options,
     overrides,
-    place_options,
-    places_in,
+    placement_in,
+    placement_options,
     print_json,
     setting_options,
 )
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("experiment", required=False, metavar="[EXPERIMENT.toml]")
 @setting_options()
-@place_options
+@placement_options
 @listen_options
 @click.option("--out", metavar="FOLDER", help="A new folder for the run.  [default: under runs/]")
 @json_option
@@ -35,17 +35,17 @@ def run(experiment: str | None, out: str | None, as_json: bool, **given: Any) ->
     With no arguments, four real hospitals train a heart-disease model by FedAvg, in a star.
     """
     local_forkserver()  # now, since checking a --set loads every strategy
-    _show(lambda: api.run(experiment, out=out, **places_in(given), **overrides(given)), as_json)
+    _show(lambda: api.run(experiment, out=out, **placement_in(given), **overrides(given)), as_json)
 
 
 @click.command()
 @click.argument("folder", metavar="RUN")
-@place_options
+@placement_options
 @listen_options
 @json_option
 def resume(folder: str, as_json: bool, **given: Any) -> None:
     """Finish an interrupted run, from its last checkpoint."""
-    _show(lambda: api.resume(folder, **places_in(given)), as_json)
+    _show(lambda: api.resume(folder, **placement_in(given)), as_json)
 
 
 def _show(work: Callable[[], "Run"], as_json: bool) -> None:

@@ -41,6 +41,7 @@ def tensor(value: Any) -> Tensor:
 
 
 def padded(rows: NDArray[Any], size: int) -> NDArray[Any]:
+    """The rows, followed by zeros up to `size`."""
     if len(rows) == size:
         return rows
     room = np.zeros((size, *rows.shape[1:]), rows.dtype)

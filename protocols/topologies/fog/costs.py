@@ -41,14 +41,17 @@ def _place(seed: int, area_km: float, name: str) -> Place:
 
 
 def place(settings: Experiment, name: str) -> Place:
+    """A node's position and speed, which follow from the seed and its name."""
     return _place(settings.seed, FogSettings.of(settings).fog.area_km, name)
 
 
 def metres_between(settings: Experiment, one: str, other: str) -> float:
+    """The distance between two nodes."""
     return dist(place(settings, one).metres, place(settings, other).metres)
 
 
 def nearest(settings: Experiment, edge: str, fogs: Iterable[str]) -> str:
+    """The fog that an edge attaches to."""
     return min(fogs, key=lambda fog: metres_between(settings, edge, fog))
 
 

@@ -26,12 +26,15 @@ from fedrig.protocols.topologies.shared_steps import hand_out, held_or_first
 
 
 class Elected(Message):
+    """The cloud's word on who makes this round's global model."""
+
     aggregator: str
     fogs: list[str]  # those that it is to hear from
     state: dict[str, Array] = {}  # the strategy's state goes with the role
 
 
 async def edge(node: Node, state: State) -> State:
+    """Trains under its fog, once for each inner round."""
     own = FogSettings.of(node.settings)
     limits = own.fog
     charge = float(state.memory["battery"]) if "battery" in state.memory else limits.battery_joules
@@ -49,6 +52,7 @@ async def edge(node: Node, state: State) -> State:
 
 
 async def fog(node: Node, state: State) -> State:
+    """Aggregates its edges, bids, and then makes the global model or sends its part to who does."""
     model = await held_or_first(node, state)
     clients = [edge for edge in node.neighbours("edge") if edge in node.chosen]
     regional = Update(weights=model.weights, share=0)
@@ -75,6 +79,7 @@ async def fog(node: Node, state: State) -> State:
 
 
 async def cloud(node: Node, state: State) -> State:
+    """Holds the election, and makes the global model itself if no fog is elected."""
     await hand_out(node, state)
     limits = FogSettings.of(node.settings).fog
     bids = await node.gather(node.fogs, "bid", Bid, patience(node, 1))
@@ -148,6 +153,7 @@ def patience(node: Node, tiers_above_fog: int) -> int:
 
 
 def links(settings: Experiment, names: Sequence[str]) -> list[Link]:
+    """Each edge to its nearest fog, every fog to every other, and each fog to the cloud."""
     fogs, edges = with_role("fog", names), with_role("edge", names)
     attached = [(edge, costs.nearest(settings, edge, fogs)) for edge in edges if fogs]
     return [*attached, *combinations(fogs, 2), *((fog, CLOUD) for fog in fogs if CLOUD in names)]

@@ -17,6 +17,7 @@ from fedrig.protocols.topologies.shared_steps import edges_to_cloud, hand_out, h
 
 
 async def edge(node: Node, state: State) -> State:
+    """Trains if it is sampled, swaps models with its neighbours, and mixes them."""
     model = await held_or_first(node, state)
     if node.name in node.chosen:
         own = await node.train(model)
@@ -50,6 +51,7 @@ def metropolis(node: Node, heard: Iterable[str]) -> dict[str, float]:
 
 
 def links(settings: Experiment, names: Sequence[str]) -> list[Link]:
+    """The graph's links, and one from each edge to the cloud for the first model."""
     between = list(filter(set(names).issuperset, edge_links(settings)))
     return between + edges_to_cloud(settings, names)
 
