@@ -32,11 +32,13 @@ links:
 	for part in api/*.py api/*.pyi api/py.typed $(LAYERS); do ln -s ../../../$$part build/links/fedrig/; done
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fedrig needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "fedrig needs Python 3.11 to 3.14. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
+# Where there is a CPU-only build of TensorFlow, it goes in first: it is smaller, and loads sooner.
 .venv/installed: pyproject.toml setup.py constraints.txt | $(BIN)/python
 	@echo "Installing fedrig and TensorFlow into .venv. This takes a minute or two, once."
+	$(BIN)/python -m pip install -q -c constraints.txt "tensorflow-cpu; platform_machine == 'x86_64'"
 	$(BIN)/python -m pip install -q -c constraints.txt -e .
 	touch $@
 

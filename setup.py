@@ -1,11 +1,32 @@
-"""Maps the top-level folders into the one import package, fedrig."""
+"""Maps the top-level folders into the one import package, fedrig, and lists what it needs."""
 
+import site
+from importlib import metadata
 from runpy import run_path
 
 from setuptools import find_packages, setup
 
 LAYERS = ["launch", "coordinator", "node", "protocols", "datasets"]
 FOLDERS = {"fedrig": "api"} | {f"fedrig.{layer}": layer for layer in LAYERS}
+
+
+def tensorflow_distribution() -> str:
+    """`tensorflow`, unless the environment has the smaller `tensorflow-cpu` in its place.
+
+    Both put the same files in the same folder, so installing one over the other breaks both, and
+    a requirement cannot say "either". pip hides the environment from `sys.path` while it builds,
+    so its folders are looked at directly.
+    """
+    folders = [
+        *site.getsitepackages(),
+        *([site.getusersitepackages()] if site.ENABLE_USER_SITE else []),
+    ]
+    cpu, full = (
+        any(metadata.distributions(name=name, path=folders))
+        for name in ("tensorflow-cpu", "tensorflow")
+    )
+    return "tensorflow-cpu" if cpu and not full else "tensorflow"
+
 
 setup(
     version=run_path("protocols/version.py")["VERSION"],
@@ -14,5 +35,34 @@ setup(
         *FOLDERS,
         *(f"fedrig.{layer}.{inner}" for layer in LAYERS for inner in find_packages(layer)),
     ],
-    package_data={"": ["py.typed", "*.pyi", "*.csv", "*.md", "*.toml", "*.html", "*.css"]},
+    package_data={"": ["py.typed", "*.pyi", "*.csv", "*.md", "*.toml", "*.html"]},
+    install_requires=[
+        # node/engine/xla relies on details of these two, so each new minor version needs testing.
+        f"{tensorflow_distribution()}>=2.22,<2.23",
+        "keras>=3.16,<3.17",
+        "numpy>=2.1,<2.6",  # TensorFlow 2.22 cannot be imported with NumPy 2.6
+        "charset-normalizer>=3.4,<4",
+        "clevercsv>=0.8.3,<1",
+        "click>=8.2,<9",
+        "cryptography>=44,<52",
+        "cycler>=0.12,<1",
+        "filelock>=3.16,<5",
+        "jinja2>=3.1,<4",
+        "lazy-loader>=0.4,<1",
+        "matplotlib>=3.10,<4",
+        "networkx>=3.4,<4",
+        "pandas>=3,<4",
+        "platformdirs>=4.3,<5",
+        "psutil>=7,<8",
+        "pyarrow>=19,<28",
+        "pydantic>=2.11,<3",
+        "python-calamine>=0.12,<1",
+        "rich>=14,<16",
+        "scikit-learn>=1.6,<2",
+        "scipy>=1.15,<2",
+        "tabulate>=0.9,<1",
+        "tomli-w>=1.2,<2",
+        "uvloop>=0.22,<1; sys_platform != 'win32'",
+        "wheel>=0.45,<1",
+    ],
 )

@@ -1,6 +1,7 @@
 """Installing this very fedrig on other machines. It is on no index, so it is packed and sent."""
 
 import json
+import re
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -17,14 +18,14 @@ from fedrig.protocols.version import VERSION, package_files
 INSTALL_SECONDS = 3600
 WHEEL_NAME = f"fedrig-{VERSION}-py3-none-any.whl"
 PINNED = ("tensorflow", "keras", "numpy")  # these decide a run's arithmetic
-# Runs on whatever python3 the host has, and looks for a newer one if that is too old.
+# Runs on whatever python3 the host has, and looks for another if fedrig cannot run on that.
 _INSTALLER = """
 import json, os, shutil, subprocess, sys, tempfile
 venv, name, pins = json.loads(sys.argv[1])
-newer = [shutil.which("python3.%d" % minor) for minor in (11, 12, 13)]
-python = sys.executable if sys.version_info >= (3, 11) else next(filter(None, newer), None)
+others = filter(None, [shutil.which("python3.%d" % minor) for minor in range(11, 15)])
+python = sys.executable if (3, 11) <= sys.version_info < (3, 15) else next(others, None)
 if not python:
-    sys.exit("It has Python %d.%d. Install 3.11 or newer there" % sys.version_info[:2])
+    sys.exit("It has Python %d.%d. Install one from 3.11 to 3.14 there" % sys.version_info[:2])
 with tempfile.TemporaryDirectory() as folder:
     wheel, constraints = os.path.join(folder, name), os.path.join(folder, "pins.txt")
     with open(wheel, "wb") as file, open(constraints, "w") as text:
@@ -40,7 +41,7 @@ with tempfile.TemporaryDirectory() as folder:
 
 def wheel() -> bytes:
     """The fedrig that is running, as a wheel, however it was installed."""
-    needs = [line for line in metadata.requires("fedrig") or () if "extra ==" not in line]
+    needs = [need for line in metadata.requires("fedrig") or () for need in _for_a_host(line)]
     heading = ["Metadata-Version: 2.1", "Name: fedrig", f"Version: {VERSION}"]
     [script] = metadata.distribution("fedrig").entry_points
     info = {
@@ -55,6 +56,16 @@ def wheel() -> bytes:
             for name, lines in info.items():
                 archive.writestr(f"{archive.dist_info_path}/{name}", "\n".join([*lines, ""]))
         return path.read_bytes()
+
+
+def _for_a_host(requirement: str) -> list[str]:
+    """A host's environment is fedrig's own, so it gets the CPU build of TensorFlow if it can."""
+    if match := re.fullmatch(r"tensorflow(?:[-_]cpu)?([<>=].*)", requirement):
+        return [
+            f"tensorflow-cpu{match[1]}; platform_machine == 'x86_64'",
+            f"tensorflow{match[1]}; platform_machine != 'x86_64'",
+        ]
+    return [] if "extra ==" in requirement else [requirement]
 
 
 def _pins() -> str:
