@@ -62,7 +62,7 @@ setup(
         "scipy>=1.15,<2",
         "tabulate>=0.9,<1",
         "tomli-w>=1.2,<2",
-        "uvloop>=0.22,<1; sys_platform != 'win32'",
+        "uvloop>=0.22.1,<1; sys_platform != 'win32'",
         "wheel>=0.45,<1",
     ],
 )
