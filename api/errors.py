@@ -16,6 +16,7 @@ class RunFailed(RuntimeError):
     """A run that had good input could not finish."""
 
     result: dict[str, Any] | None = None  # what its result.json holds
+    would_recur = False  # whether resuming it would only lead to the same end
 
 
 class PeerError(Exception):

@@ -1,5 +1,6 @@
 """One run from the coordinator's side, from nodes that have joined to the end of the last round."""
 
+import asyncio
 import time
 
 from fedrig.coordinator.membership.connections import NodeConnections
@@ -12,7 +13,9 @@ from fedrig.coordinator.rounds.checkpoint import Checkpoint
 from fedrig.coordinator.rounds.loop import RoundLoop
 from fedrig.coordinator.setup.augmentation import augment, write_comparison
 from fedrig.coordinator.setup.handshake import Handshake
+from fedrig.datasets.tabular.encoding import Encoding
 from fedrig.errors import BadInput
+from fedrig.protocols.config.frozen import read_bytes
 from fedrig.protocols.events.run import NodeReported, RunResumed
 from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.messages import control
@@ -42,9 +45,16 @@ class Coordinator:
         self.recorder, self.handshake = recorder, Handshake(plan, nodes, emit)
         self.loop: RoundLoop | None = None
         self.ready_at: float | None = None
+        self._rounds_began = asyncio.Event()
 
     async def run(self) -> None:
         """Returns when the last round has been recorded."""
+        self._nodes.admission.checks.append(self._set_up_again)
+        if self._start:  # its weights go with that scaling, whichever edges are here now
+            stored = self.recorder.folder.path / "encoding.json"
+            self.handshake.encoding = Encoding.model_validate_json(
+                read_bytes(stored, 2**30, "an encoding")
+            )
         await self.handshake.run()
         if self._start:
             await self._restore(self._start)
@@ -55,7 +65,7 @@ class Coordinator:
         if self._plan.settings.augment != "none":
             await self._augment()
         self.loop = RoundLoop(self.handshake, self.recorder, self._start)
-        self._nodes.admission.checks.append(self._set_up_again)
+        self._rounds_began.set()
         await self.loop.run()
 
     def result(self, ending: Ending) -> RunResult:
@@ -64,7 +74,10 @@ class Coordinator:
 
     async def _restore(self, start: Checkpoint) -> None:
         for edge, rows in start.rows.items():
-            if (now := self.handshake.setups[edge].rows) != rows:
+            if rows and (now := self.handshake.setups[edge].rows) not in (
+                0,
+                rows,
+            ):  # 0 if it was lost
                 raise BadInput(
                     f"{edge} had {rows:,} training rows, and now has {now:,}. Each machine must "
                     "come back with the same table, under the same --name."
@@ -83,6 +96,7 @@ class Coordinator:
                 "pid": hellos[name].pid,
             }
             for name in self._plan.names
+            if name in hellos
         ]
         write_whole(folder.path / "nodes.csv", as_csv(nodes))
         write_whole(folder.path / "encoding.json", self.handshake.encoding.as_json())
@@ -102,16 +116,17 @@ class Coordinator:
 
     async def _set_up_again(self, name: str, hello: control.Hello) -> str | None:
         """An admission check. While rounds go on, a returning node is taken through the set-up."""
+        await self._rounds_began.wait()
         assert self.loop
         ask, handshake = self._nodes.ask_joining, self.handshake
         setup = await ask(name, handshake.setup_for(name), control.SetupDone)
-        if setup.rows != handshake.setups[name].rows:
+        if handshake.setups[name].rows not in (0, setup.rows):
             return f"its table is not the one that {name} had"
+        handshake.setups[name] = setup
         await ask(name, handshake.compile_for(name), control.Compiled)
         if order := self._augment_orders.get(name):
             await ask(name, order, control.Augmented)
         await ask(
             name, control.RestoreState(arrays=self.loop.state_for(name)), control.StateRestored
         )
-        handshake.setups[name] = setup
         return None

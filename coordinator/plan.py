@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fedrig.coordinator.results.totals import PaperTotals
 from fedrig.datasets.partition import flipped
-from fedrig.datasets.split import Indices
+from fedrig.datasets.split import Indices, Split
 from fedrig.datasets.tabular.column_groups import masked
 from fedrig.datasets.tabular.table import Rows, Table
 from fedrig.protocols.config.schema import Experiment
@@ -21,6 +21,7 @@ class Plan:
     topology: Topology
     names: list[str]
     table: Table
+    split: Split | None  # None if the edges have tables of their own
     rows: Mapping[str, Mapping[str, Indices]]  # by node, then by use, such as "train" or "test"
     sites: Mapping[str, str]  # by edge, if rows are partitioned by site
     notes: list[str]
@@ -33,16 +34,15 @@ class Plan:
         return with_role("edge", self.names)
 
     def rows_of(self, name: str) -> dict[str, Rows]:
-        """A node's rows by use, with only the columns that it sees, and flipped labels if asked."""
-        schema, found = self.table.schema, {}
-        for use, indices in self.rows[name].items():
-            rows = self.table.rows.take(indices)
-            if schema.column_groups:
-                is_for_all_groups = use == "aggregator_validation"
-                rows = masked(
-                    schema, rows, None if is_for_all_groups else self.column_group_of[name]
-                )
-            if name in self.settings.flip_labels and use in ("train", "edge_validation"):
-                rows = flipped(rows, len(schema.classes))
-            found[use] = rows
-        return found
+        """A node's rows by use."""
+        return {use: self.rows_for(name, use) for use in self.rows[name]}
+
+    def rows_for(self, name: str, use: str) -> Rows:
+        """A node's rows of one use, with only the columns that it sees, and any flipped labels."""
+        schema, rows = self.table.schema, self.table.rows.take(self.rows[name][use])
+        if schema.column_groups:
+            is_for_all_groups = use == "aggregator_validation"
+            rows = masked(schema, rows, None if is_for_all_groups else self.column_group_of[name])
+        if name in self.settings.flip_labels and use in ("train", "edge_validation"):
+            rows = flipped(rows, len(schema.classes))
+        return rows

@@ -1,20 +1,51 @@
 """The train/test split, in which copies of a row, and the rows of a group, stay on one side."""
 
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrig.datasets.tabular.table import Table
+from fedrig.datasets.tabular.table import Table, Values, folded, in_label_order
 from fedrig.errors import BadInput
 
 Indices = NDArray[np.intp]
 
 
-def row_hashes(values: NDArray[np.float64]) -> NDArray[np.uint64]:
+@dataclass(frozen=True)
+class SplitRule:
+    """Which rows are for testing. The fields are the settings of the same names."""
+
+    test_fraction: float = 0.2
+    folds: int | None = None
+    fold: int = 0
+    copies: str = "together"
+    copies_without: Sequence[Sequence[str]] = ()
+    conventions: int = 2
+
+    @classmethod
+    def of(cls, settings: object) -> Self:
+        """From an experiment's settings."""
+        return cls(**{known.name: getattr(settings, known.name) for known in fields(cls)})
+
+    @property
+    def test_stretch(self) -> tuple[float, float]:
+        """The test rows' part of the line from 0 to 1 that all rows are spread over."""
+        if self.folds:
+            return self.fold / self.folds, (self.fold + 1) / self.folds
+        return 0.0, self.test_fraction
+
+
+def row_hashes(values: Values) -> NDArray[np.uint64]:
     """Equal for identical rows, in which missing equals missing."""
-    hashes = np.zeros(len(values), np.uint64)
-    for cells in values.T:
+    return _hashes(values.T, len(values))
+
+
+def _hashes(columns: Iterable[Values], size: int) -> NDArray[np.uint64]:
+    hashes = np.zeros(size, np.uint64)
+    for cells in columns:
         bits = np.where(np.isnan(cells), np.nan, cells + 0.0).view(np.uint64)
         for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # as in SplitMix64
             hashes = (hashes ^ bits) * np.uint64(multiplier)
@@ -23,27 +54,83 @@ def row_hashes(values: NDArray[np.float64]) -> NDArray[np.uint64]:
     return hashes
 
 
-def copy_codes(values: NDArray[np.float64]) -> Indices:
-    """One number per row, equal for rows whose inputs are identical."""
+def copy_codes(columns: Iterable[Values], size: int) -> Indices:
+    """One number per row, equal for rows that are identical in these columns."""
     import pandas as pd
 
-    return pd.factorize(row_hashes(values))[0]
+    return pd.factorize(_hashes(columns, size))[0]
 
 
-def units_of(table: Table, keep_copies_together: bool) -> Indices:
-    """One number per row, equal for rows that must not be parted."""
-    size = len(table.rows)
-    copies = copy_codes(table.rows.values) if keep_copies_together else np.arange(size)
-    if table.groups is None:
-        return copies
-    groups = table.groups.codes.astype(np.intp)
+def rows_sha256(table: Table, rows: Indices) -> str:
+    """A hash of which rows these are, and of their labels. It ignores which columns are inputs."""
+    rows, names = np.sort(rows), sorted(table.schema.classes)
+    cells = _hashes((column[rows] for column in table.measured.values()), len(rows))
+    labels = _name_ranks(table)[table.rows.labels[rows]]
+    return hashlib.sha256(
+        repr(names).encode() + b"".join(map(bytes, (rows, cells, labels)))
+    ).hexdigest()
+
+
+def _name_ranks(table: Table) -> Indices:
+    """For each class, its place in label order, whichever class is the positive one."""
+    keys = [folded(name) for name in table.schema.classes]
+    rank = {key: at for at, key in enumerate(in_label_order(keys))}
+    return np.array([rank[key] for key in keys], np.intp)
+
+
+def _joined(units: Indices, copies: Indices) -> Indices:
+    """The same units, but that two which share a copy of a row become one."""
+    size = len(units)
     if copies.max() == size - 1:
-        return groups
-    from scipy.sparse import coo_array, csgraph  # two groups that share a copy become one unit
+        return units
+    if units.max() == size - 1:
+        return copies
+    from scipy.sparse import coo_array, csgraph
 
-    ties = coo_array((np.ones(size, bool), (groups, size + copies)), shape=(2 * size, 2 * size))
-    joined = csgraph.connected_components(ties, directed=False)[1][groups]
+    ties = coo_array((np.ones(size, bool), (units, size + copies)), shape=(2 * size, 2 * size))
+    joined = csgraph.connected_components(ties, directed=False)[1][units]
     return np.asarray(np.unique(joined, return_inverse=True)[1], np.intp)
+
+
+def _units(table: Table, rule: SplitRule) -> tuple[Indices, Indices]:
+    """Two numberings of the rows, in each of which rows with one number must not be parted.
+
+    The first depends on the table alone. In the second, rows that are identical only because
+    columns are left out are joined too.
+    """
+    size, measured = len(table.rows), table.measured
+    base = table.groups.codes.astype(np.intp) if table.groups else np.arange(size)
+    if rule.copies != "together":
+        return base, base
+    inputs = [column.name for column in table.schema.columns]
+    if rule.conventions == 1 or not measured:
+        base = units = _joined(base, copy_codes(table.rows.values.T, size))
+    else:
+        base = units = _joined(base, copy_codes(measured.values(), size))
+        if inputs != list(measured):
+            units = _joined(base, copy_codes(table.rows.values.T, size))
+    for without in rule.copies_without:
+        left_out = set(map(folded, without))
+        if rest := [cells for name, cells in measured.items() if folded(name) not in left_out]:
+            units = _joined(units, copy_codes(rest, size))
+    return base, units
+
+
+def _by_unit(units: Indices, strata: Indices) -> tuple[Indices, Indices, Indices]:
+    """Each row's unit counted from 0, and each unit's size and stratum."""
+    _, unit_of_row, sizes = np.unique(units, return_inverse=True, return_counts=True)
+    # A unit belongs to the stratum of its middle row, which for two classes is its majority.
+    by_unit = np.lexsort((strata, unit_of_row))
+    return unit_of_row, sizes, strata[by_unit[np.cumsum(sizes) - 1 - sizes // 2]]
+
+
+def _fold_positions(
+    units: Indices, strata: Indices, folds: int, random: np.random.Generator
+) -> NDArray[np.float64]:
+    """Gives the units to the folds in turn, stratum after stratum, and so leaves no fold empty."""
+    unit_of_row, sizes, stratum = _by_unit(units, strata)
+    turn = np.argsort(np.lexsort((random.permutation(len(sizes)), stratum)))
+    return np.asarray((turn[unit_of_row] % folds + 0.5) / folds)
 
 
 def positions(units: Indices, strata: Indices, random: np.random.Generator) -> NDArray[np.float64]:
@@ -51,19 +138,14 @@ def positions(units: Indices, strata: Indices, random: np.random.Generator) -> N
 
     Any stretch of that line is then a stratified sample: a test set, a fold, an edge's shard.
     """
-    _, first, unit_of_row, sizes = np.unique(
-        units, return_index=True, return_inverse=True, return_counts=True
-    )
-    # A unit belongs to the stratum of its middle row, which for two classes is its majority.
-    by_unit = np.lexsort((strata, unit_of_row))
-    stratum = strata[by_unit[np.cumsum(sizes) - 1 - sizes // 2]]
-    order = np.lexsort((random.permutation(len(first)), stratum))
+    unit_of_row, sizes, stratum = _by_unit(units, strata)
+    order = np.lexsort((random.permutation(len(sizes)), stratum))
     totals = np.bincount(stratum, sizes)
     before = np.cumsum(sizes[order]) - sizes[order] - (np.cumsum(totals) - totals)[stratum[order]]
     # One offset per stratum lets even a stratum of one unit fall anywhere. Large units fall by
     # their middle, so that none is more likely to be set aside than a small one.
     offset = random.random(len(totals))[stratum[order]]
-    place = np.empty(len(first))
+    place = np.empty(len(sizes))
     place[order] = (before + offset * sizes[order]) / totals[stratum[order]]
     return place[unit_of_row]
 
@@ -91,32 +173,44 @@ class Split:
         return rows[~is_held], rows[is_held]
 
 
-def split(
-    table: Table,
-    test_stretch: tuple[float, float],
-    keep_copies_together: bool,
-    random: np.random.Generator,
-) -> Split:
-    """The test rows are stratified by site and class, and depend on nothing but the table."""
-    strata = labels = table.rows.labels.astype(np.intp)
+def split(table: Table, rule: SplitRule, random: np.random.Generator) -> Split:
+    """The test rows, which are stratified by site and class, and the rest.
+
+    They depend on the table's rows, and not on which columns are inputs. Only rows that become
+    identical when a column is left out move: they all follow the first of them.
+    """
+    labels = table.rows.labels.astype(np.intp)
+    strata = labels if rule.conventions == 1 else _name_ranks(table)[labels]
     if table.sites:
         by_site = strata * len(table.sites.names) + table.sites.codes
         strata = np.unique(by_site, return_inverse=True)[1]
-    units = units_of(table, keep_copies_together)
-    place = positions(units, strata, random)
-    is_test = (place >= test_stretch[0]) & (place < test_stretch[1])
+    base, units = _units(table, rule)
+    if rule.folds and rule.conventions > 1:
+        place = _fold_positions(base, strata, rule.folds, random)
+    else:
+        place = positions(base, strata, random)
+    _, first, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
+    place, (low, high) = place[first][unit_of_row], rule.test_stretch
+    is_test = (place >= low) & (place < high)
+    if not rule.folds and not is_test.any():  # by chance, among a few large units
+        is_test = unit_of_row == unit_of_row[place.argmin()]
     train, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
-    if not len(test) or len(np.unique(table.rows.labels[train])) < min(
-        2, len(table.schema.classes)
+    if (
+        len(first) < (rule.folds or 0)
+        or not len(test)
+        or len(np.unique(labels[train])) < min(2, len(table.schema.classes))
     ):
-        count = len(np.unique(units))
-        remedy = "Give more rows."
-        if table.groups:
-            remedy = f'Give more rows, or a finer --group than "{table.groups.column}".'
-        elif count < len(units):
-            remedy = "If identical rows are different cases, add --set copies=separate."
-        raise BadInput(
-            f"{table.name} has too few independent rows ({count}) to set some aside for testing "
-            f"and train on two classes. {remedy}"
-        )
+        raise BadInput(_too_few(table, rule, len(first)))
     return Split(train, test, units, labels)
+
+
+def _too_few(table: Table, rule: SplitRule, units: int) -> str:
+    what, remedy = "rows", "Give more rows."
+    if table.groups:
+        what, remedy = "groups", f'Give more rows, or a finer --group than "{table.groups.column}".'
+    elif units < len(table.rows):
+        remedy = "If identical rows are different cases, add --set copies=separate."
+    aim = "to set some aside for testing and train on two classes."
+    if rule.folds:
+        aim = f"for {rule.folds} folds. Use fewer."
+    return f"{table.name} has too few independent {what} ({units}) {aim} {remedy}"

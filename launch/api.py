@@ -63,18 +63,22 @@ def resume(
     listen: str | None = None,
     wait: int | None = None,
     progress: bool = True,
+    **changes: Any,
 ) -> Run:
     """Finishes a run from its last checkpoint, with the same weights as an unbroken run.
 
-    It need not go on where it ran before. A run that has finished is returned as it is. Raises
-    `BadInput` if the run's settings, code or table have changed since it began.
+    It need not go on where it ran before. `changes` may give a new `deadline` or `quorum`, or the
+    path that `data` has now. A run that has finished is returned as it is. Raises `BadInput` if the
+    run's other settings, its code or its table have changed since it began.
     """
     began = time.monotonic()
     local_forkserver()
     from fedrig.launch.cluster.placement import Placement
     from fedrig.launch.run.start import resume_run
 
-    return resume_run(_folder(run), Placement.chosen(hosts, slurm, listen, wait), progress, began)
+    return resume_run(
+        _folder(run), changes, Placement.chosen(hosts, slurm, listen, wait), progress, began
+    )
 
 
 def compare(
@@ -148,7 +152,8 @@ def predict(
     """The predicted label, and each class's probability, for every row of a file or DataFrame.
 
     `edge` names an edge or a site whose personalised model is to answer. `reading` may hold
-    `sheet`, `decimal` and `dates`. Columns are matched by name, and others are ignored.
+    `sheet`, `decimal` and `dates`, and a `threshold` or `class_weights` in place of the run's.
+    Columns are matched by name, and others are ignored.
 
     Example:
         patients["risk"] = fedrig.predict(run, patients)["probability_1"]

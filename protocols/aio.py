@@ -19,6 +19,8 @@ if sys.platform != "win32":
     import uvloop
 
     class _QuickLoop(uvloop.Loop):
+        """uvloop, with a finer clock."""
+
         def time(self) -> float:  # uvloop's own counts milliseconds, and the meters read this
             return time.monotonic()
 
@@ -35,6 +37,8 @@ def precise_loop() -> asyncio.AbstractEventLoop:
     """epoll rounds a wait up to whole milliseconds, which would add to every emulated delay."""
 
     class Selector(selectors.DefaultSelector):
+        """Makes short waits with select, which counts microseconds."""
+
         def select(self, timeout: float | None = None) -> Any:
             if timeout and timeout < 0.1 and hasattr(self, "fileno"):
                 select.select([self], [], [], timeout)

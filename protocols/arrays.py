@@ -34,9 +34,20 @@ ALIGNMENT = 64  # lets TensorFlow use a received array in place
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """An uninitialised array that, unless it is small, starts on a cache line."""
+    return _aligned(np.empty, shape, dtype)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The same with zeros. What is never written to takes no memory."""
+    return _aligned(np.zeros, shape, dtype)
+
+
+def _aligned(
+    make: Callable[..., NDArray[Any]], shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> NDArray[Any]:
     if (size := math.prod(shape) * dtype.itemsize) < SMALL_BYTES:
-        return np.empty(shape, dtype)
-    room = np.empty(size + ALIGNMENT, np.uint8)
+        return make(shape, dtype)
+    room = make(size + ALIGNMENT, np.uint8)
     start = -room.ctypes.data % ALIGNMENT
     return room[start : start + size].view(dtype).reshape(shape)
 

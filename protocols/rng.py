@@ -1,5 +1,6 @@
 """Every random draw in a run is keyed, so that none depends on the order in which things happen."""
 
+import random
 from hashlib import blake2b
 
 import numpy as np
@@ -11,3 +12,13 @@ def keyed(
     """A generator that is a function of its five keys and nothing else."""
     key = blake2b(f"{seed}/{purpose}/{node}/{round}/{inner}".encode(), digest_size=16)
     return np.random.default_rng(int.from_bytes(key.digest()))
+
+
+def seed_global_generators(source: np.random.Generator) -> None:
+    """For a user's code that draws from `np.random` or `random`, and not from what it is given.
+
+    Building the model seeds those alike on every node, so all edges would draw the same "noise".
+    """
+    seed = int(source.integers(2**32))
+    np.random.seed(seed)
+    random.seed(seed)

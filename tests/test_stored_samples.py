@@ -15,6 +15,7 @@ from fedrig.launch.cluster.placement import HostsFile
 SAMPLES = ROOT / "tests/samples/format-1"
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
 PATIENTS = pd.read_csv(ROOT / "datasets/builtin/heart.csv")[:5]
+FIRST_RELEASE_ROWS = [7, 16, 19, 21, 29, 35, 36, 37]  # its first test rows, in the last test below
 STUDY = {"vary": {"strategy": ["fedavg", "fedprox"]}, "edges": 1, "rounds": 2, "model": "logistic"}
 
 
@@ -70,6 +71,7 @@ def test_an_unfinished_run_goes_on_from_its_checkpoint(folder):
     assert_as_the_release_gave(run, EXPECTED[folder])
     assert "it was begun by another version of fedrig" in run.result["not_reproducible_because"]
     assert run.rounds.seconds[1] == before.seconds[1]  # so it did not start again
+    assert run.rounds.columns.tolist() == before.columns.tolist()
     assert run.meters.joules.sum() == pytest.approx(run.result["energy"]["joules"])
 
 
@@ -82,7 +84,7 @@ def test_latency_is_measured_again_beside_the_stored_measurement():
 def test_a_study_opens_and_takes_the_same_command_again():
     stored = fedrig.Study("study")
     expected = pd.read_csv("study/summary.csv")
-    pd.testing.assert_frame_equal(stored.summary, expected, check_dtype=False)
+    pd.testing.assert_frame_equal(stored.summary[expected.columns], expected, check_dtype=False)
     assert stored.tests.shape == pd.read_csv("study/tests.csv").shape
     assert fedrig.Run(stored.folder / stored.cells.folder[3]).settings.strategy == "fedprox"
     with pytest.raises(fedrig.BadInput, match="other settings"):
@@ -103,3 +105,21 @@ def test_a_hosts_file_is_read():
         ("192.0.2.5", ["cloud", "edge-0"], "7000-7010"),
         ("vm2.example", [], None),
     ]
+
+
+def test_a_stored_experiment_keeps_its_split_its_positive_class_and_its_rule():
+    random = np.random.default_rng(0)
+    columns = {"a": random.random(200), "b": random.integers(2, size=200)}
+    pd.DataFrame(columns | {"y": ["abnormal"] * 20 + ["normal"] * 180}).to_csv("t.csv", index=False)
+    given = 'data = "t.csv"\ntarget = "y"\nfolds = 5\nrounds = 1\nedges = 1\n'
+    Path("stored.toml").write_text("format = 1\n" + given)
+    Path("typed.toml").write_text(given)
+    stored, typed = fedrig.run("stored.toml"), fedrig.run("typed.toml")
+    assert (
+        stored.predictions.row.tolist()[:8]
+        == FIRST_RELEASE_ROWS
+        != typed.predictions.row.tolist()[:8]
+    )
+    details = [run.result["test_details"] for run in (stored, typed)]
+    assert [each["positive_class"] for each in details] == ["normal", "abnormal"]
+    assert [each["threshold"] for each in details] == pytest.approx([0.5, 0.1])

@@ -1,37 +1,73 @@
-"""95% intervals from one confusion matrix. They take the test rows to be independent."""
+"""95% intervals for one run's metrics, in which a patient, and not a row, is independent."""
 
 from math import sqrt
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fedrig.coordinator.analysis.metrics import from_counts
+from fedrig.coordinator.analysis.metrics import Doubles, Z, from_counts, importance, margins
+from fedrig.coordinator.results.result import Interval
+from fedrig.protocols.messages.evaluation import MOST_CLASSES
 
-Z = 1.96
 RESAMPLES = 2000
-MOST_CLASSES = 30  # beyond this, resampling the matrix takes longer than a run
+Intervals = dict[str, Interval | None]
 
 
-def wilson(hits: float, tries: float) -> list[float] | None:
-    """Wilson's interval for a proportion. SciPy has it, but would add a second to every run's
-    start.
-    """
+def wilson(hits: float, tries: float, z: float = Z) -> Interval | None:
+    """Wilson's interval for a proportion. SciPy has it, but takes a second to import."""
     if not tries:
         return None
-    half = Z * sqrt(hits * (tries - hits) / tries + Z**2 / 4)
-    return [(hits + Z**2 / 2 + side * half) / (tries + Z**2) for side in (-1, 1)]
+    half = z * sqrt(max(0.0, hits * (tries - hits) / tries) + z**2 / 4)
+    return [(hits + z**2 / 2 + side * half) / (tries + z**2) for side in (-1, 1)]
 
 
-def count_intervals(confusion: NDArray[np.float64]) -> dict[str, list[float] | None]:
+def intervals_for(confusion: Doubles, moments: Doubles | None = None) -> Intervals:
+    """By metric. `moments` are the test rows' `unit_moments`, where those are known."""
+    found = _by_row(confusion)
+    if moments is None or moments[-1, -1] == confusion.sum():
+        return found
+    for name, by_unit in _by_unit(moments).items():
+        if name in found and (by_row := found[name]):  # keeping rows together adds no knowledge
+            found[name] = by_unit and [min(by_unit[0], by_row[0]), max(by_unit[1], by_row[1])]
+    return found
+
+
+def _by_row(confusion: Doubles) -> Intervals:
     """Wilson's for proportions, and a percentile bootstrap for what is not one, such as F1."""
-    rows, found = confusion.sum(), dict[str, list[float] | None]()
+    rows, found = confusion.sum(), Intervals()
     if len(confusion) <= MOST_CLASSES:
         drawn = np.random.default_rng(0).multinomial(int(rows), confusion.ravel() / rows, RESAMPLES)
-        for name, values in from_counts(drawn.reshape(-1, *confusion.shape).astype(float)).items():
+        counts = margins(drawn.reshape(-1, *confusion.shape).astype(float))
+        for name, values in from_counts(*counts, importance(confusion.sum(1))).items():
             found[name] = np.quantile(values, [0.025, 0.975]).tolist()
     found["accuracy"] = wilson(float(confusion.trace()), float(rows))
     if len(confusion) == 2:
-        (_, false_alarms), (misses, hits) = confusion.tolist()
+        (cleared, false_alarms), (misses, hits) = confusion.tolist()
         found["precision"] = wilson(hits, hits + false_alarms)
         found["recall"] = wilson(hits, hits + misses)
+        found["specificity"] = wilson(cleared, cleared + false_alarms)
+    return found
+
+
+def _by_unit(moments: Doubles) -> Intervals:
+    """Wilson's interval at each metric's effective sample size, as in surveys of clusters.
+
+    Every metric is a ratio of sums over units. To first order, a unit moves it by the gradient
+    times the unit's counts, and the variance is the sum of the squares of those moves. The
+    effective size is the number of independent rows that would give this variance. As that is
+    itself estimated from the units, Student's t takes the place of the normal quantile.
+    """
+    from scipy.special import stdtrit
+
+    units, sums, products = float(moments[-1, -1]), moments[-1, :-1], moments[:-1, :-1]
+    step = 1e-6
+    moved = sums + step * np.vstack([np.zeros(len(sums)), np.eye(len(sums))])
+    right, true, said = np.split(moved, 3, axis=1)
+    found = Intervals()
+    for name, values in from_counts(right, true, said, importance(true[0])).items():
+        value, gradient = float(values[0]), (values[1:] - values[0]) / step
+        found[name] = None
+        if units > 1:
+            variance = units / (units - 1) * float(gradient @ products @ gradient)
+            size = value * (1 - value) / variance if variance > 1e-12 and 0 < value < 1 else units
+            found[name] = wilson(value * size, size, float(stdtrit(units - 1, 0.975)))
     return found

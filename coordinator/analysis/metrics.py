@@ -11,24 +11,45 @@ from fedrig.coordinator.results.result import CountedMetrics, Metrics
 from fedrig.protocols.messages.evaluation import ScoreCounts, add_counts
 
 ROC_POINTS = 200  # plenty for a drawing
+# In a mean over classes, one with fewer test rows than this counts in proportion to its rows. Else
+# a class of one row, whose recall is 0 or 1, would sway the mean as much as a class of a thousand.
+FULL_CLASS_ROWS = 10
+Z = 1.96
+Doubles = NDArray[np.float64]
 
 
-def from_counts(confusion: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
-    """With two classes, precision, recall and F1 are the second's. With more, they are means.
+def margins(confusion: Doubles) -> tuple[Doubles, Doubles, Doubles]:
+    """For each class: its rows that were got right, all its rows, and those predicted as it.
 
     `confusion` is true × predicted, and may have leading axes.
     """
-    right, true, said = confusion.diagonal(0, -2, -1), confusion.sum(-1), confusion.sum(-2)
-    judged = np.array([0, 1]) if right.shape[-1] == 2 else true + said > 0
+    return confusion.diagonal(0, -2, -1), confusion.sum(-1), confusion.sum(-2)
 
-    def mean_ratio(top: NDArray[np.float64], bottom: NDArray[np.float64]) -> NDArray[np.float64]:
-        return np.asarray((judged * top / np.maximum(bottom, 1)).sum(-1) / judged.sum(-1))
+
+def importance(true: Doubles) -> Doubles:
+    """How much each class counts in a mean over classes, given its test rows."""
+    counted = np.minimum(true, 1 if len(true) == 2 else FULL_CLASS_ROWS)
+    return np.asarray(counted / counted.sum())
+
+
+def from_counts(right: Doubles, true: Doubles, said: Doubles, means: Doubles) -> dict[str, Doubles]:
+    """The metrics that follow from `margins`, where `means` is the classes' `importance`.
+
+    With two classes, precision, recall, specificity and F1 are the second's. With more, they are
+    means over the classes.
+    """
+    judged, rows = np.array([0.0, 1.0]) if len(means) == 2 else means, true.sum(-1, keepdims=True)
+
+    def ratio(top: Doubles, bottom: Doubles) -> Doubles:
+        return top / np.where(bottom > 0, bottom, 1)
 
     return {
         "accuracy": right.sum(-1) / true.sum(-1),
-        "precision": mean_ratio(right, said),
-        "recall": mean_ratio(right, true),
-        "f1": mean_ratio(2 * right, true + said),
+        "precision": ratio(right, said) @ judged,
+        "recall": ratio(right, true) @ judged,
+        "f1": ratio(2 * right, true + said) @ judged,
+        "balanced_accuracy": ratio(right, true) @ means,
+        "specificity": ratio(rows - true - said + right, rows - true) @ judged,
     }
 
 
@@ -36,9 +57,10 @@ def from_counts(confusion: NDArray[np.float64]) -> dict[str, NDArray[np.float64]
 class Evaluation:
     """A model's scores on the test rows of several edges together."""
 
-    confusion: NDArray[np.float64]  # true × predicted
-    scores: NDArray[np.float64]  # curve × (other classes, this class) × bin
+    confusion: Doubles  # true × predicted
+    scores: Doubles  # curve × (other classes, this class) × bin
     loss_sum: float
+    brier_sum: float
 
     @classmethod
     def merged(cls, counts_by_edge: Iterable[ScoreCounts | None], classes: int) -> Self | None:
@@ -46,7 +68,10 @@ class Evaluation:
         if not (parts := [counts for counts in counts_by_edge if counts]):
             return None
         confusion, scores = add_counts(parts, classes)
-        return cls(confusion, scores, sum(part.loss_sum for part in parts))
+        scores = scores[..., scores.any(axis=(0, 1))]  # most bins are empty
+        return cls(
+            confusion, scores, sum(p.loss_sum for p in parts), sum(p.brier_sum for p in parts)
+        )
 
     @property
     def rows(self) -> int:
@@ -54,25 +79,69 @@ class Evaluation:
         return int(self.confusion.sum())
 
     def metrics(self) -> Metrics:
-        """Accuracy, precision, recall, F1, AUC and the mean loss."""
-        ratios = {name: float(value) for name, value in from_counts(self.confusion).items()}
-        return Metrics(**ratios, auc=self._auc(), loss=self.loss_sum / self.rows)
+        """All of `METRICS`."""
+        right, true, said = margins(self.confusion)
+        ratios = from_counts(right, true, said, importance(true))
+        found = {name: float(value) for name, value in ratios.items()}
+        if curves := self._curves():
+            others, own, means = curves
+            found_own, found_others = own.cumsum(1), others.cumsum(1)
+            # How often a row of a class outscores one of another. Rows in one bin count half.
+            wins = (others * (found_own - own / 2)).sum(1)
+            precision = found_own / np.maximum(found_own + found_others, 1)
+            found["auc"] = float(wins / (own.sum(1) * others.sum(1)) @ means)
+            found["auprc"] = float((own * precision).sum(1) / own.sum(1) @ means)
+        return Metrics(**found, loss=self.loss_sum / self.rows, brier=self.brier_sum / self.rows)
 
-    def _auc(self) -> float | None:
-        """How often a row of a class outscores one of another. Rows in one bin count half."""
-        others, own = self.scores[:, 0], self.scores[:, 1]
-        wins = (own * (others.cumsum(1) - others / 2)).sum(1)
-        pairs = own.sum(1) * others.sum(1)
-        return float((wins[pairs > 0] / pairs[pairs > 0]).mean()) if pairs.any() else None
+    def _curves(self) -> tuple[Doubles, Doubles, Doubles] | None:
+        """For each curve that has both kinds of row: those of the other classes and of its own, by
+        bin from the highest score down, and how much the curve counts in a mean."""
+        if not (usable := self.scores.sum(2).all(1)).any():
+            return None
+        others, own = self.scores[usable, 0, ::-1], self.scores[usable, 1, ::-1]
+        counted = np.minimum(own.sum(1), FULL_CLASS_ROWS)
+        return others, own, counted / counted.sum()
 
     def roc(self) -> list[list[float]]:
-        """Pairs of false and true positive rates, over all curves together."""
-        counts = self.scores.sum(0)[:, ::-1]
-        if not counts.sum(1).all():
+        """Pairs of false and true positive rates. The area under them is the AUC.
+
+        With several classes it is the mean of their curves, weighted as the AUC is.
+        """
+        if not (curves := self._curves()):
             return []
-        rates = (counts.cumsum(1) / counts.sum(1, keepdims=True))[:, counts.any(0)].T
-        kept = np.unique(np.linspace(0, len(rates) - 1, ROC_POINTS).astype(int))
-        return [[0.0, 0.0], *rates[kept].round(4).tolist()]
+        false, true = (
+            np.pad(counts.cumsum(1) / counts.sum(1, keepdims=True), ((0, 0), (1, 0)))
+            for counts in curves[:2]
+        )
+        if len(false) == 1:
+            kept = np.unique(np.linspace(0, false.shape[1] - 1, ROC_POINTS).astype(int))
+            return list(np.column_stack([false[0, kept], true[0, kept]]).round(4).tolist())
+        grid = np.linspace(0, 1, ROC_POINTS + 1)
+        mean = curves[2] @ [np.interp(grid, *curve) for curve in zip(false, true, strict=True)]
+        return [[0.0, 0.0], *np.column_stack([grid, mean]).round(4).tolist()]
+
+    def constant(self) -> Metrics:
+        """The scores of always saying the commonest class, with the shares as probabilities."""
+        true = self.confusion.sum(1)
+        shares, confusion = true / self.rows, np.zeros_like(self.confusion)
+        confusion[:, true.argmax()] = true
+        scored = slice(-len(self.scores), None)
+        return Evaluation(
+            confusion,
+            np.column_stack([self.rows - true, true])[scored, :, None],
+            float(-true[true > 0] @ np.log(shares[true > 0])),
+            float(true[scored] @ (1 - shares[scored])),
+        ).metrics()
+
+    def beats_constant(self) -> bool:
+        """Whether its balanced accuracy is above any constant answer's, by more than chance.
+
+        Each class's recall is given one more hit and miss for its variance, so that none is zero.
+        """
+        right, true, _ = margins(self.confusion)
+        means, smoothed = importance(true), (right + 1) / (true + 2)
+        error = np.sqrt(np.square(means) @ (smoothed * (1 - smoothed) / (true + 2)))
+        return bool(right / np.maximum(true, 1) @ means - Z * error > means.max())
 
     def counted_metrics(self) -> CountedMetrics:
         """The metrics, with the number of rows and the confusion matrix."""

@@ -41,7 +41,7 @@ class _FinishedRun:
     """What a study needs from one run's folder."""
 
     result: RunResult
-    accuracy_by_round: list[float]
+    rounds: list[dict[str, str]]  # the lines of rounds.csv
     spent_by_round: dict[str, list[float]]  # each cost, from the start to the end of each round
 
     @classmethod
@@ -55,7 +55,22 @@ class _FinishedRun:
             )[1:].tolist()
             for name in COSTS
         }
-        return cls(result, [float(row["accuracy"] or "nan") for row in rounds], spent)
+        return cls(result, rounds, spent)
+
+    def curve(self, metric: str) -> list[float]:
+        """A metric after each round."""
+        return [float(row[metric] or "nan") for row in self.rounds]
+
+    def first_to_reach(self, metric: str, target: float) -> int | None:
+        """The round, from 0, whose model first reached the target and beat a constant answer."""
+        scores = zip(self.curve(metric), self.rounds, strict=True)
+        reached = [score >= target and row["beats_constant"] == "True" for score, row in scores]
+        return reached.index(True) if any(reached) else None
+
+    @property
+    def test_rows(self) -> object:
+        """Equal for runs whose figures are of exactly the same rows."""
+        return self.result.test_details.rows_sha256, self.result.test_details.rows
 
     @cached_property
     def figures(self) -> dict[str, float | None]:
@@ -69,17 +84,23 @@ Repeats = Mapping[str, _FinishedRun]  # one variant's finished runs
 
 
 def summarise_study(
-    cells: Sequence[Cell], root: Path, target_accuracy: float | None, all_pairs: bool
+    cells: Sequence[Cell],
+    root: Path,
+    target_accuracy: float | None,
+    all_pairs: bool,
+    notes: Sequence[str] = (),
 ) -> StudyResult:
     """Each variant is tested against the first, or with `all_pairs` against every other."""
     runs: dict[str, dict[str, _FinishedRun]] = {cell.variant: {} for cell in cells}
     for cell in cells:
         if cell.folder and not cell.error:
             runs[cell.variant][cell.repeat] = _FinishedRun.read(cell.folder)
-    if target_accuracy is None:
-        best = max(_estimate(repeats, "accuracy").mean or 0 for repeats in runs.values())
-        target_accuracy = round(NEAR_BEST * best, 3)
     results = [run.result for repeats in runs.values() for run in repeats.values()]
+    metric = max((result.headline_metric for result in results), default="accuracy")
+    target_metric = "accuracy" if target_accuracy else metric
+    if target_accuracy is None:
+        best = max(_estimate(repeats, metric).mean or 0 for repeats in runs.values())
+        target_accuracy = round(NEAR_BEST * best, 3)
     names = list(runs)
     pairs = list(combinations(names, 2)) if all_pairs else [(names[0], name) for name in names[1:]]
     return StudyResult(
@@ -90,7 +111,15 @@ def summarise_study(
         simulated_data=any(result.simulated_data for result in results),
         nodes_outnumber_cores=any(result.nodes_outnumber_cores for result in results),
         target_accuracy=target_accuracy,
-        variants={name: _variant(repeats, target_accuracy) for name, repeats in runs.items()},
+        metric=metric,
+        target_metric=target_metric,
+        notes=[*notes, *_notes(runs)],
+        variants={
+            name: _variant(
+                repeats, metric, _costs_to_target(repeats, target_metric, target_accuracy)
+            )
+            for name, repeats in runs.items()
+        },
         tests={metric: _tests(runs, pairs, metric) for metric in METRICS},
         cells=[
             CellResult(
@@ -105,18 +134,30 @@ def summarise_study(
     )
 
 
+def _notes(runs: Mapping[str, Repeats]) -> list[str]:
+    notes = []
+    for name, repeats in runs.items():
+        if short := sum(
+            run.result.updates.counted < run.result.updates.planned for run in repeats.values()
+        ):
+            notes.append(
+                f'In {short} of the {len(repeats)} runs of "{name}", some updates were lost.'
+            )
+    return notes
+
+
 def _estimate(repeats: Repeats, key: str) -> Estimate:
     return mean_interval(
         [value for run in repeats.values() if (value := run.figures[key]) is not None]
     )
 
 
-def _variant(repeats: Repeats, target: float) -> VariantResult:
+def _variant(repeats: Repeats, judged_by: str, to_target: CostsToTarget) -> VariantResult:
     estimates = {key: _estimate(repeats, key) for key in (*METRICS, *COSTS)}
     for metric in METRICS:
         if interval := estimates[metric].interval:
             estimates[metric].interval = np.clip(
-                interval, 0, None if metric == "loss" else 1
+                interval, 0, None if metric in ("loss", "brier") else 1
             ).tolist()
     details = [
         run.result.test_details for run in repeats.values() if run.result.test_details.confusion
@@ -125,7 +166,7 @@ def _variant(repeats: Repeats, target: float) -> VariantResult:
         for metric, interval in (details[0].intervals or {}).items():
             estimates[metric].interval = interval
     curve = (
-        np.mean([run.accuracy_by_round for run in repeats.values()], 0).tolist() if repeats else []
+        np.mean([run.curve(judged_by) for run in repeats.values()], 0).tolist() if repeats else []
     )
     return VariantResult(
         runs=len(repeats),
@@ -134,16 +175,17 @@ def _variant(repeats: Repeats, target: float) -> VariantResult:
         confusion=np.array([each.confusion for each in details]).sum(0).tolist()
         if details
         else None,
-        to_target=_costs_to_target(repeats, target),
+        to_target=to_target,
+        no_better_than_constant=sum(each.beats_constant is False for each in details),
         curve=[None if np.isnan(value) else value for value in curve],
     )
 
 
-def _costs_to_target(repeats: Repeats, target: float) -> CostsToTarget:
+def _costs_to_target(repeats: Repeats, metric: str, target: float) -> CostsToTarget:
     reached = [
-        (run, int(rounds[0]))
+        (run, at)
         for run in repeats.values()
-        if len(rounds := np.flatnonzero(np.array(run.accuracy_by_round) >= target))
+        if (at := run.first_to_reach(metric, target)) is not None
     ]
     costs = {
         name: mean_interval([run.spent_by_round[name][at] for run, at in reached]) for name in COSTS
@@ -156,10 +198,13 @@ def _costs_to_target(repeats: Repeats, target: float) -> CostsToTarget:
 def _tests(
     runs: Mapping[str, Repeats], pairs: Sequence[tuple[str, str]], metric: str
 ) -> list[VariantTest]:
-    tests = []
+    tests, unlike = [], []
     for baseline, variant in pairs:
         ours, theirs = [], []
-        for repeat in filter(runs[baseline].__contains__, runs[variant]):
+        both = [repeat for repeat in runs[variant] if repeat in runs[baseline]]
+        alike = [r for r in both if runs[variant][r].test_rows == runs[baseline][r].test_rows]
+        unlike.append(len(both) - len(alike))
+        for repeat in alike:
             one, other = (runs[name][repeat].figures[metric] for name in (variant, baseline))
             if one is not None and other is not None:
                 ours.append(one)
@@ -167,6 +212,6 @@ def _tests(
         tests.append(paired_test(ours, theirs))
     adjusted = holm([test.p for test in tests])
     return [
-        VariantTest(**vars(test), variant=variant, against=baseline, p_holm=p)
-        for (baseline, variant), test, p in zip(pairs, tests, adjusted, strict=True)
+        VariantTest(**vars(test), variant=variant, against=baseline, p_holm=p, unlike_rows=n)
+        for (baseline, variant), test, p, n in zip(pairs, tests, adjusted, unlike, strict=True)
     ]

@@ -39,6 +39,7 @@ class VariantTest(PairedTest):
     variant: str
     against: str
     p_holm: float | None
+    unlike_rows: int = 0  # repeats that were not paired, because their test rows differ
 
 
 class Costs(BaseModel):
@@ -67,10 +68,15 @@ class VariantResult(Costs):
     f1: Estimate
     auc: Estimate
     loss: Estimate
+    balanced_accuracy: Estimate = Estimate(mean=None, n=0)  # this and the next four since format 2
+    specificity: Estimate = Estimate(mean=None, n=0)
+    auprc: Estimate = Estimate(mean=None, n=0)
+    brier: Estimate = Estimate(mean=None, n=0)
+    no_better_than_constant: int = 0  # of its runs
     classes: list[str]
     confusion: Confusion | None  # summed over the runs
     to_target: CostsToTarget
-    curve: list[float | None]  # the mean accuracy after each round
+    curve: list[float | None]  # the mean of the study's `metric` after each round
 
     def estimate(self, key: str) -> Estimate:
         """A metric or a cost, by its name."""
@@ -93,12 +99,17 @@ class CellResult(Metrics):
 class StudyResult(StoredFile):
     """A study's runs, summed up and tested against each other."""
 
+    FORMAT = 2
     status: Literal["finished", "failed"]
     folder: str
     data_names: list[str]
     simulated_data: bool
     nodes_outnumber_cores: bool
     target_accuracy: float
+    # Since format 2:
+    metric: str = "accuracy"  # what variants are judged by: balanced accuracy if a class is rare
+    target_metric: str = "accuracy"  # what `target_accuracy` is of
+    notes: list[str] = []
     variants: dict[str, VariantResult]
     tests: dict[str, list[VariantTest]]  # by metric
     cells: list[CellResult]

@@ -70,6 +70,8 @@ class LatencyTest:
             for hops, result in enumerate(results, 1)
         ]
         reduction, break_even = compare_tiers(*tiers)
+        if any(tier.refused for tier in tiers):  # a tier could look quick by refusing the rest
+            reduction, break_even = dict.fromkeys(reduction), None
         return Trial(
             edge=tiers[0],
             fog=tiers[1],

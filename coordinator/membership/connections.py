@@ -18,6 +18,7 @@ from fedrig.protocols.events.run import NodeJoined, NodeLeft, NodeLost, NodeRejo
 from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.base import M, Message
+from fedrig.protocols.topologies.names import CLOUD, with_role
 from fedrig.protocols.wire import heartbeat
 from fedrig.protocols.wire.connection import Connection
 from fedrig.protocols.wire.enrolment import NoFreePlace
@@ -41,12 +42,21 @@ class _Session:
 class NodeConnections:
     """Talks to the nodes of one run, and keeps their `Membership` true.
 
+    With a `quorum`, the start needs only the cloud and that share of the edges.
+
     Attributes:
         hellos: How each node introduced itself when it was last admitted.
         changed: Wakes whoever waits, whenever an answer comes or a node's state changes.
     """
 
-    def __init__(self, membership: Membership, admission: Admission, emit: EventSink) -> None:
+    def __init__(
+        self,
+        membership: Membership,
+        admission: Admission,
+        emit: EventSink,
+        quorum: float | None = None,
+    ) -> None:
+        self._quorum = quorum
         self.membership, self.admission, self._emit = membership, admission, emit
         self.hellos: dict[str, control.Hello] = {}
         self.changed = Waiters()
@@ -64,16 +74,20 @@ class NodeConnections:
         raise NoFreePlace(f"This run has no free place for {wanted or 'another node'}.")
 
     async def wait_for_everyone(self) -> None:
-        """Returns when every node is admitted. None that we started may be lost meanwhile."""
+        """Returns when every node is admitted or lost. Raises `RunFailed` if too many are lost."""
         members = self.membership
         self._emit(NodesAwaited(len(members.names), len(members.by_hand)))
         seconds = BY_HAND_SECONDS if members.by_hand else JOIN_SECONDS
         if not await self.until(
-            lambda: members.lost or len(self.hellos) == len(members.names), seconds
+            lambda: (
+                self._too_many_lost()
+                or len(self.hellos.keys() | members.lost.keys()) == len(members.names)
+            ),
+            seconds,
         ):
             absent = [name for name in members.names if members.status(name) is not ACTIVE]
             raise RunFailed(f"{', '.join(absent[:10])} did not join within {seconds:g} s.")
-        self._need_everyone("before the start")
+        self._need_enough("before the start")
         members.start()
 
     async def keep_watch(self) -> None:
@@ -145,16 +159,16 @@ class NodeConnections:
         when: str = "before the start",
         extra_seconds: float = 0.0,
     ) -> dict[str, M]:
-        """Gives each node its own order. Raises `RunFailed` as soon as any node is lost."""
+        """Gives each node its own order. Raises `RunFailed` as soon as too many nodes are lost."""
         for name, order in orders.items():
             self.send([name], order)
-        lost = self.membership.lost
         await self.until(
-            lambda: lost or self.have_all_answered(orders), STEP_SECONDS + extra_seconds
+            lambda: self._too_many_lost() or self.have_all_answered(orders),
+            STEP_SECONDS + extra_seconds,
         )
-        self._need_everyone(when)
+        self._need_enough(when)
         answers = self._take_all(orders, kind)
-        self._need_everyone(when)
+        self._need_enough(when)
         return answers
 
     async def ask_joining(self, name: str, order: Message, kind: type[M]) -> M:
@@ -176,20 +190,30 @@ class NodeConnections:
                     self.drop(name, f"it did not answer within {STEP_SECONDS:g} s")
         return answers
 
-    def _need_everyone(self, when: str) -> None:
-        if self.membership.lost:
-            name, reason = next(iter(self.membership.lost.items()))
-            raise RunFailed(f"{name} was lost {when}: {reason}.")
+    def _too_many_lost(self) -> bool:
+        lost = self.membership.lost
+        if not lost or self._quorum is None:
+            return bool(lost)
+        edges = len(with_role("edge", self.membership.names))
+        return CLOUD in lost or edges - len(with_role("edge", lost)) < round(
+            self._quorum * edges, 9
+        )
+
+    def _need_enough(self, when: str) -> None:
+        if self._too_many_lost():
+            lost = list(self.membership.lost.items())[:5]
+            raise RunFailed(" ".join(f"{name} was lost {when}: {reason}." for name, reason in lost))
 
     # Changes of membership
 
-    def readmit(self) -> None:
+    def readmit(self) -> list[str]:
         """Between rounds: the nodes that have come back take part again."""
-        for name in self.membership.readmit():
+        for name in (returned := self.membership.readmit()):
             hello = self._sessions[name].hello
             assert hello
             self.hellos[name] = hello
             self._emit(NodeRejoined(name, hello.host, hello.pid))
+        return returned
 
     def drop(self, name: str, reason: str) -> None:
         """Ends the node's connection, if it has one, and tells everyone if it is newly lost."""
@@ -205,7 +229,7 @@ class NodeConnections:
                 self.hellos.pop(name, None)
                 self._emit(NodeLeft(name, reason))
             case "lost":
-                self._emit(NodeLost(name, reason, members.has_started))
+                self._emit(NodeLost(name, reason, members.has_started or not self._too_many_lost()))
                 self.send(members.alive(), control.PeerLost(name=name))
         self.changed.notify()
 
@@ -273,6 +297,7 @@ def expect_nodes(
     code: Mapping[str, FrozenFile],
     emit: EventSink,
     by_hand: Sequence[str] = (),
+    quorum: float | None = None,
 ) -> NodeConnections:
     """Connections for a run of these nodes, none of which has joined yet."""
-    return NodeConnections(Membership(names, by_hand), Admission(code), emit)
+    return NodeConnections(Membership(names, by_hand), Admission(code), emit, quorum)

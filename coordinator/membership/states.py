@@ -12,9 +12,10 @@ with a name, which is then reserved for it. It *connects* with that certificate.
                                                                                              |
     LOST --enrol--> RE_ENROLLED --connect--> REJOINING --admit--> RETURNED ------------------+
 
-    drop, from any state, leads to LOST.
+    drop, from any state, leads to LOST. leave, before the start, leads back to EXPECTED.
 
-Only an ACTIVE node is given orders. It is in a round, or idle between two.
+An *order* is a message from the coordinator that a node must answer. While it joins or rejoins, a
+node gets only those that set it up. Only an ACTIVE node is told to play a round or to evaluate.
 
 A STRAGGLING node is alive, but a peer has stopped waiting for it, so the round was closed without
 it. It is still running that round's program, and since a node does one order at a time, it sits
@@ -34,8 +35,8 @@ Beside its state, each node has two facts that decide what it is told next:
 
 - whether it is *up to date*, having seen the last round to its end. Otherwise it is a newcomer in
   the next round, and the topology hands it a model.
-- whether it *knows the roster*. Every loss and readmission changes the links, and a straggler can
-  be told of that only when it is back.
+- whether it *knows the roster*, the list of who is alive, where, and linked to whom. Every loss and
+  readmission changes it, and a straggler can be told of that only when it is back.
 """
 
 import logging
@@ -117,8 +118,8 @@ class Membership:
     Attributes:
         names: All nodes.
         by_hand: The edges that people start themselves, with `fedrig node`.
-        lost: Why each node was lost, for those that have not been readmitted since.
-        has_started: Whether every node has been present at once.
+        lost: Why each node was lost, until it is readmitted. It has those on their way back too.
+        has_started: Whether the wait for nodes to join is over.
     """
 
     def __init__(self, names: Sequence[str], by_hand: Sequence[str] = ()) -> None:
@@ -183,8 +184,13 @@ class Membership:
         return self._fire(name, Trigger.ADMIT)
 
     def start(self) -> None:
-        """Everyone is present. From now on a place belongs to its node, however it was started."""
+        """The wait for nodes is over. From now on every place belongs to its node."""
         self.has_started = True
+
+    def outdate(self, names: Collection[str]) -> None:
+        """These nodes may hold a model that is not the run's, so they become newcomers."""
+        for name in names:
+            self._members[name].is_up_to_date = False
 
     def readmit(self) -> list[str]:
         """Between rounds: the nodes that have returned take part again."""

@@ -13,6 +13,7 @@ import jinja2
 from fedrig.coordinator.report.charts.style import Chart
 from fedrig.coordinator.report.tables import TextTable
 from fedrig.coordinator.results.files import write_whole
+from fedrig.protocols.text import printable
 from fedrig.protocols.version import VERSION
 
 Block = str | TextTable | Chart
@@ -56,5 +57,7 @@ def write(page: Page, path: Path, figures: Path | None = None) -> None:
         if blocks:
             sections.append({"title": section.title, "blocks": blocks})
     source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-    template = jinja2.Environment(autoescape=True).from_string(source)
+    template = jinja2.Environment(
+        autoescape=True, finalize=lambda value: printable(str(value))
+    ).from_string(source)
     write_whole(path, template.render(page=page, sections=sections, version=VERSION))

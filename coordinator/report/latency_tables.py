@@ -32,6 +32,15 @@ def conditions(result: LatencyResult) -> str:
 
 def verdict(result: LatencyResult) -> str:
     """How much sooner the edge and the fog answer than the cloud."""
+    if overloaded := [
+        f"the {role} refused {tier.refused / tier.requests:.1%}"
+        for role in NAMES
+        if (tier := result.tier(role)).refused
+    ]:
+        return (
+            f"At this load {' and '.join(overloaded)} of the requests, so the tiers' times cannot "
+            "be compared. Lower --rate, or raise --queue."
+        )
     shares = [share for share in result.reduction.values() if share is not None]
     if not shares:
         return "A tier answered nothing, so there is nothing to compare."

@@ -8,6 +8,7 @@ import pandas as pd
 from fedrig.coordinator.latency.result import LatencyResult
 from fedrig.coordinator.report import latency_tables
 from fedrig.coordinator.report.charts import learning, system
+from fedrig.coordinator.report.findings import METRIC_NAMES, findings, scores_table
 from fedrig.coordinator.report.format import (
     count_of,
     data_name,
@@ -22,12 +23,12 @@ from fedrig.coordinator.results.files import LogEntry, read_events, read_json
 from fedrig.coordinator.results.identity import RunIdentity
 from fedrig.coordinator.results.result import RESULT_FILE, RunResult
 from fedrig.errors import BadInput
-from fedrig.protocols.config.files import TomlTable, flattened, read_toml
+from fedrig.protocols.config.files import TomlTable, flattened, read_experiment
 from fedrig.protocols.events.run import NodeRejoined, RunResumed
 from fedrig.protocols.topologies.names import in_order
 
 MOST_EVENTS = 30
-HEADLINES = ("Test accuracy", "AUC", "Modelled time", "Measured bytes", "Modelled energy")
+HEADLINES = ("AUC", "Modelled time", "Measured bytes", "Modelled energy")
 
 
 def run_page(folder: Path) -> Page:
@@ -41,7 +42,7 @@ def run_page(folder: Path) -> Page:
             "resume."
         )
     identity = RunIdentity.in_folder(folder)
-    settings = identity.settings if identity else read_toml(folder / "experiment.toml")
+    settings = identity.settings if identity else read_experiment(folder / "experiment.toml")
     answer, sections = _answer(result), _sections(folder, result)
     if measured := sorted(
         folder.glob("latency*.json"), key=lambda path: (len(path.name), path.name)
@@ -51,7 +52,6 @@ def run_page(folder: Path) -> Page:
         answer.append(latency_tables.verdict(latency))
     sections.append(PageSection("Settings", [_settings_table(settings)]))
     figures = [
-        number(result.test.accuracy),
         number(result.test.auc),
         seconds(result.seconds.modelled),
         quantity(result.bytes.total, "B"),
@@ -60,7 +60,9 @@ def run_page(folder: Path) -> Page:
     what = f"{Path(settings['strategy']).name} in a {Path(settings['topology']).name} topology"
     data = data_name(result.data_name, result.simulated_data)
     title = f"{data}: {what} of {count_of(settings['edges'], 'edge')}"
-    return Page(title, answer, list(zip(figures, HEADLINES, strict=True)), sections)
+    metric = result.headline_metric
+    first = number(getattr(result.test, metric)), f"Test {METRIC_NAMES[metric].lower()}"
+    return Page(title, answer, [first, *zip(figures, HEADLINES, strict=True)], sections)
 
 
 def latency_section(result: LatencyResult) -> PageSection:
@@ -74,8 +76,12 @@ def latency_section(result: LatencyResult) -> PageSection:
 def _sections(folder: Path, result: RunResult) -> list[PageSection]:
     rounds, meters = pd.read_csv(folder / "rounds.csv"), pd.read_csv(folder / "meters.csv")
     events, details = read_events(folder / "events.jsonl"), result.test_details
+    metric = result.headline_metric if result.headline_metric in rounds else "accuracy"
+    caption = f"The {details.model} model on held-out rows, after each round."
+    if short := int((rounds.test_rows < (details.planned_rows or rounds.test_rows.max())).sum()):
+        caption += f" In {count_of(short, 'round')}, some edges' test rows are missing."
     curves = {
-        "Test accuracy": {"": rounds.accuracy.tolist()},
+        f"Test {METRIC_NAMES[metric].lower()}": {"": rounds[metric].tolist()},
         "Cross-entropy loss": {
             "test": rounds.loss.tolist(),
             "training": rounds.train_loss.tolist(),
@@ -92,18 +98,14 @@ def _sections(folder: Path, result: RunResult) -> list[PageSection]:
     return [
         PageSection(
             "Learning",
-            [
-                learning.curves(
-                    curves, f"The {details.model} model on held-out rows, after each round."
-                )
-            ],
+            [learning.curves(curves, caption)],
         ),
         PageSection("Topology and traffic", [system.network(result.network, meters)]),
         PageSection(
             "Each site" if result.sites else "Each edge",
-            [learning.sites(result.sites or result.edges)],
+            [learning.sites(result.sites or result.edges, result.headline_metric)],
         ),
-        PageSection("Errors", [errors]),
+        PageSection("Errors", [scores_table(result) if details.rows else None, errors]),
         PageSection("Timeline", [*system.timeline(meters, rounds, events), _faults_table(events)]),
         PageSection("Time, bytes and energy", [system.costs(meters)]),
         PageSection(
@@ -116,15 +118,18 @@ def _sections(folder: Path, result: RunResult) -> list[PageSection]:
 
 def _answer(result: RunResult) -> list[str]:
     details, time = result.test_details, result.seconds
-    accuracy = with_interval(result.test.accuracy, (details.intervals or {}).get("accuracy"))
+    metric = result.headline_metric
+    accuracy = with_interval(getattr(result.test, metric), (details.intervals or {}).get(metric))
     simulated = "simulated " if result.simulated_data else ""
     answer = [
-        f"After {count_of(result.rounds, 'round')}, the {details.model} model's accuracy on "
+        f"After {count_of(result.rounds, 'round')}, the {details.model} model's "
+        f"{METRIC_NAMES[metric].lower()} on "
         f"{details.rows:,} {simulated}held-out rows is {accuracy}, with its 95% interval in "
         f"brackets. The run took {seconds(time.total)} as measured, "
         f"{seconds(time.startup)} of it to start. With one device per node and "
         f"{result.links} links, the modelled time is {seconds(time.modelled)}."
     ]
+    answer += findings(result).values()
     if result.status != "finished":
         answer.append(f"The run did not finish: {result.error or 'it was interrupted.'}")
     if not result.reproducible:

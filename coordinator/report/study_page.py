@@ -5,13 +5,13 @@ from pathlib import Path
 from fedrig.coordinator.analysis.study_result import STUDY_FILE, StudyResult
 from fedrig.coordinator.report import study_tables
 from fedrig.coordinator.report.charts import learning
+from fedrig.coordinator.report.findings import METRIC_NAMES
 from fedrig.coordinator.report.format import count_of, data_name, number, p_value, with_interval
 from fedrig.coordinator.report.html import Page, PageSection
 from fedrig.coordinator.results.result import RESULT_FILE, RunResult
 
 MOST_DRAWN, MOST_FAILURES = 12, 30
 LEVEL = 0.05
-_SCORES = {"accuracy": "Accuracy", "f1": "F1", "auc": "AUC"}
 _COSTS = {
     "modelled_seconds": "Modelled time (s)",
     "bytes": "Measured bytes",
@@ -32,7 +32,8 @@ def study_page(folder: Path) -> Page:
     title = f"{data}: {count_of(len(study.variants), 'variant')} compared"
     if not variants:
         return Page(title, ["No run finished.", *failed], [], [])
-    best = max(variants, key=lambda name: variants[name].accuracy.mean or 0)
+    metric, label = study.metric, METRIC_NAMES[study.metric]
+    best = max(variants, key=lambda name: variants[name].estimate(metric).mean or 0)
     drawn = dict(list(variants.items())[:MOST_DRAWN])
     first_runs = {
         cell.variant: folder / cell.folder
@@ -44,11 +45,17 @@ def study_page(folder: Path) -> Page:
         for name in drawn
     }
     confusions = {name: variant.confusion for name, variant in drawn.items()}
-    curves = {"Test accuracy": {name: variant.curve for name, variant in drawn.items()}}
+    curves = {f"Test {label.lower()}": {name: variant.curve for name, variant in drawn.items()}}
     *scores, costs, costs_to_target = study_tables.tables(study)
     means = "Means, with 95% intervals."
     sections = [
-        PageSection("Scores", [learning.intervals(variants, _SCORES, means), *scores]),
+        PageSection(
+            "Scores",
+            [
+                learning.intervals(variants, {metric: label, "f1": "F1", "auc": "AUC"}, means),
+                *scores,
+            ],
+        ),
         PageSection("Learning", [learning.curves(curves, "Means over the runs.")]),
         PageSection(
             "Errors",
@@ -65,14 +72,17 @@ def study_page(folder: Path) -> Page:
         ),
         PageSection("Runs that failed", failed),
     ]
-    figures = [(number(each.accuracy.mean), f"Accuracy: {name}") for name, each in variants.items()]
+    figures = [
+        (number(each.estimate(metric).mean), f"{label}: {name}") for name, each in variants.items()
+    ]
     return Page(title, _answer(study, best), figures[:6], sections)
 
 
 def _answer(study: StudyResult, best: str) -> list[str]:
-    accuracy, tests = study.variants[best].accuracy, study.tests["accuracy"]
+    accuracy, tests = study.variants[best].estimate(study.metric), study.tests[study.metric]
+    name = METRIC_NAMES[study.metric].lower()
     answer = [
-        f'The highest mean accuracy is that of "{best}": '
+        f'The highest mean {name} is that of "{best}": '
         f"{with_interval(accuracy.mean, accuracy.interval)}."
     ]
     clear = [
@@ -84,7 +94,8 @@ def _answer(study: StudyResult, best: str) -> list[str]:
     if clear:
         answer.append(f"After Holm's correction, these differences stand: {'; '.join(clear[:8])}.")
     elif any(test.p_holm is not None for test in tests):
-        answer.append("After Holm's correction, no tested difference in accuracy stands.")
+        answer.append(f"After Holm's correction, no tested difference in {name} stands.")
+    answer += study_tables.caveats(study)
     return answer + [
         f'"{test.variant}" differs from "{test.against}" by {test.difference:+.3f} in every run, '
         "which a t-test cannot judge."

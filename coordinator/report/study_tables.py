@@ -3,6 +3,7 @@
 from itertools import zip_longest
 
 from fedrig.coordinator.analysis.study_result import COSTS, Costs, StudyResult, VariantResult
+from fedrig.coordinator.report.findings import METRIC_NAMES
 from fedrig.coordinator.report.format import (
     data_name,
     number,
@@ -15,23 +16,48 @@ from fedrig.coordinator.report.tables import TextTable
 from fedrig.coordinator.results.result import Interval
 from fedrig.protocols.config.schema import METRICS
 
-NAMES = dict(zip(METRICS, ("Accuracy", "Precision", "Recall", "F1", "AUC", "Loss"), strict=True))
+NAMES = METRIC_NAMES | {"recall": "Recall"}
 NORMALITY_LEVEL = 0.05
+MOST_CAVEATS = 8  # of each kind
 Record = dict[str, object]
 
 
-def tables(study: StudyResult, metric: str = "accuracy") -> list[TextTable]:
+def tables(study: StudyResult, metric: str | None = None) -> list[TextTable]:
     """The scores, the tests of one metric, the confusion counts, and two tables of costs."""
-    found = [_scores(study), _tests(study, metric), _confusion(study), *_costs(study)]
+    found = [
+        _scores(study),
+        _tests(study, metric or study.metric),
+        _confusion(study),
+        *_costs(study),
+    ]
     return [table for table in found if table.rows]
+
+
+def caveats(study: StudyResult) -> list[str]:
+    """What a reader must know before comparing the variants' figures."""
+    unlike = [
+        f'"{test.variant}" and "{test.against}" have different test rows in {test.unlike_rows} '
+        "repeat(s), which are not tested against each other."
+        for test in study.tests["accuracy"]
+        if test.unlike_rows
+    ]
+    constant = [
+        f'"{name}" is no better than a constant answer in {count} of {variant.runs} runs.'
+        for name, variant in study.variants.items()
+        if (count := variant.no_better_than_constant)
+    ]
+    return [*unlike[:MOST_CAVEATS], *constant[:MOST_CAVEATS], *study.notes[:MOST_CAVEATS]]
 
 
 def _scores(study: StudyResult) -> TextTable:
     shown, repeats = METRICS[:5], {cell.repeat for cell in study.cells}
+    if study.metric != "accuracy":
+        shown = (study.metric, "recall", "specificity", "auc", "auprc")
     over = f"Means of {len(repeats)} {min(repeats).partition('-')[0]}s, with 95% t intervals"
     data = data_name(", ".join(study.data_names), study.simulated_data)
     return TextTable(
-        f"Held-out rows of {data}. {over if len(repeats) > 1 else 'One run, with 95% intervals'}.",
+        f"Held-out rows of {data}. {over if len(repeats) > 1 else 'One run, with 95% intervals'}."
+        + "".join(f" {sentence}" for sentence in caveats(study)),
         ["Variant", *(NAMES[metric] for metric in shown)],
         [
             [
@@ -46,9 +72,8 @@ def _scores(study: StudyResult) -> TextTable:
 def _tests(study: StudyResult, metric: str) -> TextTable:
     tests = [test for test in study.tests[metric] if test.n > 1]
     caption = (
-        f"Paired t-tests of {NAMES[metric]}, on the same splits, with Holm's correction. The "
-        "splits "
-        "share rows, so these p-values hold for this data set, and not for new patients."
+        f"Paired t-tests of {NAMES[metric]}, on the same test rows, with Holm's correction. The "
+        "repeats share rows, so these p-values hold for this data set, and not for new patients."
     )
     if any((test.normality_p or 1) < NORMALITY_LEVEL for test in tests):
         caption += " Where normality p is below 0.05, the t-test is doubtful."
@@ -109,8 +134,9 @@ def _costs(study: StudyResult) -> list[TextTable]:
             f"Mean cost of a run, without its start-up.{crowded}", ["Variant", *headings], whole
         ),
         TextTable(
-            f"Mean cost until accuracy first reached {study.target_accuracy:g}, in the runs where "
-            "it did.",
+            f"Mean cost until {NAMES[study.target_metric].lower()} first reached "
+            f"{study.target_accuracy:g} with a model that beat a constant answer, in the runs "
+            "where it did.",
             ["Variant", "Reached", "Rounds", *headings],
             to_target,
         ),

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
+from fedrig.protocols.text import printable
+
 # What tabulate does not escape for LaTeX. After a line's end, [ and * would be read as options.
 _MORE_LATEX = str.maketrans(
     {"|": "$|$", "–": "--", "µ": r"$\mu$", "×": r"$\times$", "[": "{[}", "]": "{]}", "*": "{*}"}
@@ -45,4 +47,4 @@ class TextTable:
 
 
 def _one_line(text: str) -> str:
-    return " ".join(text.splitlines())
+    return printable(" ".join(text.splitlines()))

@@ -29,6 +29,7 @@ REPLACED = (
     "nodes.csv",
     "encoding.json",
     "synthetic.json",
+    "predictions.csv",
     "result.json",
 )
 
@@ -69,8 +70,10 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._files: dict[str, TextIO] = {}
+        self._widths: dict[str, int] = {}  # each CSV file's number of columns
         self.identity: RunIdentity | None = None
-        self._is_ours = False
+        self._is_ours = False  # whether this run made the folder itself
+        self._written: list[Path] = []  # beside the files of fixed names
         self._lock = FileLock(path / ".lock", blocking=False, thread_local=False)
         try:
             self._lock.acquire()
@@ -104,8 +107,10 @@ class RunFolder:
             for name, content in copy.contents.items():
                 path = self.path / copy.path.parent / name
                 path.parent.mkdir(parents=True, exist_ok=True)
+                self._written.append(path)
                 path.write_bytes(content)
         if Path(settings.data).name == FRAME_FILE:
+            self._written.append(self.path / FRAME_FILE)
             shutil.copyfile(settings.data, self.path / FRAME_FILE)
 
     def record_inputs(self, settings: Experiment, data_sha256: str | None) -> None:
@@ -124,12 +129,6 @@ class RunFolder:
         """Whether any node printed anything."""
         return (self.path / "logs").exists()
 
-    @property
-    def rounds_written(self) -> int:
-        """How many rounds `rounds.csv` has."""
-        path = self.path / "rounds.csv"
-        return max(0, path.read_bytes().count(b"\n") - 1) if path.exists() else 0
-
     def file_bytes(self) -> dict[str, int]:
         """How long the tables are, once that much is safely on the disk."""
         for name in GROWING:
@@ -139,6 +138,8 @@ class RunFolder:
     def cut_back(self, file_bytes: Mapping[str, int]) -> None:
         """Forgets the rounds since a checkpoint. Their events stay, up to the last whole line."""
         remove_partial_files(self.path, REPLACED)
+        for half_saved in self.path.glob(".saving-*"):
+            shutil.rmtree(half_saved)
         events = self.path / "events.jsonl"
         lengths = {name: file_bytes.get(name, 0) for name in GROWING}
         lengths[events.name] = events.read_bytes().rfind(b"\n") + 1 if events.exists() else 0
@@ -152,12 +153,19 @@ class RunFolder:
         return self._files[name]
 
     def append(self, name: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-        """Adds rows to a CSV file, after its header if it is new."""
+        """Adds rows to a CSV file, after its header if it is new.
+
+        New columns go last, so a file that an earlier release began gets only those that it has.
+        """
         file = self._file(name)
         writer = csv.writer(file, lineterminator="\n")
         if file.tell() == 0:
             writer.writerow(columns)
-        writer.writerows(rows)
+            self._widths[name] = len(columns)
+        elif name not in self._widths:
+            with (self.path / name).open(encoding="utf-8", newline="") as begun:
+                self._widths[name] = len(next(csv.reader(begun)))
+        writer.writerows(row[: self._widths[name]] for row in rows)
         file.flush()
 
     def log(self, event: Mapping[str, object]) -> None:
@@ -170,7 +178,8 @@ class RunFolder:
         """Keeps what a node printed, under `logs/`."""
         if text.strip():
             (self.path / "logs").mkdir(exist_ok=True)
-            with (self.path / "logs" / f"{name}.log").open("a", encoding="utf-8") as file:
+            self._written.append(path := self.path / "logs" / f"{name}.log")
+            with path.open("a", encoding="utf-8") as file:
                 file.write(text)
 
     def close(self) -> None:
@@ -183,7 +192,21 @@ class RunFolder:
             (self.path / ".lock").unlink(missing_ok=True)
 
     def discard(self) -> None:
-        """For a run that never began, so that the same command can be given again."""
+        """For a run that never began, so that the same command can be given again.
+
+        Only what the run wrote is removed: the user may have put files here in the meantime.
+        """
         self.close()
-        for entry in [self.path] if self._is_ours else list(self.path.iterdir()):
-            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        for path in [
+            *self._written,
+            *(self.path / n for n in (*GROWING, *REPLACED, "events.jsonl")),
+        ]:
+            path.unlink(missing_ok=True)
+        folders = {
+            self.path / inner
+            for path in self._written
+            for inner in path.relative_to(self.path).parents[:-1]
+        }
+        for folder in sorted(folders | ({self.path} if self._is_ours else set()), reverse=True):
+            with suppress(OSError):  # it is not empty
+                folder.rmdir()

@@ -15,7 +15,7 @@ from fedrig.coordinator.results.files import StoredFile
 from fedrig.errors import BadInput
 from fedrig.protocols.config.files import FRAME_FILE, TomlTable, as_table
 from fedrig.protocols.config.frozen import FrozenFile
-from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.config.schema import CODE_KEYS, Experiment
 from fedrig.protocols.config.section import file_keys
 from fedrig.protocols.version import build
 
@@ -60,14 +60,14 @@ class RunIdentity(StoredFile):
         for key in keys:
             if key in settings.files and settings.files[key].sha256 != self.files.get(key):
                 file = settings.files[key]
-                what = (
-                    f"{file.path}, or a file that it imports,"
-                    if len(file.contents) > 1
-                    else file.path
-                )
+                others = ", ".join(list(file.contents)[1:])
+                beside = f", or a file that it uses{f' ({others})' if others else ''},"
                 raise BadInput(
-                    f"{what} has been edited since the run began, so it is not the run's {key} any "
-                    "more. Put the old text back, or start a new run."
+                    f"{file.path}{beside if key in CODE_KEYS else ''} has been edited or removed "
+                    "since "
+                    f"the run began, so it is not the run's {key} any more. Put the old text back, "
+                    "or "
+                    "start a new run."
                 )
 
 

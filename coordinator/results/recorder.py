@@ -1,6 +1,6 @@
 """Writing each round into `rounds.csv` and `meters.csv`, and adding it to the run's totals."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import NamedTuple
@@ -26,7 +26,8 @@ from fedrig.protocols.emulation.readings import (
     total,
 )
 from fedrig.protocols.messages.control import Compiled, RoundReport
-from fedrig.protocols.topologies.names import CLOUD
+from fedrig.protocols.topologies.names import CLOUD, in_order
+from fedrig.protocols.topologies.sampling import sample_size
 
 METER_COLUMNS = ("node", "round", "phase", *READINGS, "joules", "memory_bytes")
 
@@ -38,6 +39,7 @@ class RoundRecord:
     round: int
     seconds: float
     reports: Mapping[str, RoundReport]  # from those who finished in time
+    late: Sequence[tuple[str, RoundReport]]  # stragglers' that came since the last line, by name
     participants: set[str]
     evaluation: Evaluation | None
     spread: float | None
@@ -64,6 +66,11 @@ class RoundRow(NamedTuple):
     bytes: int
     cloud_bytes: int
     joules: float
+    balanced_accuracy: float | None
+    specificity: float | None
+    auprc: float | None
+    brier: float | None
+    beats_constant: bool | None
 
 
 class Recorder:
@@ -71,12 +78,14 @@ class Recorder:
 
     def __init__(self, plan: Plan, folder: RunFolder, totals: Totals) -> None:
         self._plan, self.folder, self.totals = plan, folder, totals
+        topology = plan.topology
+        self._needs_cloud = "cloud" in (topology.holder, topology.trainer, *topology.aggregators)
         self._idle_watts = {name: device_of(plan.settings, name).idle_watts for name in plan.names}
 
     def add_startup(self, compiled: Mapping[str, Compiled]) -> None:
         """Building and compiling are recorded as round 0, and are not on the modelled clock."""
         rows = []
-        for name in self._plan.names:
+        for name in in_order(compiled):
             cost = compiled[name]
             reading = Reading(round(cost.wall_seconds, 6), round(cost.cpu_seconds, 6))
             rows.append(_meter_row(name, 0, PHASES[INITIALISATION], reading, cost.memory_bytes))
@@ -88,15 +97,19 @@ class Recorder:
         """Records nodes' readings, and returns them as they were recorded.
 
         `seconds` and `modelled` are the round's length on the two clocks. A node that finished
-        sooner is charged the rest as waiting.
+        sooner is charged the rest as waiting. But a system that needs no cloud, such as a mesh,
+        would not keep one running, so there it is charged only for handing out a model.
         """
         rows, tables, totals = [], {}, self.totals
         for name, report in reports.items():
             table = tables[name] = report.meters.copy()
-            idle = max(0.0, modelled - report.clock)
-            table[WAITING, WALL] += max(0.0, seconds - table[:, WALL].sum())
-            table[WAITING, MODELLED] += idle
-            table[WAITING, IDLE] += idle * self._idle_watts[name]
+            if name != CLOUD or self._needs_cloud:
+                idle = max(0.0, modelled - report.clock)
+                table[WAITING, WALL] += max(0.0, seconds - table[:, WALL].sum())
+                table[WAITING, MODELLED] += idle
+                table[WAITING, IDLE] += idle * self._idle_watts[name]
+            elif not total(table).bytes_both_ways and report.round:
+                table[:] = 0
             totals.readings[name] = totals.readings.get(name, 0) + table
             if report.host_joules is not None:
                 totals.host_joules[name] = totals.host_joules.get(name, 0.0) + report.host_joules
@@ -123,8 +136,15 @@ class Recorder:
         """Records a finished round, and returns its line."""
         plan, reports, totals = self._plan, record.reports, self.totals
         modelled = max(report.clock for report in reports.values())
-        tables = self.add_meters(reports, record.seconds, modelled)
+        tables = list(self.add_meters(reports, record.seconds, modelled).items())
+        for name, report in record.late:  # its work is charged, though it was not used
+            tables += self.add_meters({name: report}).items()
+        sampled = sample_size(plan.settings.fraction, len(plan.edges))
+        totals.updates.planned += max(sampled, len(record.participants))
+        totals.updates.counted += len(record.participants)
         aggregators = [name for name, report in reports.items() if report.participants is not None]
+        if plan.topology.holder == "cloud" and CLOUD in aggregators:
+            aggregators = [CLOUD]  # whatever a fog may have made as well
         aggregator = aggregators[0] if len(aggregators) == 1 else "edges"
         if plan.topology.fog and len(aggregators) == 1:
             totals.elections[aggregator] = totals.elections.get(aggregator, 0) + 1
@@ -134,7 +154,7 @@ class Recorder:
             terms = paper.per_round(plan.settings, reports, record.model_bits)
             pairs = zip_longest(totals.paper_sums.get(name, ()), terms, fillvalue=0.0)
             totals.paper_sums[name] = [before + term for before, term in pairs]
-        spent, evaluation = total(*tables.values()), record.evaluation
+        spent, evaluation = total(*(table for _, table in tables)), record.evaluation
         row = RoundRow(
             round=record.round,
             seconds=record.seconds,
@@ -146,8 +166,9 @@ class Recorder:
             train_loss=_train_loss(reports.values()),
             spread=record.spread,
             bytes=int(spent.bytes_sent),
-            cloud_bytes=total(tables[CLOUD]).bytes_both_ways if CLOUD in tables else 0,
+            cloud_bytes=total(*(table for name, table in tables if name == CLOUD)).bytes_both_ways,
             joules=spent.joules,
+            beats_constant=evaluation.beats_constant() if evaluation else None,
         )
         shown = [float(f"{value:.9g}") if isinstance(value, float) else value for value in row]
         self.folder.append("rounds.csv", RoundRow._fields, [shown])

@@ -21,6 +21,10 @@ class Metrics(BaseModel):
     f1: float | None = None
     auc: float | None = None
     loss: float | None = None
+    balanced_accuracy: float | None = None  # this and the rest since format 2
+    specificity: float | None = None
+    auprc: float | None = None
+    brier: float | None = None
 
 
 class CountedMetrics(Metrics):
@@ -39,6 +43,17 @@ class HeadlineDetails(BaseModel):
     confusion: Confusion | None
     intervals: dict[str, Interval | None] | None
     roc: list[list[float]] | None
+    # Since format 2:
+    rows_sha256: str | None = None  # equal for runs with the same test rows; None with own tables
+    planned_rows: int | None = None
+    unscored_edges: list[str] = []  # whose test rows are missing from every figure
+    independent_units: int | None = None  # groups or distinct rows, which the intervals rest on
+    personalised_rows: int | None = None  # the global model stands in for the others
+    has_rare_class: bool = False
+    class_weights: dict[str, float] | None = None  # None if the most probable class is predicted
+    threshold: float | None = None
+    constant: Metrics | None = None  # what the best constant answer gets
+    beats_constant: bool | None = None
 
 
 class PartResult(BaseModel, validate_by_name=True):
@@ -99,6 +114,14 @@ class AugmentationCost(BaseModel):
     joules: float
 
 
+class UpdateCounts(BaseModel):
+    """How many of the edges' updates were in the rounds' models, and what was thrown away."""
+
+    planned: int = 0
+    counted: int = 0
+    discarded: dict[str, dict[str, int]] = {}  # messages, by sender and then by defect
+
+
 class ModelFacts(BaseModel):
     """The model's size, and whether XLA could compile it."""
 
@@ -149,9 +172,15 @@ class RunResult(StoredFile):
     papers: dict[str, dict[str, float] | None]
     model: ModelFacts
     lost: dict[str, str]
+    updates: UpdateCounts = UpdateCounts()  # since format 2
     notes: list[str]
     versions: dict[str, str]
     hosts: list[HostFacts]
     error: str | None
     folder: str
     resumed: bool
+
+    @property
+    def headline_metric(self) -> str:
+        """Accuracy, unless a class is rare: then a model that never finds it would score well."""
+        return "balanced_accuracy" if self.test_details.has_rare_class else "accuracy"

@@ -6,7 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from fedrig.coordinator.analysis.intervals import count_intervals
+import numpy as np
+
+from fedrig.coordinator.analysis.intervals import intervals_for
 from fedrig.coordinator.analysis.metrics import Evaluation
 from fedrig.coordinator.plan import Plan
 from fedrig.coordinator.results.recorder import Recorder
@@ -26,8 +28,11 @@ from fedrig.coordinator.results.result import (
     Traffic,
 )
 from fedrig.coordinator.results.totals import Totals
+from fedrig.coordinator.rounds.evaluation import Evaluator
 from fedrig.coordinator.rounds.loop import RoundLoop
 from fedrig.coordinator.setup.handshake import Handshake
+from fedrig.datasets.decision import has_rare_class
+from fedrig.datasets.split import rows_sha256
 from fedrig.protocols.emulation.devices import device_of
 from fedrig.protocols.emulation.links import any_shaped
 from fedrig.protocols.emulation.readings import Reading, total
@@ -80,7 +85,7 @@ def summarise_run(
         data_sha256=plan.table.sha256,
         simulated_data=plan.table.simulated,
         test=overall.metrics() if overall else Metrics(),
-        test_details=_details(plan, overall),
+        test_details=_details(handshake, loop.evaluator if loop else None),
         personalised=scores.of(plan.edges).personalised,
         sites=scores.by_site(),
         column_groups=scores.by_column_group(),
@@ -110,6 +115,7 @@ def summarise_run(
             compiled=all(each.compiled is not False for each in compiled),
         ),
         lost=handshake.nodes.membership.lost,
+        updates=totals.updates,
         notes=plan.notes,
         versions={"fedrig": VERSION, "python": platform.python_version(), **libraries},
         hosts=hosts,
@@ -120,7 +126,10 @@ def summarise_run(
 
 
 class _Scores:
-    """The edges' last scores, merged over any part of the federation."""
+    """The edges' last scores, merged over any part of the federation.
+
+    Where an edge has no personalised model the global one stands in, so both are of the same rows.
+    """
 
     def __init__(self, handshake: Handshake, evaluated: Mapping[str, Evaluated]) -> None:
         self._plan, self._setups, self._evaluated = handshake.plan, handshake.setups, evaluated
@@ -134,7 +143,9 @@ class _Scores:
         return PartResult(
             train_rows=sum(self._setups[edge].rows for edge in edges if edge in self._setups),
             global_model=self._merged(answer.shared for answer in answers),
-            personalised=self._merged(answer.personal for answer in answers),
+            personalised=self._merged(answer.personal or answer.shared for answer in answers)
+            if any(answer.personal for answer in answers)
+            else None,
         )
 
     def by_site(self) -> dict[str, PartResult]:
@@ -162,16 +173,34 @@ class _Scores:
         }
 
 
-def _details(plan: Plan, overall: Evaluation | None) -> HeadlineDetails:
+def _details(handshake: Handshake, evaluator: Evaluator | None) -> HeadlineDetails:
+    plan, overall = handshake.plan, evaluator.overall if evaluator else None
     classes = plan.table.schema.classes
-    return HeadlineDetails(
+    details = HeadlineDetails(
         model="personalised" if plan.topology.is_local else "global",
-        rows=overall.rows if overall else 0,
+        rows=0,
         positive_class=classes[1] if len(classes) == 2 else None,
-        confusion=overall.confusion.astype(int).tolist() if overall else None,
-        intervals=count_intervals(overall.confusion) if overall else None,
-        roc=overall.roc() if overall else None,
+        confusion=None,
+        intervals=None,
+        roc=None,
+        rows_sha256=rows_sha256(plan.table, plan.split.test) if plan.split else None,
     )
+    if not evaluator or not overall:
+        return details
+    encoding, moments = handshake.encoding, evaluator.moments
+    details.rows, details.planned_rows = overall.rows, evaluator.planned_rows
+    details.unscored_edges = [edge for edge in plan.edges if edge not in evaluator.by_edge]
+    details.confusion, details.roc = overall.confusion.astype(int).tolist(), overall.roc()
+    if moments is not None or not plan.settings.group:  # else the run ended before they were known
+        details.intervals = intervals_for(overall.confusion, moments)
+    details.independent_units = None if moments is None else int(moments[-1, -1])
+    details.personalised_rows = evaluator.personalised_rows
+    counts = np.array(list(plan.table.counts()["classes"].values()))
+    details.has_rare_class = has_rare_class((counts / counts.sum()).tolist())
+    details.class_weights = dict(zip(classes, encoding.class_weights, strict=False)) or None
+    details.threshold = encoding.threshold
+    details.constant, details.beats_constant = overall.constant(), overall.beats_constant()
+    return details
 
 
 def _energy(plan: Plan, totals: Totals) -> Energy:
@@ -191,7 +220,7 @@ def _energy(plan: Plan, totals: Totals) -> Energy:
 
 def _hosts(handshake: Handshake, totals: Totals) -> list[HostFacts]:
     hosts: dict[str, HostFacts] = {}
-    for name in handshake.plan.names:
+    for name in filter(handshake.nodes.hellos.__contains__, handshake.plan.names):
         hello = handshake.nodes.hellos[name]
         facts = HostFacts(
             host=hello.host, cpu=hello.cpu, cores=hello.cores, nodes=[], measured_joules=None

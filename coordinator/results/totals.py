@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, PlainSerializer, PlainValidator
 
-from fedrig.coordinator.results.result import AugmentationCost
+from fedrig.coordinator.results.result import AugmentationCost, UpdateCounts
 from fedrig.protocols.arrays import DoubleRows
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.messages.control import RoundReport
@@ -30,6 +30,7 @@ class Totals(BaseModel):
     paper_sums: dict[str, list[float]] = {}  # of `PaperTotals.per_round`, by paper
     not_reproducible: list[str] = []
     spread: float | None = None
+    updates: UpdateCounts = UpdateCounts()
     augmentation: AugmentationCost | None = None
 
     def mark_irreproducible(self, reason: str) -> None:

@@ -2,6 +2,9 @@
 
 Test rows stay on their edges. The coordinator carries the weights to them, and merges the counts
 that come back. None of this is on the experiment's clocks or meters.
+
+An edge that is lost or busy must not shrink the test set, or the figures would move with its kind
+of row. If its rows came from the coordinator's table, another edge is asked to score them.
 """
 
 from collections.abc import Mapping
@@ -10,10 +13,14 @@ import numpy as np
 
 from fedrig.coordinator.analysis.metrics import Evaluation
 from fedrig.coordinator.membership.states import ACTIVE
+from fedrig.coordinator.rounds.predictions import Predictions, are_its_own
 from fedrig.coordinator.setup.handshake import Handshake
+from fedrig.datasets.tabular.table import Rows
 from fedrig.errors import RunFailed
-from fedrig.protocols.arrays import Floats, weighted_sum
+from fedrig.protocols.arrays import DoubleRows, FloatRows, Floats, Ints, weighted_sum
 from fedrig.protocols.messages import control
+from fedrig.protocols.messages.evaluation import ScoreCounts, moments_shape, unit_moments
+from fedrig.protocols.topologies.base import Missing
 from fedrig.protocols.topologies.names import with_role
 from fedrig.protocols.topologies.sampling import aggregation_shares
 
@@ -24,11 +31,20 @@ class Evaluator:
     Attributes:
         by_edge: Each edge's last answer, which after the last round has its personalised weights.
         overall: The headline scores, merged over those edges.
+
+    After the last round, also:
+        predictions: Those for each test row, unless the edges have their own tables.
+        moments: See `unit_moments`.
+        personalised_rows: How many test rows a personalised model was scored on.
     """
 
     def __init__(self, handshake: Handshake) -> None:
         self._plan, self._nodes, self._setups = handshake.plan, handshake.nodes, handshake.setups
-        self._classes = len(handshake.encoding.classes)
+        self._encoding, self._classes = handshake.encoding, len(handshake.encoding.classes)
+        self._last_own: dict[str, Floats] = {}  # where each edge is judged by a model of its own
+        self.predictions: Predictions | None = None
+        self.moments: DoubleRows | None = None
+        self.personalised_rows: int | None = None
         self.model_size = next(iter(handshake.compiled.values())).weights
         self.by_edge: dict[str, control.Evaluated] = {}
         self.overall: Evaluation | None = None
@@ -45,6 +61,8 @@ class Evaluator:
                 held[name] = weights
         if not held:
             raise RunFailed(f"No node held a model after round {in_round}.")
+        if self._plan.topology.is_local:
+            self._last_own |= held
         if len(held) == 1:
             return next(iter(held.values())), None
         shares = aggregation_shares(
@@ -54,32 +72,130 @@ class Evaluator:
         squares = [shares[name] * np.square(weights - mean).sum() for name, weights in held.items()]
         return mean, float(np.sqrt(sum(squares)))
 
+    @property
+    def planned_rows(self) -> int:
+        """How many test rows all edges have, as far as they have said."""
+        return sum(self._setups[edge].test_rows for edge in self._plan.edges)
+
     async def evaluate(self, weights: Floats, final: bool) -> None:
-        """Has every idle edge score the model. After the last round, its personalised one too."""
-        nodes, is_local = self._nodes, self._plan.topology.is_local
-        edges, lost = with_role("edge", nodes.membership.having(ACTIVE)), nodes.membership.lost
+        """Has the model scored on all test rows, and at the end the personalised ones too."""
+        plan, nodes, is_local = self._plan, self._nodes, self._plan.topology.is_local
         order = control.Evaluate(
             weights=None if is_local and not final else weights,
             personal=final or is_local,
             final=final,
         )
-        answers = await nodes.ask(edges, order, control.Evaluated)
+        answers = await nodes.ask(self._idle_edges(), order, control.Evaluated)
         for name, answer in answers.items():
-            if not all(
-                counts.fits(self._classes) for counts in (answer.shared, answer.personal) if counts
-            ):
+            if not self._is_well_formed(name, answer, final):
                 nodes.drop(name, "its scores are malformed")
             if answer.personal_weights is not None:
                 self._keep_if_sound(name, answer.personal_weights)
-        self.by_edge = {name: answer for name, answer in answers.items() if name not in lost}
-        if final and len(self.by_edge) < self._plan.settings.quorum * len(edges):
-            gone = "; ".join(f"{edge} ({lost[edge]})" for edge in edges if edge in lost)
-            raise RunFailed(f"Too few edges are left to score the final model. Missing: {gone}.")
+        answers = {
+            name: each for name, each in answers.items() if name not in nodes.membership.lost
+        }
+        if plan.split and (absent := [edge for edge in plan.edges if edge not in answers]):
+            answers |= await self._stand_in(absent, order.weights)
+        self.by_edge = {edge: answers[edge] for edge in plan.edges if edge in answers}
+        if final:
+            self._add_final_details()
         judged = [
             (each.personal or each.shared) if is_local else each.shared
             for each in self.by_edge.values()
         ]
         self.overall = Evaluation.merged(judged, self._classes)
+
+    def _idle_edges(self) -> list[str]:
+        return with_role("edge", self._nodes.membership.having(ACTIVE))
+
+    def _is_well_formed(self, edge: str, answer: control.Evaluated, final: bool) -> bool:
+        shape = self._setups[edge].test_rows, self._classes
+        if final and self._plan.split and shape[0] and answer.shared_rows is None:
+            return False
+        return (
+            all(each.fits(self._classes) for each in (answer.shared, answer.personal) if each)
+            and all(
+                rows is None or rows.shape == shape
+                for rows in (answer.shared_rows, answer.personal_rows)
+            )
+            and (answer.moments is None or answer.moments.shape == moments_shape(self._classes))
+        )
+
+    async def _stand_in(
+        self, absent: list[str], weights: Floats | None
+    ) -> dict[str, control.Evaluated]:
+        """The answers that the absent edges would have given. None if no edge is left to ask."""
+        rows, answers = {edge: self._plan.rows_for(edge, "test") for edge in absent}, {}
+        try:
+            shared = await self._probabilities(weights, rows)
+            for edge in absent:
+                own = await self._probabilities(self._last_own.get(edge), {edge: rows[edge]})
+                answers[edge] = control.Evaluated(
+                    shared=self._counts(shared.get(edge), rows[edge].labels),
+                    personal=self._counts(own.get(edge), rows[edge].labels),
+                    shared_rows=shared.get(edge),
+                    personal_rows=own.get(edge),
+                )
+        except Missing:
+            return {}
+        return answers
+
+    async def _probabilities(
+        self, weights: Floats | None, rows: Mapping[str, Rows]
+    ) -> dict[str, FloatRows]:
+        """For several edges' rows at once, from whichever edge answers first in node order."""
+        if weights is None:
+            return {}
+        together = Rows.joined(list(rows.values()))
+        order = control.ScoreRows(weights=weights, rows=control.RawRows(**vars(together)))
+        while idle := self._idle_edges()[:1]:
+            if answer := (await self._nodes.ask(idle, order, control.RowsScored)).get(idle[0]):
+                if answer.probabilities.shape == (len(together), self._classes):
+                    ends = np.cumsum([len(part) for part in rows.values()])
+                    return dict(zip(rows, np.split(answer.probabilities, ends[:-1]), strict=True))
+                self._nodes.drop(idle[0], "its scores are malformed")
+        raise Missing("no edge is left")
+
+    def _counts(self, found: FloatRows | None, labels: Ints) -> ScoreCounts | None:
+        if found is None or not len(labels):
+            return None
+        return ScoreCounts.of(found, labels, self._encoding.decide(found))
+
+    def _add_final_details(self) -> None:
+        plan = self._plan
+        if not any(answer.shared for answer in self.by_edge.values()):
+            lost = self._nodes.membership.lost
+            gone = "; ".join(
+                f"{edge} ({lost.get(edge, 'still busy')})"
+                for edge in plan.edges
+                if edge not in self.by_edge
+            )
+            raise RunFailed(f"No edge is left to score the final model. Missing: {gone}.")
+        if not plan.split:
+            answers = self.by_edge.values()
+            self.moments = np.sum([a.moments for a in answers if a.moments is not None], axis=0)
+            self.personalised_rows = sum(
+                self._setups[edge].test_rows for edge, each in self.by_edge.items() if each.personal
+            )
+            return
+        judged, self.personalised_rows = {}, 0
+        for edge, answer in self.by_edge.items():
+            if answer.shared_rows is None:
+                continue
+            mixed, personal = answer.shared_rows, None
+            if answer.personal_rows is not None and (own := are_its_own(plan, edge)).any():
+                mixed = np.where(own[:, None], answer.personal_rows, answer.shared_rows)
+                personal = self._counts(mixed, plan.table.rows.labels[plan.rows[edge]["test"]])
+                self.personalised_rows += int(own.sum())
+            self.by_edge[edge] = answer.model_copy(update={"personal": personal})
+            judged[edge] = mixed if plan.topology.is_local else answer.shared_rows
+        self.predictions = found = Predictions.of(plan, judged)
+        self.moments = unit_moments(
+            plan.split.units[found.rows],
+            plan.table.rows.labels[found.rows],
+            self._encoding.decide(found.probabilities),
+            self._classes,
+        )
 
     def _keep_if_sound(self, name: str, weights: Floats) -> bool:
         """Drops a node whose weights are no model. Says whether the node is still in the run."""

@@ -5,6 +5,7 @@ There the nodes' meters are stopped, so nothing that the coordinator does is cha
 """
 
 import asyncio
+from collections.abc import Mapping
 from statistics import median
 
 import numpy as np
@@ -14,7 +15,7 @@ from fedrig.coordinator.membership.states import ACTIVE, STRAGGLING
 from fedrig.coordinator.results.recorder import Recorder, RoundRecord
 from fedrig.coordinator.rounds.checkpoint import Checkpoint, Checkpointer
 from fedrig.coordinator.rounds.evaluation import Evaluator
-from fedrig.coordinator.rounds.quorum import check_quorum
+from fedrig.coordinator.rounds.quorum import Quorum
 from fedrig.coordinator.setup.handshake import Handshake
 from fedrig.protocols.arrays import Array, Floats
 from fedrig.protocols.emulation.readings import SHAPE
@@ -39,9 +40,11 @@ class RoundLoop:
             handshake.nodes.membership,
         )
         self._holders = set(with_role(self._plan.topology.holder, self._plan.names))
+        self._quorum = Quorum(self._plan, self._members, has_trained=start is not None)
         self._checkpointer = Checkpointer(handshake, recorder)
         self._now = asyncio.get_running_loop().time
         self._round_seconds: list[float] = []  # from one round's start to the next's
+        self._late: list[tuple[str, RoundReport]] = []
         self.evaluator = Evaluator(handshake)
         self.weights: Floats | None = None
         if start:  # only the holders' models are in a checkpoint, so all others are newcomers
@@ -54,11 +57,8 @@ class RoundLoop:
         return median(self._round_seconds) if self._round_seconds else None
 
     def state_for(self, name: str) -> dict[str, Array]:
-        """What a returning node last saved. One that holds a share of the model gets the latest."""
-        arrays = self._checkpointer.last_saved().get(name, {})
-        if name in self._holders and not self._plan.topology.is_local and self.weights is not None:
-            arrays["model/weights"] = self.weights
-        return arrays
+        """What a returning node last saved."""
+        return self._checkpointer.last_saved().get(name, {})
 
     async def run(self) -> None:
         """Returns after the last round. Raises `RunFailed` if one cannot be finished."""
@@ -68,10 +68,12 @@ class RoundLoop:
             self._emit(RoundStarted(round))
             await self._update_links()
             started = self._now()
-            reports = await self._play(round)
+            reports = await self._run_round(round)
             seconds = self._now() - started
 
-            participants = check_quorum(self._plan, self._members, round, reports)
+            participants = self._quorum.check(round, reports)
+            if self._quorum.short_rounds:
+                self._bring_fogs_into_step(reports)
             self.weights, spread = self.evaluator.global_model(round, reports)
             if round == last:
                 await self._wait_for_stragglers()
@@ -79,22 +81,66 @@ class RoundLoop:
             await self.evaluator.evaluate(self.weights, final=round == last)
             evaluation, bits = self.evaluator.overall, 32 * self.evaluator.model_size
             row = self._recorder.add_round(
-                RoundRecord(round, seconds, reports, participants, evaluation, spread, bits)
+                RoundRecord(
+                    round, seconds, reports, self._late, participants, evaluation, spread, bits
+                )
             )
-            self._emit(RoundFinished(round, row.accuracy, row.loss))
+            self._late = []
+            self._emit(
+                RoundFinished(
+                    round, row.accuracy, row.loss, row.test_rows, self.evaluator.planned_rows
+                )
+            )
             if self._checkpointer.is_due and round < last:
-                self._take_late_reports()
                 await self._checkpointer.save(reports, self.round_median or 0.0)
             self._round_seconds.append(self._now() - began)
 
     async def _update_links(self) -> None:
         """Readmits the nodes that have come back, and sends the roster to those who lack it."""
-        self._nodes.readmit()
+        returned = self._nodes.readmit()
         self._take_late_reports()
+        if not self._plan.topology.is_local:
+            await self._catch_up([name for name in returned if name in self._holders])
         if uninformed := self._members.take_uninformed():
             await self._nodes.ask(uninformed, self._handshake.roster(), control.Linked)
 
-    async def _play(self, round: int) -> dict[str, RoundReport]:
+    async def _catch_up(self, returned: list[str]) -> None:
+        """A returning node that keeps a model of its own, as in a mesh, is given the latest.
+
+        With the weights goes what belongs to them, such as the strategy's momentum, from a peer.
+        """
+        if not returned or self.weights is None:
+            return
+        peers = [
+            n for n in self._members.having(ACTIVE) if n in self._holders and n not in returned
+        ]
+        saved = await self._nodes.ask(
+            [*returned, *peers[:1]], control.SaveState(), control.StateSaved
+        )
+        of_peer = saved.pop(peers[0], None) if peers else None
+        latest: dict[str, Array] = {"model/weights": self.weights}
+        if of_peer:
+            latest |= {
+                k: v for k, v in of_peer.arrays.items() if k.startswith(("hints/", "state/"))
+            }
+        for name, own in saved.items():
+            order = control.RestoreState(arrays=own.arrays | latest)
+            await self._nodes.ask([name], order, control.StateRestored)
+
+    def _bring_fogs_into_step(self, reports: Mapping[str, RoundReport]) -> None:
+        """After a round that fell short, the fogs may hold a model that the cloud never got.
+
+        They are handed the cloud's. If it happens again, a fog that cannot finish while others can
+        is dropped, so that its edges move to those.
+        """
+        fogs = with_role("fog", reports)
+        self._members.outdate(fogs)
+        stuck = [fog for fog in fogs if not reports[fog].is_up_to_date]
+        if self._quorum.short_rounds > 1 and stuck != fogs:
+            for fog in stuck:
+                self._nodes.drop(fog, "it is cut off from the other nodes")
+
+    async def _run_round(self, round: int) -> dict[str, RoundReport]:
         """Starts a round, and returns the reports of the nodes that finished it, in node order."""
         members, topology = self._members, self._plan.topology
         present = members.having(ACTIVE)
@@ -150,13 +196,13 @@ class RoundLoop:
         return report
 
     def _take_late_reports(self) -> None:
-        """A straggler whose report has come is idle again. Its work is charged, though unused."""
+        """A straggler whose report has come is idle again. The round's line gets its costs."""
         for name in self._members.having(STRAGGLING):
             if report := self._take_report(name):
                 self._members.catch_up(name)
-                self._recorder.add_meters({name: report})
+                self._late.append((name, report))
 
     async def _wait_for_stragglers(self) -> None:
-        """The final model is to be scored on every edge's test rows."""
-        stragglers = with_role("edge", self._members.having(STRAGGLING))
-        await self._nodes.until(lambda: self._nodes.have_all_answered(stragglers), STEP_SECONDS)
+        """One more deadline, for their costs and their personalised models."""
+        stragglers, deadline = self._members.having(STRAGGLING), self._plan.settings.deadline
+        await self._nodes.until(lambda: self._nodes.have_all_answered(stragglers), deadline)

@@ -9,46 +9,80 @@ from fedrig.coordinator.plan import Plan
 from fedrig.errors import RunFailed
 from fedrig.protocols.events.node import MessageDiscarded
 from fedrig.protocols.messages.control import RoundReport
-from fedrig.protocols.topologies.names import CLOUD, in_order
+from fedrig.protocols.topologies.names import CLOUD, in_order, with_role
 from fedrig.protocols.topologies.sampling import sample_size
 
+# A lost fog costs its edges one round, and a fog that is cut off is dropped after two.
+MOST_SHORT_ROUNDS = 3
 
-def check_quorum(
-    plan: Plan, membership: Membership, in_round: int, reports: Mapping[str, RoundReport]
-) -> set[str]:
-    """The edges whose training is in the round's model. Raises `RunFailed` if they are too few."""
-    settings = plan.settings
-    participants = _heard(reports)
-    if plan.topology.holder == "cloud":
-        if CLOUD in membership.lost:
-            raise RunFailed(f"The cloud was lost in round {in_round}: {membership.lost[CLOUD]}.")
-        if CLOUD in reports and (own := reports[CLOUD].participants) is not None:
-            participants = set(own)  # whatever a fog may have made, the cloud's model is the result
-    needed = ceil(round(settings.quorum * sample_size(settings.fraction, len(plan.edges)), 9))
-    if len(participants) < needed:
-        raise RunFailed(
-            f"Round {in_round} had {len(participants)} of the {needed} updates that it needs. "
-            + _absences(plan, membership, reports)
+
+class Quorum:
+    """Checks each round's participants against the setting `quorum`.
+
+    The quorum is of edges. Where enough of them were ready, and a fog or one of its links kept
+    their updates out, the run goes on. They are in the next round, under another fog if need be.
+
+    Attributes:
+        short_rounds: How many rounds in a row have now fallen short in that way.
+    """
+
+    def __init__(self, plan: Plan, membership: Membership, has_trained: bool) -> None:
+        self._plan, self._members, self._has_trained = plan, membership, has_trained
+        sampled = sample_size(plan.settings.fraction, len(plan.edges))
+        self._needed = ceil(round(plan.settings.quorum * sampled, 9))
+        self.short_rounds = 0
+
+    def check(self, in_round: int, reports: Mapping[str, RoundReport]) -> set[str]:
+        """The edges whose training is in the round's model. Raises `RunFailed` if too few."""
+        plan, lost = self._plan, self._members.lost
+        participants = _counted_anywhere(reports)
+        if plan.topology.holder == "cloud":
+            if CLOUD in lost:
+                raise RunFailed(f"The cloud was lost in round {in_round}: {lost[CLOUD]}.")
+            if CLOUD in reports and (own := reports[CLOUD].participants) is not None:
+                participants = set(own)  # whatever a fog made, the cloud's model is the result
+        self._has_trained |= bool(participants)
+        self.short_rounds = self.short_rounds + 1 if len(participants) < self._needed else 0
+        if not self.short_rounds:
+            return participants
+        causes = self._causes(reports)
+        if (
+            plan.topology.fog
+            and len(plan.edges) - len(with_role("edge", causes)) >= self._needed
+            and self.short_rounds <= MOST_SHORT_ROUNDS
+            and (self._has_trained or in_round < plan.settings.rounds)
+        ):
+            return participants
+        if not causes and plan.settings.fraction == 1:
+            causes = dict.fromkeys(set(plan.edges) - participants, "nothing came from it")
+        error = RunFailed(
+            f"Round {in_round} had {len(participants)} of the {self._needed} updates that it "
+            "needs. " + _sentence(causes)
         )
-    return participants
+        error.would_recur = set(causes.values()) == {_DIVERGED}
+        raise error
+
+    def _causes(self, reports: Mapping[str, RoundReport]) -> dict[str, str]:
+        """Why each node is known to have been missing."""
+        causes = dict(self._members.lost)
+        missed = [name for report in reports.values() for name in report.missed]
+        for name in self._members.having(STRAGGLING) + missed:
+            causes.setdefault(name, "missed the deadline; raise --deadline")
+        for event in (event for report in reports.values() for event in report.events):
+            if isinstance(event, MessageDiscarded):
+                cause = _DIVERGED if event.defect == "not finite" else f"weights {event.reason}"
+                causes.setdefault(event.sender.partition("+")[0], cause)
+        return causes
 
 
-def _heard(reports: Mapping[str, RoundReport]) -> set[str]:
+_DIVERGED = "weights not finite; start a new run with a lower --learning-rate"
+
+
+def _counted_anywhere(reports: Mapping[str, RoundReport]) -> set[str]:
     return {edge for report in reports.values() for edge in report.participants or ()}
 
 
-def _absences(plan: Plan, membership: Membership, reports: Mapping[str, RoundReport]) -> str:
-    """The sentence that names the missing nodes, grouped by cause."""
-    causes = dict(membership.lost)
-    missed = [name for report in reports.values() for name in report.missed]
-    for name in membership.having(STRAGGLING) + missed:
-        causes.setdefault(name, "missed the deadline; raise --deadline")
-    for event in (event for report in reports.values() for event in report.events):
-        if isinstance(event, MessageDiscarded):
-            remedy = "; lower --learning-rate" if event.defect == "not finite" else ""
-            causes.setdefault(event.sender, f"weights {event.reason}{remedy}")
-    if not causes and plan.settings.fraction == 1:
-        causes = dict.fromkeys(set(plan.edges) - _heard(reports), "nothing came from it")
+def _sentence(causes: Mapping[str, str]) -> str:
     by_cause = defaultdict(list)
     for name in in_order(causes):
         by_cause[causes[name]].append(name)

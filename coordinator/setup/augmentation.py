@@ -52,7 +52,7 @@ def _class_counts(plan: Plan, wanted: Mapping[str, int]) -> NDArray[np.int64]:
     """Edges × classes: how many rows of each class each edge is to get."""
     options, classes = plan.settings.synthetic, len(plan.table.schema.classes)
     real = {
-        edge: np.bincount(plan.rows_of(edge)["train"].labels, minlength=classes) for edge in wanted
+        edge: np.bincount(plan.rows_for(edge, "train").labels, minlength=classes) for edge in wanted
     }
     return np.array(
         [class_counts(real[edge], wanted[edge], options.balance, options.alone) for edge in wanted]
@@ -67,7 +67,7 @@ def write_comparison(plan: Plan, augmentation: Augmentation, folder: Path) -> No
     columns, made = plan.table.schema.columns, np.concatenate(samples)
     found: dict[str, object] = {"histograms": []}
     if len(made):
-        real = np.concatenate([plan.rows_of(edge)["train"].values for edge in plan.edges])
+        real = np.concatenate([plan.rows_for(edge, "train").values for edge in plan.edges])
         parts = list(zip(columns, real.T, made.T, strict=True))[:MOST_COLUMNS]
         found = {
             **fidelity(columns, real, made),

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedrig.coordinator.membership.connections import NodeConnections
 from fedrig.coordinator.plan import Plan
-from fedrig.datasets.synthetic.counts import apportioned
+from fedrig.datasets.synthetic.counts import apportioned, class_counts
 from fedrig.datasets.tabular.encoding import Encoding, TableSummary
 from fedrig.errors import BadInput, RunFailed
 from fedrig.protocols.arrays import shard_capacity
@@ -18,6 +18,8 @@ from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.messages import control
 from fedrig.protocols.topologies.base import Link
 from fedrig.protocols.topologies.names import role_of
+from fedrig.protocols.topologies.sampling import aggregation_shares
+from fedrig.protocols.wire.heartbeat import BEAT_SECONDS
 
 
 class Handshake:
@@ -34,12 +36,20 @@ class Handshake:
         self.compiled: dict[str, control.Compiled] = {}
 
     async def run(self) -> None:
-        """Takes every node through all the steps. A node that is lost meanwhile ends the run."""
-        orders = {name: self.setup_for(name) for name in self.plan.names}
-        self.setups = await self.nodes.require(orders, control.SetupDone)
+        """Takes every node through all the steps. It goes on without a lost one, if it can."""
+        orders = {name: self.setup_for(name) for name in self.nodes.membership.alive()}
+        done = await self.nodes.require(orders, control.SetupDone)
+        self.setups = {name: done.get(name) or self._never_set_up(name) for name in self.plan.names}
         del orders  # they hold a copy of every row
         await self._compile()
         await self._link()
+
+    def _never_set_up(self, name: str) -> control.SetupDone:
+        """What is known of a node that was lost before it could say."""
+        train, test = (len(self.plan.rows[name].get(use, ())) for use in ("train", "test"))
+        return control.SetupDone(
+            host="", port=0, rows=train, test_rows=test, classes=[], summary=""
+        )
 
     async def try_links(self) -> int:
         """Only opens the links, and returns how many there are."""
@@ -52,12 +62,30 @@ class Handshake:
 
     @cached_property
     def encoding(self) -> Encoding:
-        """The scaling and categories, merged from the edges' summaries once they are set up."""
+        """The scaling, categories and decision rule, merged from the edges' summaries."""
         plan = self.plan
         summaries = [
-            TableSummary.model_validate_json(self.setups[edge].summary) for edge in plan.edges
+            TableSummary.model_validate_json(text)
+            for edge in plan.edges
+            if (text := self.setups[edge].summary)
         ]
-        return Encoding.merged(plan.table.schema, summaries, plan.settings.layout == "union")
+        settings = plan.settings
+        merged = Encoding.merged(plan.table.schema, summaries, settings.layout == "union")
+        with_shares = merged.model_copy(update={"class_shares": self._class_shares()})
+        return with_shares.deciding(settings.threshold, settings.class_weights)
+
+    def _class_shares(self) -> list[float]:
+        """How common each class is to the model: with made rows, and with edges as they count."""
+        settings, options = self.plan.settings, self.plan.settings.synthetic
+        rows = {edge: self.setups[edge].rows for edge in self.plan.edges}
+        total, made = np.zeros(len(self.plan.table.schema.classes)), self.rows_to_make()
+        for edge, share in aggregation_shares(settings, rows).items():
+            if (counts := np.array(self.setups[edge].classes, np.int64)).any():
+                if made[edge]:
+                    more = class_counts(counts, made[edge], options.balance, options.alone)
+                    counts = more if options.alone else counts + more
+                total += share * counts / counts.sum()
+        return (total / total.sum()).tolist() if total.any() else []
 
     def rows_to_make(self) -> dict[str, int]:
         """How many rows augmentation adds on each edge: its share of them, and at least one."""
@@ -81,7 +109,10 @@ class Handshake:
     def setup_for(self, name: str) -> control.Setup:
         """The order that gives a node the settings and its rows."""
         plan, hellos = self.plan, self.nodes.hellos
-        first_on_host = next(n for n in plan.names if hellos[n].host == hellos[name].host)
+        hosts = ((each, hellos[each].host) for each in plan.names if each in hellos)
+        first_on_host = next(
+            (each for each, host in hosts if name in hellos and host == hellos[name].host), None
+        )
         return control.Setup(
             settings=plan.settings.model_dump_json(),
             listen=role_of(name) in self._listening_roles,
@@ -130,7 +161,7 @@ class Handshake:
         hellos = self.nodes.hellos
         slots = {hello.host: asyncio.Semaphore(max(1, hello.cores)) for hello in hellos.values()}
         alike: dict[object, list[str]] = defaultdict(list)
-        for name in reversed(self.plan.names):  # edges first, since they take longest
+        for name in reversed(self.nodes.membership.alive()):  # edges first, since they take longest
             alike[
                 hellos[name].host, role_of(name), shard_capacity(self._most_rows.get(name, 1))
             ].append(name)
@@ -153,12 +184,17 @@ class Handshake:
     async def _link(self) -> None:
         hellos = self.nodes.hellos
         orders = dict.fromkeys(self.nodes.membership.take_uninformed(), self.roster())
+        answers, lost = await self.nodes.require(orders, control.Linked), self.nodes.membership.lost
+        unreached = {peer for linked in answers.values() for peer in linked.unreachable}
+        await self.nodes.until(
+            lambda: unreached <= lost.keys(), BEAT_SECONDS
+        )  # one may just have died
         broken = [
             f"{name} on {hellos[name].host} cannot reach {peer} on {hellos[peer].host} at "
             f"{where.host or 'the address that it joined'}, port {where.port}: {reason}."
-            for name, linked in (await self.nodes.require(orders, control.Linked)).items()
+            for name, linked in answers.items()
             for peer, reason in linked.unreachable.items()
-            if (where := self.setups.get(peer))
+            if peer not in lost and (where := self.setups.get(peer))
         ]
         if broken:
             remedy = "Check the address, and open that port in the firewall or choose `ports`."

@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 
 from fedrig.coordinator.membership.connections import NodeConnections
-from fedrig.datasets.tabular.table import Column, Rows, Schema, Table, folded, in_label_order
+from fedrig.datasets.tabular.table import (
+    Column,
+    Rows,
+    Schema,
+    Table,
+    folded,
+    in_label_order,
+    positive_last,
+)
 from fedrig.errors import BadInput
 from fedrig.protocols.config.schema import OWN_DATA, Experiment
 from fedrig.protocols.messages.control import Describe, Described, Hello
@@ -32,6 +40,10 @@ def mismatch(ours: Described, theirs: Described) -> str | None:
     for name, kind in own.items():
         if "empty" not in (kind, other[name]) and kind != other[name]:
             return f'its column "{name}" holds a {kind}, and the others\' a {other[name]}'
+    units = {folded(name): unit for name, unit in theirs.units.items()}
+    for name, unit in ours.units.items():
+        if folded(name) in own and units.get(folded(name), unit) != unit:
+            return f'its column "{name}" is in {unit}, and the others\' in {units[folded(name)]}'
     named, known = (set(map(folded, table.classes)) for table in (ours, theirs))
     if min(len(named), len(known)) > 1 and not named & known:
         named_list, known_list = ", ".join(ours.classes), ", ".join(theirs.classes)
@@ -91,15 +103,17 @@ class SchemaAgreement:
         for table in tables:
             for name, kind in table.columns.items():
                 if kind != "empty" and folded(name) not in unused:
-                    columns.setdefault(folded(name), Column(name=name, kind=kind))
+                    column = columns.setdefault(folded(name), Column(name=name, kind=kind))
+                    if unit := table.units.get(name):
+                        columns[folded(name)] = column.model_copy(update={"unit": unit})
             for name, count in table.classes.items():
                 counts[spelling.setdefault(folded(name), name)] += count
-        classes = [spelling[key] for key in in_label_order(spelling)]
-        classes.sort(key=lambda name: folded(name) == folded(self._settings.positive or ""))
-        if len(classes) < 2 or not columns:
+        if len(counts) < 2 or not columns:
             raise BadInput(
                 "Between them, the edges' tables need an input and two classes of 5 rows or more."
             )
+        ordered = {spelling[key]: counts[spelling[key]] for key in in_label_order(spelling)}
+        classes = positive_last(ordered, self._settings.positive, self._settings.conventions)
         schema = Schema(columns=list(columns.values()), target=tables[0].target, classes=classes)
         no_rows = Rows(np.zeros((0, len(columns))), np.zeros(0, np.int32))
         notes = tuple(

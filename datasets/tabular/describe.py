@@ -58,7 +58,7 @@ def describe(table: Table) -> TableDescription:
         if sites
         else {},
         groups={"column": groups.column, "count": len(groups.names)} if groups else None,
-        copies=len(table.rows) - int(copy_codes(table.rows.values).max()) - 1,
+        copies=len(table.rows) - int(copy_codes(table.rows.values.T, len(table.rows)).max()) - 1,
         left_out=dict(table.left_out),
         notes=list(table.notes),
     )

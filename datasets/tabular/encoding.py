@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from fedrig.datasets.decision import ClassWeighting, decision_weights
 from fedrig.datasets.tabular.table import Column, Schema, folded
 from fedrig.errors import BadInput
 
@@ -72,7 +73,7 @@ class Input(Column, frozen=True):
 class Encoding(BaseModel, frozen=True):
     """What `encoding.json` holds."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     columns: list[Input]
     target: str
     classes: list[str]
@@ -80,6 +81,29 @@ class Encoding(BaseModel, frozen=True):
     # In slots, every group's inputs start at the first. In a union, each column keeps its place.
     column_groups: dict[str, list[str]] = {}
     layout: Literal["slots", "union"] = "slots"
+    # Since format 2: each class's share of the rows trained on, and its weight in a prediction.
+    class_shares: list[float] = []
+    class_weights: list[float] = []  # none if they are equal
+
+    @property
+    def threshold(self) -> float | None:
+        """With two classes, the probability above which the second is predicted."""
+        if len(self.classes) != 2:
+            return None
+        negative, positive = self.class_weights or (1, 1)
+        return negative / (negative + positive)
+
+    def deciding(self, threshold: float | None, class_weights: ClassWeighting) -> Self:
+        """The same encoding, with the rule that these two settings ask for."""
+        weights = decision_weights(self.classes, self.class_shares, threshold, class_weights)
+        return self.model_copy(update={"class_weights": weights})
+
+    def decide(self, probabilities: NDArray[np.float32]) -> NDArray[np.intp]:
+        """Each row's predicted class: see `datasets.decision`."""
+        weighted = (
+            probabilities * np.array(self.class_weights) if self.class_weights else probabilities
+        )
+        return np.asarray(weighted.argmax(axis=1), np.intp)
 
     @property
     def width(self) -> int:
@@ -190,5 +214,9 @@ def _merged(column: Column, parts: Sequence[ColumnSummary]) -> Input:
     deviation = (squares / count) ** 0.5
     is_constant = deviation <= 1e-13 * abs(mean)  # what is left is rounding
     return Input(
-        name=column.name, kind=column.kind, mean=mean, scale=1 if is_constant else deviation
+        name=column.name,
+        kind=column.kind,
+        unit=column.unit,
+        mean=mean,
+        scale=1 if is_constant else deviation,
     )

@@ -13,7 +13,17 @@ from fedrig.datasets.builtin import BUILT_IN
 from fedrig.datasets.tabular import screening
 from fedrig.datasets.tabular.files import RawTable, from_frame, read_raw_table
 from fedrig.datasets.tabular.parsing import ColumnParser, ParseOptions, tidy
-from fedrig.datasets.tabular.table import IDENTIFIER, Column, Grouping, Rows, Schema, Table, folded
+from fedrig.datasets.tabular.table import (
+    IDENTIFIER,
+    Column,
+    Grouping,
+    Rows,
+    Schema,
+    Table,
+    Values,
+    folded,
+    positive_last,
+)
 from fedrig.errors import BadInput, suggestion
 
 MAX_CLASSES = 1000
@@ -39,6 +49,7 @@ class ReadOptions:
     dates: str | None = None
     bins: Sequence[float] = ()
     positive: str | None = None
+    conventions: int = 2
 
 
 def raw_table_for(request: ReadOptions, wanted: Sequence[str]) -> RawTable:
@@ -90,12 +101,22 @@ def read_table(request: ReadOptions, least_classes: int = 2) -> Table:
     inputs: list[Column] = []
     giveaways, repeating = [], dict[str, int]()
     values = np.empty(frame.shape, order="F")
-    for name in (name for name in frame.columns if name not in (target, site, group, *dropped)):
-        read = ColumnParser(frame[name], options).read()
+    measured: dict[str, Values] = {}
+    for name in (name for name in frame.columns if name not in (target, site, group)):
+        try:
+            read = ColumnParser(frame[name], options).read()
+        except BadInput:
+            if name in dropped:
+                continue
+            raise
+        if not (is_identifier := screening.is_identifier(read)):
+            measured[name] = read.values
+        if name in dropped and not (is_identifier and request.conventions > 1):
+            continue  # a patient's number that is dropped still groups the rows
         if np.isnan(read.values).all():
             left_out[name] = "empty"
-        elif name not in kept and screening.is_identifier(read):
-            left_out[name] = IDENTIFIER
+        elif is_identifier and (name in dropped or name not in kept):
+            left_out.setdefault(name, IDENTIFIER)
             distinct = frame[name].nunique()
             if distinct < frame[name].count() and screening.is_named_as_identifier(read):
                 repeating[name] = distinct
@@ -109,6 +130,8 @@ def read_table(request: ReadOptions, least_classes: int = 2) -> Table:
             giveaways.append((read.column, read.values))
         else:
             values[:, len(inputs)] = read.values
+            if name in measured:
+                measured[name] = values[:, len(inputs)]  # so that it is not held twice
             inputs.append(read.column)
             notes += [read.note] if read.note else []
             if read.column.kind != "category" and screening.separates(read.values, labels.codes):
@@ -140,6 +163,8 @@ def read_table(request: ReadOptions, least_classes: int = 2) -> Table:
         header=tuple(frame.columns),
         left_out=left_out,
         giveaways=tuple(giveaways),
+        row_numbers=frame.index.to_numpy(np.int64),
+        measured=measured,
     )
 
 
@@ -181,13 +206,8 @@ def _labelled(
             )
         notes.append(f"Left out {_rows(frame.index[lone])}, which describes the columns.")
         unlabelled[lone], counts[codes[lone]] = True, 0
-    order = np.flatnonzero(counts).tolist()
-    if request.positive is not None:
-        chosen = [at for at in order if folded(names[at]) == folded(request.positive)]
-        if len(order) > 2 or not chosen:
-            listed = ", ".join(names[at] for at in order[:20])
-            raise BadInput(f"positive must be one of two classes, and the classes are: {listed}.")
-        order.sort(key=chosen.__contains__)
+    present = {names[at]: int(counts[at]) for at in np.flatnonzero(counts)}
+    order = list(map(names.index, positive_last(present, request.positive, request.conventions)))
     renumbered = np.zeros(len(names), np.int32)
     renumbered[order] = range(len(order))
     labels = Grouping(target, [names[at] for at in order], renumbered[codes[~unlabelled]])

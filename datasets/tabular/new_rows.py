@@ -41,9 +41,15 @@ def raw_rows(
     for index, column in enumerate(encoding.columns):
         if column.name in needed:
             cells = ColumnParser(
-                frame[names[folded(column.name)]], ParseOptions(raw.name, raw.decimal, dates)
+                frame[names[folded(column.name)]],
+                ParseOptions(raw.name, raw.decimal, dates, or_drop=""),
             )
             read = cells.read(column.kind)
+            if column.unit and read.column.unit not in ("", column.unit):
+                raise BadInput(
+                    f'"{column.name}" in {raw.name} is in {read.column.unit}, and the model was '
+                    f"trained on {column.unit}. Convert the column."
+                )
             notes += [read.note] if read.note else []
             values[:, index] = read.values
             if column.kind == "category":

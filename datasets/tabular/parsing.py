@@ -88,6 +88,7 @@ class ParseOptions:
     name: str  # of the table
     decimal: str | None = None
     dates: str | None = None
+    or_drop: str = ", or leave the column out with --drop"  # no remedy once a model is trained
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,8 @@ class ColumnParser:
             codes, found = pd.factorize(series)
         except TypeError:
             raise BadInput(
-                f'"{self._name}" in {self._options.name} holds lists. Leave it out with --drop.'
+                f'"{self._name}" in {self._options.name} holds lists. '
+                f"Give it one value a cell{self._options.or_drop}."
             ) from None
         texts = [tidy(cell) for cell in found.tolist()]
         is_missing = np.array([text.lower() in MISSING for text in texts] + [True])
@@ -156,13 +158,13 @@ class ColumnParser:
             values = np.array(pd.to_numeric(cells, errors="coerce"), float)
             is_text &= np.isnan(values)
         codes, texts = self._distinct(self._series[is_text])
-        found = self._numbers(texts) if kind == "number" else self._dates(texts)
+        found, unit = self._numbers(texts) if kind == "number" else (self._dates(texts), "")
         values[is_text] = np.append(found, np.nan)[codes]
         values[~(np.abs(values) < 1e150)] = np.nan
         is_blank = np.array([text.lower() in _NO_NUMBER for text in texts] + [True])
         is_stray = np.zeros(len(values), bool)
         is_stray[is_text] = np.isnan(values[is_text]) & ~is_blank[codes]
-        column = Column(name=self._name, kind="number" if kind == "number" else "date")
+        column = Column(name=self._name, kind="number" if kind == "number" else "date", unit=unit)
         return self._with_strays(ParsedColumn(column, values), is_stray, is_free)
 
     def without_blanks(self) -> "ColumnParser":
@@ -190,7 +192,8 @@ class ColumnParser:
         numbers = [t for t in texts if (p := distinct[t]) and (units_count or p[1] in _SYMBOLS)]
         return "number" if 2 * len(numbers) > len(texts) else "category"
 
-    def _numbers(self, texts: list[str]) -> Values:
+    def _numbers(self, texts: list[str]) -> tuple[Values, str]:
+        """The texts as numbers, and the unit that they have, if any."""
         parts = [_parts(text) for text in texts]
         own_mark = decimal_mark(texts)
         mark = own_mark or self._options.decimal
@@ -214,7 +217,7 @@ class ColumnParser:
                         "with --set decimal=, or --set decimal=."
                     )
                 found[at] = readings.get(mark or ".", next(iter(readings.values())))
-        return found
+        return found, usual or ""
 
     def _dates(self, texts: list[str]) -> Values:
         short = [m for text in texts if (m := _DAY_AND_MONTH.fullmatch(text.lower()))]
@@ -264,7 +267,7 @@ class ColumnParser:
             return ParsedColumn(named.column, named.values, note)
         raise BadInput(
             f'In {self._options.name}, "{self._name}" is mostly {kind}s, but {count:,} cells are '
-            f"not, such as {example}. Mend or empty them, or leave the column out with --drop."
+            f"not, such as {example}. Mend or empty them{self._options.or_drop}."
         )
 
 

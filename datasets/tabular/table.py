@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from fedrig.errors import BadInput
+
 IDENTIFIER = "an identifier"
 Values = NDArray[np.float64]  # cells as numbers: see `Rows`
 
@@ -31,12 +33,37 @@ def in_label_order(names: Iterable[str]) -> list[str]:
     )
 
 
+_NOT_HASHED = {"columns": {"__all__": {"unit"}}}  # stored runs have hashes without units
+_YES_OR_NO = {
+    ("0", "1"), ("-1", "1"), ("no", "yes"), ("n", "y"), ("false", "true"), ("f", "t"),
+    ("negative", "positive"), ("neg", "pos"), ("absent", "present"),
+}  # fmt: skip
+
+
+def positive_last(counts: Mapping[str, int], positive: str | None, conventions: int) -> list[str]:
+    """The classes in the model's order, given their rows in label order.
+
+    Of two, the second is the positive one, which precision and recall are for. Unless the user
+    names it, that is "yes" or its like, or else the rarer, which is usually the one to be found.
+    """
+    names = list(counts)
+    if positive is not None:
+        if len(names) > 2 or folded(positive) not in map(folded, names):
+            listed = ", ".join(names[:20])
+            raise BadInput(f"positive must be one of two classes, and the classes are: {listed}.")
+        return sorted(names, key=lambda name: folded(name) == folded(positive))
+    if len(names) == 2 and conventions > 1 and tuple(map(folded, names)) not in _YES_OR_NO:
+        return sorted(names, key=lambda name: -counts[name])
+    return names
+
+
 class Column(BaseModel, frozen=True):
     """An input column's name and kind, and its categories if it has any."""
 
     name: str
     kind: Literal["number", "category", "date"]
     categories: list[str] = []
+    unit: str = ""  # that its cells had, such as mg, in lower case
 
 
 class Schema(BaseModel, frozen=True):
@@ -67,6 +94,16 @@ class Rows:
     def take(self, which: NDArray[np.intp]) -> "Rows":
         """The rows at these positions."""
         return Rows(self.values[which], self.labels[which])
+
+    @staticmethod
+    def joined(parts: Sequence["Rows"]) -> "Rows":
+        """These rows, one part after another."""
+        ids = [part.column_group_ids for part in parts if part.column_group_ids is not None]
+        return Rows(
+            np.concatenate([part.values for part in parts]),
+            np.concatenate([part.labels for part in parts]),
+            np.concatenate(ids) if ids else None,
+        )
 
 
 @dataclass(frozen=True)
@@ -105,12 +142,16 @@ class Table:
         tuple[Column, NDArray[np.float64]], ...
     ] = ()  # left out for restating the target
 
+    row_numbers: NDArray[np.int64] | None = None  # each row's place in the file
+    # Every column that describes a row, whether or not it is an input: all but the target, site,
+    # group and identifiers. The split goes by these, so that it does not depend on the inputs.
+    measured: Mapping[str, Values] = field(default_factory=dict)
     reported: Sequence[int] = ()  # each class's rows, for a table whose rows stay on their edges
 
     @cached_property
     def sha256(self) -> str:
         """Of the table as it was understood, so that two savings of one table agree."""
-        digest = hashlib.sha256(self.schema.model_dump_json().encode())
+        digest = hashlib.sha256(self.schema.model_dump_json(exclude=_NOT_HASHED).encode())
         sorters = [part.codes for part in (self.sites, self.groups) if part]
         for array in (*self.rows.values.T, self.rows.labels, *sorters):
             digest.update(np.ascontiguousarray(array).data)

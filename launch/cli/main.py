@@ -9,6 +9,7 @@ import click
 
 from fedrig.errors import BadInput, RunFailed, suggestion
 from fedrig.launch.cli import commands
+from fedrig.launch.terminal.streams import outlive_readers, say
 from fedrig.protocols.diagnostics import configure_logging
 from fedrig.protocols.version import VERSION
 
@@ -58,12 +59,13 @@ def fedrig() -> None:
 
 
 def _leave(status: int, message: str) -> NoReturn:
-    click.echo(message, err=True)
+    say(message, err=True)
     sys.exit(status)
 
 
 def main() -> None:
     """The entry point of the `fedrig` command."""
+    outlive_readers()
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, signal.default_int_handler)
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup's
@@ -72,7 +74,7 @@ def main() -> None:
         configure_logging()
         fedrig(prog_name="fedrig", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
-        click.echo(error.format_message())
+        say(error.format_message())
     except click.ClickException as error:
         _leave(2, f"Error: {error.format_message()}")
     except BadInput as error:

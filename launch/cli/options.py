@@ -36,6 +36,7 @@ OPTIONS = {
     "links": "PROFILE",
     "devices": "PROFILE",
     "deadline": "SECONDS",
+    "quorum": "SHARE",
     "seed": "N",
 }
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")

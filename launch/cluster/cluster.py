@@ -22,6 +22,7 @@ from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.cluster import slurm, ssh
 from fedrig.launch.cluster.placement import Placement, port_range, spread
 from fedrig.launch.forkserver.client import CLOSE_SECONDS, ForkServerClient, Job, local_forkserver
+from fedrig.launch.forkserver.limits import check_open_file_limit
 from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.emulation.links import any_shaped
@@ -114,7 +115,7 @@ class Cluster:
         self._start_all(starters)
 
     def _start_all(self, starters: Sequence[Callable[[], Machine]]) -> None:
-        pool, troubles = ThreadPoolExecutor(32), []
+        pool, troubles = ThreadPoolExecutor(ssh.LOGINS_AT_ONCE if self.placement.hosts else 32), []
         try:
             for starting in [pool.submit(start) for start in starters]:
                 try:
@@ -142,6 +143,7 @@ class Cluster:
 
         `run` is the experiment, if the nodes are to train. `keep_log` gets what each one printed.
         """
+        check_open_file_limit(len(nodes.membership.names))
         members, (registrar, next_code) = nodes.membership, self._registrars()
         network = TlsNetwork(
             registrar.authority.credentials, partial(registrar.answer, assign=nodes.assign)

@@ -1,11 +1,13 @@
 """Installing this very fedrig on other machines. It is on no index, so it is packed and sent."""
 
+import base64
 import json
 import re
 import subprocess
 import tempfile
 from contextlib import suppress
 from importlib import metadata
+from itertools import count
 from pathlib import Path
 
 from wheel.wheelfile import WheelFile
@@ -81,19 +83,27 @@ def install(hosts: HostsFile, host: SshHost, packed: bytes) -> str:
     """Returns a line that says what was done."""
     if host.python:
         return f"{host.ssh}: left alone, since it names its own python"
+    # The login shell may be tcsh, which takes no line break inside quotes.
+    code = base64.b64encode(_INSTALLER.encode()).decode()
+    loader = f'import base64; exec(base64.b64decode("{code}"))'
     details = json.dumps([ssh.VENV, WHEEL_NAME, _pins()])
-    command = ssh.command(hosts, host, ["python3", "-c", _INSTALLER, details])
-    try:
-        done = subprocess.run(
-            command,
-            input=packed,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=INSTALL_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise RunFailed(f"{host.ssh}: the install took over an hour. Check its network.") from None
-    output = done.stdout.decode(errors="replace")
+    command = ssh.command(hosts, host, ["python3", "-c", loader, details])
+    for attempt in count():
+        try:
+            done = subprocess.run(
+                command,
+                input=packed,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                timeout=INSTALL_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise RunFailed(
+                f"{host.ssh}: the install took over an hour. Check its network."
+            ) from None
+        output = done.stdout.decode(errors="replace")
+        if done.returncode != 255 or not ssh.was_turned_away(output, attempt):
+            break
     if done.returncode == 255:  # ssh's own
         raise RunFailed(ssh.explained(host, output))
     if done.returncode:

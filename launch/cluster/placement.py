@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from pydantic import Field, field_validator
 
 from fedrig.errors import BadInput
 from fedrig.launch.run.loading import validated
+from fedrig.launch.terminal.output import shown_path
 from fedrig.protocols.config.files import read_toml
 from fedrig.protocols.config.schema import MAX_EDGES
 from fedrig.protocols.config.section import Names, Section
@@ -70,7 +71,7 @@ class HostsFile(Section):
     @classmethod
     def read(cls, path: Path) -> "HostsFile":
         """The checked contents of a hosts file."""
-        values = read_toml(path)
+        values, _ = read_toml(path)
         try:
             hosts = validated(cls, values)
         except BadInput as error:
@@ -108,6 +109,7 @@ class Placement:
     slurm: str | None = None  # further arguments for Slurm
     listen: str | None = None
     wait: int = 0  # edges that are started by hand
+    options: tuple[str, ...] = field(default=(), repr=False)  # the same, for a command line
 
     @classmethod
     def chosen(
@@ -125,7 +127,15 @@ class Placement:
                 "Give --listen HOST:PORT together with --wait N, the edges that will join."
             )
         arguments = slurm if isinstance(slurm, str) else "" if slurm else None
-        return cls(HostsFile.read(Path(hosts)) if hosts else None, arguments, listen, wait or 0)
+        options: tuple[str, ...] = ()
+        if hosts:
+            options = "--hosts", shown_path(Path(hosts).absolute())
+        elif listen:
+            options = "--listen", listen, "--wait", str(wait)
+        elif slurm:
+            options = (f"--slurm-args={arguments}",) if arguments else ("--slurm",)
+        file = HostsFile.read(Path(hosts)) if hosts else None
+        return cls(file, arguments, listen, wait or 0, options)
 
     @property
     def is_remote(self) -> bool:

@@ -29,7 +29,7 @@ def allocation(arguments: str) -> Iterator[list[tuple[str, list[str]]]]:
     except ValueError as error:
         raise BadInput(f"Cannot read the arguments for Slurm: {error}.") from None
     if job := os.environ.get("SLURM_JOB_ID"):
-        yield _commands(job, os.environ["SLURM_JOB_NODELIST"], extra)
+        yield _commands(job, os.environ.get("SLURM_JOB_NODELIST") or _machines_of(job), extra)
         return
     command = ["sh", "-c", _SALLOC, "salloc", "--job-name=fedrig", *extra, "sh", "-c", _HOLDER]
     with tempfile.TemporaryFile("w+") as errors:
@@ -49,6 +49,17 @@ def allocation(arguments: str) -> Iterator[list[tuple[str, list[str]]]]:
             yield _commands(granted[0], granted[1], [])
         finally:
             holder.communicate(timeout=6 * CLOSE_SECONDS)
+
+
+def _machines_of(job: str) -> str:
+    """For a shell that has the job's number but not its machines, such as one from `ssh`."""
+    asked = ["squeue", "--noheader", "--format=%N", f"--jobs={job}"]
+    if not (machines := subprocess.run(asked, capture_output=True, text=True).stdout.strip()):
+        raise BadInput(
+            f"SLURM_JOB_ID is {job}, but Slurm has no such job running. Unset it, and fedrig asks "
+            "for one."
+        )
+    return machines
 
 
 def _commands(job: str, machines: str, extra: list[str]) -> list[tuple[str, list[str]]]:

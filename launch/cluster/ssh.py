@@ -1,8 +1,10 @@
 """Other machines through the system's OpenSSH client, so that the user's own setup holds."""
 
+import re
 import secrets
 import shlex
 import shutil
+import time
 
 from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.cluster.placement import HostsFile, SshHost
@@ -11,11 +13,18 @@ from fedrig.launch.forkserver.server import SERVER_ARGUMENTS
 
 VENV = ".fedrig/venv"  # under the remote home folder
 LOGIN_SECONDS = 120.0
+LOGINS_AT_ONCE = 8  # sshd starts to turn logins away at ten, and a jump host sees them all
+_ATTEMPTS = 5
+_TURNED_AWAY = re.compile(
+    "kex_exchange_identification|Exceeded MaxStartups|Connection (closed|reset) by"
+)
 _OPTIONS = (
     "BatchMode=yes",
     "ConnectTimeout=15",
     "ServerAliveInterval=5",
-    "ExitOnForwardFailure=yes",
+    "ExitOnForwardFailure=no",  # a LocalForward of the user's may be in use; ours is checked below
+    "LogLevel=INFO",  # at which a failed forwarding is reported
+    "RemoteCommand=none",
 )
 # By what ssh, a shell or Python prints. Their exit statuses do not tell these causes apart.
 _REMEDIES = {
@@ -54,17 +63,28 @@ def explained(host: SshHost, output: str) -> str:
 
 def start(hosts: HostsFile, host: SshHost, coordinator_port: int) -> tuple[ForkServerClient, int]:
     """The host's process, and the port on its loopback that leads back to the coordinator."""
-    for _ in range(3):  # the port is a guess, and may be taken
-        port = 20_000 + secrets.randbelow(12_000)
+    for attempt in range(_ATTEMPTS):
+        port = 20_000 + secrets.randbelow(12_000)  # a guess, which may be taken
         tunnel = "-R", f"127.0.0.1:{port}:127.0.0.1:{coordinator_port}"
         process = ForkServerClient(
             command(hosts, host, [python_of(host), *SERVER_ARGUMENTS], *tunnel)
         )
-        if not (trouble := process.trouble(LOGIN_SECONDS)):
+        trouble = process.trouble(LOGIN_SECONDS)
+        if trouble and process.version:  # it answered, so it is another fedrig
+            process.close()
+            raise RunFailed(f"{host.ssh}: {trouble}. Run `fedrig hosts setup`.")
+        # ssh hears whether the tunnel is open before it hears anything from the command.
+        no_tunnel = f"remote port forwarding failed for listen port {port}"
+        if not trouble and no_tunnel not in process.printed():
             return process, port
         process.close()
-        if process.version:  # it answered, so it is another fedrig
-            raise RunFailed(f"{host.ssh}: {trouble}. Run `fedrig hosts setup`.")
-        if "port forwarding failed" not in trouble:
+        if trouble and not was_turned_away(trouble, attempt):
             break
-    raise RunFailed(explained(host, trouble))
+    raise RunFailed(explained(host, trouble or no_tunnel))
+
+
+def was_turned_away(output: str, attempt: int) -> bool:
+    """Whether a busy server hung up before the login. If so, this waits before it returns."""
+    if is_busy := bool(_TURNED_AWAY.search(output)) and attempt + 1 < _ATTEMPTS:
+        time.sleep((attempt + 1) * (0.2 + secrets.randbelow(100) / 100))
+    return is_busy

@@ -3,6 +3,7 @@
 import atexit
 import json
 import logging
+import os
 import shlex
 import subprocess
 import sys
@@ -14,10 +15,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 
-from fedrig.launch.forkserver.server import SERVER_ARGUMENTS
+from fedrig.launch.forkserver.server import ACKNOWLEDGEMENT, SERVER_ARGUMENTS
 from fedrig.protocols.version import build
 
 CLOSE_SECONDS = 5.0
+# How long a request may go unacknowledged. The first waits for TensorFlow's import.
+FROZEN_SECONDS, FIRST_ANSWER_SECONDS = 15, 600
 log = logging.getLogger(__name__)
 
 
@@ -53,11 +56,12 @@ class ForkServerClient:
     """Starts a fork server by a command, which may go through ssh or srun, and sends it jobs.
 
     The server's standard input is its lifeline: however this process ends, that one follows.
+    It acknowledges each request. One that stays silent is killed, which ends its jobs.
     """
 
     def __init__(self, command: Sequence[str]) -> None:
         log.debug("Starting a fork server: %s", shlex.join(command))
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self._errors = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
@@ -69,7 +73,9 @@ class ForkServerClient:
         self._running: dict[int, Future[JobExit]] = {}
         self._lock = threading.Lock()
         self._gone: JobExit | None = None
-        self._greeted = threading.Event()
+        self._greeted, self._acknowledged = threading.Event(), threading.Event()
+        self._unacknowledged, self._patience = 0, FIRST_ANSWER_SECONDS
+        self._writing = threading.Lock()
         self.version = self.hostname = ""
         self._reader = threading.Thread(target=self._read_reports, daemon=True)
         self._reader.start()
@@ -92,6 +98,15 @@ class ForkServerClient:
             return f"it has fedrig {self.version}, and this machine has {build()}"
         return ""
 
+    def printed(self) -> str:
+        """What its command has written to standard error so far."""
+        if self._gone:
+            return self._gone.log
+        with suppress(OSError, ValueError):  # it has just ended
+            self._errors.seek(0)
+            return self._errors.read().decode(errors="replace")
+        return ""
+
     def start(self, what: str, **arguments: object) -> Job:
         """Starts one of the jobs in `jobs.py`."""
         job = Job(self, next(self._ids), Future())
@@ -107,14 +122,38 @@ class ForkServerClient:
     def request(self, request: Mapping[str, object]) -> None:
         """Sends one request."""
         assert self._process.stdin
-        with suppress(OSError, ValueError):  # a server that is gone is reported by the reader
-            self._process.stdin.write(json.dumps(request).encode() + b"\n")
-            self._process.stdin.flush()
+        with self._lock:
+            self._unacknowledged += 1
+            if self._unacknowledged == 1:
+                threading.Thread(target=self._kill_if_frozen, daemon=True).start()
+        unsent = memoryview(json.dumps(request).encode() + b"\n")
+        # A server that is gone is reported by the reader. Unbuffered, so that `close` never waits.
+        with self._writing, suppress(OSError, ValueError):
+            while unsent:
+                unsent = unsent[os.write(self._process.stdin.fileno(), unsent) :]
+
+    def _kill_if_frozen(self) -> None:
+        """Silence is counted in short waits, so that our own pause is not held against it."""
+        silent = 0
+        while self._unacknowledged > 0 and not self._gone:
+            silent = 0 if self._acknowledged.wait(1) else silent + 1
+            self._acknowledged.clear()
+            if silent >= self._patience:
+                self._process.kill()
+                return
 
     def _read_reports(self) -> None:
         assert self._process.stdout
         with self._process.stdout as lines, self._errors:
             for line in lines:
+                if line == ACKNOWLEDGEMENT.encode():
+                    with self._lock:
+                        self._unacknowledged, self._patience = (
+                            self._unacknowledged - 1,
+                            FROZEN_SECONDS,
+                        )
+                    self._acknowledged.set()
+                    continue
                 with suppress(ValueError, KeyError, TypeError):  # a login script's greeting
                     report = json.loads(line)
                     if "hello" in report:
@@ -129,6 +168,7 @@ class ForkServerClient:
         with self._lock:
             self._gone = gone
         self._greeted.set()
+        self._acknowledged.set()
         for ended in self._running.values():
             ended.set_result(gone)
 
@@ -140,6 +180,7 @@ class ForkServerClient:
         self._reader.join(CLOSE_SECONDS)
         if self._reader.is_alive():
             self._process.kill()
+            self._reader.join(CLOSE_SECONDS)
 
 
 _local: ForkServerClient | None = None

@@ -5,6 +5,7 @@ from typing import Any
 
 from fedrig.errors import BadInput
 from fedrig.launch.forkserver.offload import answer_call
+from fedrig.node.metering.host import cores
 from fedrig.node.runtime.context import NodeOptions
 from fedrig.node.runtime.main import run_node
 from fedrig.node.settings import AllSettings
@@ -16,7 +17,9 @@ from fedrig.protocols.wire.enrolment import JoinCode
 
 # Once, before any fork, and not in each child.
 build()
+cores()
 AllSettings.model_rebuild()
+cores()
 
 
 def node(

@@ -20,6 +20,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import IO, Any, NoReturn
 
+from fedrig.launch.forkserver.limits import raise_open_file_limit
 from fedrig.node.engine.tf_setup import import_tensorflow
 from fedrig.protocols.diagnostics import configure_logging
 from fedrig.protocols.version import build
@@ -27,6 +28,7 @@ from fedrig.protocols.version import build
 JobRequest = dict[str, Any]
 # How Python is told to run this module. -P keeps a stray keras.py from hiding the real one.
 SERVER_ARGUMENTS = ("-P", "-m", __spec__.name)
+ACKNOWLEDGEMENT = "ok\n"  # the line that answers each request
 POLL_SECONDS = 0.1
 MAX_LOG_BYTES = 1024 * 1024  # the end of a child's output that is sent back
 
@@ -54,8 +56,9 @@ def main() -> NoReturn:
         request = json.loads(sys.stdin.buffer.readline())
         _do(request, lifeline=sys.stdin.fileno(), load=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Slurm's first word
-    server = ForkServer(os.fdopen(os.dup(sys.stdout.fileno()), "w"))
+    server = ForkServer(os.fdopen(os.dup(sys.stdout.fileno()), "w", newline="\n"))
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # stray prints must not look like reports
+    raise_open_file_limit()
     server.report({"hello": build(), "hostname": socket.gethostname()})
     forks = sys.platform == "linux" and os.environ.get("FEDRIG_START") != "spawn"
     try:
@@ -142,7 +145,10 @@ class ForkServer:
         self._lifeline = os.pipe()  # forked children see its end when this process is gone
 
     def obey(self, request: JobRequest, may_fork: bool) -> None:
-        """Starts a job, or kills one."""
+        """Starts a job, or kills one. A ping is only acknowledged."""
+        print(ACKNOWLEDGEMENT, end="", file=self._reports, flush=True)
+        if request["do"] == "ping":
+            return
         job = request["id"]
         if request["do"] != "kill":
             log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -180,7 +186,8 @@ class ForkServer:
 
     def report(self, report: JobRequest) -> None:
         """Sends one line to the launcher."""
-        print(json.dumps(report), file=self._reports, flush=True)
+        # A login script's greeting may have left a line unfinished.
+        print(f"\n{json.dumps(report)}", file=self._reports, flush=True)
 
     def kill_all(self) -> None:
         """Ends every child, and waits for them."""

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fedrig.datasets.tabular.encoding import Encoding
 from fedrig.errors import BadInput, RunFailed
-from fedrig.launch.inference.predict import new_rows, with_answers
+from fedrig.launch.inference.predict import new_rows, with_answers, with_overrides
 from fedrig.protocols.arrays import FloatRows
 from fedrig.protocols.messages.inference import PredictRequest
 from fedrig.protocols.wire.certificates import COORDINATOR
@@ -78,7 +78,9 @@ class Client:
     def predict(self, table: object, **reading: Any) -> pd.DataFrame:
         """As `fedrig.predict`."""
         values, _, frame = new_rows(table, self.encoding, self._column_group, reading)
-        return with_answers(frame, self.encoding, self.probabilities(values))
+        return with_answers(
+            frame, with_overrides(self.encoding, reading), self.probabilities(values)
+        )
 
     def close(self) -> None:
         """Hangs up."""

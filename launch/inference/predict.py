@@ -7,17 +7,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedrig.coordinator.results.files import replacing
+from fedrig.coordinator.rounds.predictions import Predictions
 from fedrig.datasets.tabular.encoding import Encoder, Encoding
 from fedrig.datasets.tabular.loader import ReadOptions, raw_table_for
 from fedrig.datasets.tabular.new_rows import column_group_for, raw_rows
 from fedrig.datasets.tabular.parsing import as_series
-from fedrig.datasets.tabular.table import Column
+from fedrig.datasets.tabular.table import Column, Table
+from fedrig.errors import BadInput
 from fedrig.launch.forkserver import calls
 from fedrig.launch.forkserver.offload import offload
 from fedrig.launch.run import loading
 from fedrig.launch.run.stored import Run, TrainedModel
 from fedrig.launch.tables.dataframes import as_file
+from fedrig.launch.terminal.csv_output import write_csv
 from fedrig.protocols.arrays import DoubleRows, FloatRows
+
+DECISION_KEYS = ("threshold", "class_weights")
+READING_KEYS = ("sheet", "decimal", "dates")
 
 
 def new_rows(
@@ -48,8 +55,37 @@ def with_answers(frame: pd.DataFrame, encoding: Encoding, found: FloatRows) -> p
     classes = Column(name="", kind="category", categories=encoding.classes)
     chances = {f"probability_{name}": found[:, at] for at, name in enumerate(encoding.classes)}
     return frame.assign(
-        prediction=as_series(classes, found.argmax(axis=1).astype(float)).array, **chances
+        prediction=as_series(classes, encoding.decide(found).astype(float)).array, **chances
     )
+
+
+def write_test_predictions(
+    predictions: Predictions, table: Table, encoding: Encoding, path: Path
+) -> None:
+    """Writes a run's `predictions.csv`."""
+    assert table.row_numbers is not None
+    classes = Column(name="", kind="category", categories=encoding.classes)
+    frame = pd.DataFrame(
+        {
+            "row": table.row_numbers[predictions.rows],
+            "edge": predictions.edges,
+            "label": as_series(classes, table.rows.labels[predictions.rows].astype(float)),
+        }
+    )
+    with replacing(path) as partial, partial.open("wb") as file:
+        write_csv(with_answers(frame, encoding, predictions.probabilities), file)
+
+
+def with_overrides(encoding: Encoding, given: Mapping[str, Any]) -> Encoding:
+    """The encoding with another decision rule, if these settings of a command ask for one."""
+    for key in given:
+        if key.partition(".")[0].replace("-", "_") not in (*DECISION_KEYS, *READING_KEYS):
+            known = ", ".join((*DECISION_KEYS, *READING_KEYS))
+            raise BadInput(f"{key} is fixed once a model is trained. Here you can set: {known}.")
+    settings = loading.load(None, given)
+    if settings.model_fields_set.isdisjoint(DECISION_KEYS):
+        return encoding
+    return encoding.deciding(settings.threshold, settings.class_weights)
 
 
 def predict_table(
@@ -57,6 +93,7 @@ def predict_table(
 ) -> pd.DataFrame:
     """Predictions for a file's or DataFrame's rows, by the global model or an edge's own."""
     model = TrainedModel.of(Run(folder), edge)
+    encoding = with_overrides(model.encoding, reading)
     as_in_training = model.settings.model_dump(include={"decimal", "dates"}, exclude_none=True)
     values, column_group, frame = new_rows(
         table, model.encoding, model.column_group, {**as_in_training, **reading}
@@ -64,4 +101,4 @@ def predict_table(
     encoder = Encoder(model.encoding, model.encoding.columns)
     inputs = encoder(values, np.full(len(values), column_group, np.int32))
     probabilities = offload(calls.predict, model.settings, model.encoding, model.file, inputs)
-    return with_answers(frame, model.encoding, probabilities)
+    return with_answers(frame, encoding, probabilities)

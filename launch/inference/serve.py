@@ -1,9 +1,12 @@
 """`fedrig serve`: answering predictions from a run's model, in this process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
+from fedrig.coordinator.report.findings import decision_rule
 from fedrig.errors import BadInput
+from fedrig.launch.inference.predict import with_overrides
 from fedrig.launch.run.stored import Run, TrainedModel
 from fedrig.node.engine.tf_setup import import_tensorflow
 from fedrig.protocols.aio import quick_loop
@@ -12,11 +15,16 @@ from fedrig.protocols.wire.connection import Address
 
 
 def serve_run(
-    folder: Path, edge: str | None, listen: str, for_mlsocket: bool, show: Callable[[str], None]
+    folder: Path,
+    edge: str | None,
+    listen: str,
+    for_mlsocket: bool,
+    overrides: Mapping[str, Any],
+    show: Callable[[str], None],
 ) -> None:
     """Runs until it is interrupted. `show` is given what a client needs to know."""
     address, model = Address.read(listen), TrainedModel.of(Run(folder), edge)
-    encoding, column_group = model.encoding, model.column_group or 0
+    encoding, column_group = with_overrides(model.encoding, overrides), model.column_group
     import_tensorflow()
 
     from fedrig.node.engine.export import build_net
@@ -30,7 +38,8 @@ def serve_run(
         columns = ", ".join(column.name for column in encoding.columns)
         show(
             f"Serving on {address} for {client}\nColumns: {columns}\nClasses: "
-            f"{', '.join(encoding.classes)}"
+            f"{', '.join(encoding.classes)}\nPredict: "
+            f"{decision_rule(encoding.classes, encoding.class_weights)}"
         )
 
     net = build_net(model.settings, encoding, model.file)

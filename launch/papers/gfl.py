@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.svm import SVC
 
-from fedrig.coordinator.analysis.intervals import wilson
+from fedrig.coordinator.analysis.intervals import intervals_for
 from fedrig.coordinator.analysis.statistics import mean_interval
 from fedrig.coordinator.analysis.study_result import Estimate
 from fedrig.coordinator.latency.result import LatencyResult
@@ -32,6 +32,7 @@ from fedrig.launch.papers.claims import (
 )
 from fedrig.launch.run import planning
 from fedrig.launch.study.stored import Study
+from fedrig.protocols.messages.evaluation import unit_moments
 
 CFL, DFL = "CFL, synthetic", "DFL, synthetic"
 TABLE_IV = {"lstm": 0.84, "mlp": 0.92, "cnn": 0.96, "SVM": 0.81, "random forest": 0.97}
@@ -126,10 +127,13 @@ def _papers_protocol(work: Reproduction, patients: pd.DataFrame, small: dict[str
         "GAN trained on."
     )
     for name, item in (("CFL", "Fig. 4-5"), ("DFL", "Fig. 8-9")):
-        right = int(
-            (predict(runs_of(study, name)[0], test).prediction.to_numpy() == test.target).sum()
+        said = predict(runs_of(study, name)[0], test).prediction.to_numpy(np.intp)
+        labels, patient = test.target.to_numpy(np.int32), test.index.to_numpy(np.intp)
+        confusion = np.bincount(2 * labels + said, minlength=4).reshape(2, 2).astype(float)
+        interval = intervals_for(confusion, unit_moments(patient, labels, said, 2))["accuracy"]
+        found = Estimate(
+            mean=float((said == labels).mean()), interval=interval, n=len(set(patient))
         )
-        found = Estimate(mean=right / len(test), interval=wilson(right, len(test)), n=len(test))
         work.level(f"{item}, {name} accuracy, the paper's protocol", 0.99, found, overlap)
     table = [
         [name, *(f"{mean:.3g} ({deviation:.3g})" for mean, deviation in pairs)]

@@ -1,5 +1,6 @@
 """The checks on an experiment that need no running node."""
 
+from fedrig.datasets.decision import check_decision
 from fedrig.datasets.tabular.table import Table
 from fedrig.errors import BadInput
 from fedrig.node.strategies.compatibility import check_pairing
@@ -23,6 +24,7 @@ def check_experiment(
         list(topology.links(settings, names))  # a graph that cannot be made is refused here
         check_pairing(settings, strategy_of(settings), topology)
     check_devices(settings, names)
+    check_decision(table.schema.classes, settings.threshold, settings.class_weights)
     if unknown := [edge for edge in settings.flip_labels if edge not in edges]:
         raise BadInput(f"flip_labels names {unknown[0]}, but the edges are edge-0 to {edges[-1]}.")
     for fault in settings.faults:

@@ -3,7 +3,10 @@
 from fedrig.datasets.builtin import BUILT_IN
 from fedrig.datasets.tabular.table import Table
 from fedrig.errors import BadInput
+from fedrig.launch.run import loading
 from fedrig.node.strategies.registry import strategy_of
+from fedrig.protocols.config import plugins
+from fedrig.protocols.config.files import flattened
 from fedrig.protocols.config.schema import MAX_EDGES, OWN_DATA, Experiment
 
 DEFAULT_EDGES = 4
@@ -16,6 +19,7 @@ VALIDATION_KEYS = ("edge_validation", "aggregator_validation")
 
 def with_defaults(given: Experiment, table: Table) -> Experiment:
     """The settings with every open value worked out."""
+    given = _with_strategys_defaults(given)
     partition = given.partition or ("site" if table.sites else "iid")
     edges = DEFAULT_EDGES
     if partition == "site" and table.sites:
@@ -32,10 +36,7 @@ def with_defaults(given: Experiment, table: Table) -> Experiment:
     if given.fold >= (given.folds or 1):
         raise BadInput(f"There is no fold {given.fold}. Set folds above it: they count from 0.")
     strategy, is_cnn = strategy_of(given), given.model == "cnn"
-    needs, preferred = strategy.needs, strategy.defaults(given)
-    given = given.model_copy(
-        update={k: v for k, v in preferred.items() if getattr(given, k) is None}
-    )
+    needs = strategy.needs
     column_groups = given.column_groups
     if not column_groups and (built_in := BUILT_IN.get(given.data)):
         inputs = {column.name for column in table.schema.columns}
@@ -43,7 +44,6 @@ def with_defaults(given: Experiment, table: Table) -> Experiment:
             group: [column for column in columns if column in inputs]
             for group, columns in built_in.column_groups.items()
         }
-    pooling = "weighted" if column_groups else "flatten"
     wants_adam = given.model in ("gru", "lstm", "cnn") and not needs.full_batch
     optimizer = given.optimizer or ("adam" if wants_adam else "sgd")
     worked_out = {
@@ -57,7 +57,7 @@ def with_defaults(given: Experiment, table: Table) -> Experiment:
         "flip_labels": [f"edge-{edge}" if edge.isdigit() else edge for edge in given.flip_labels],
         "hidden": given.hidden or HIDDEN.get(given.model),
         "dropout": CNN_DROPOUT if is_cnn and given.dropout is None else given.dropout,
-        "pooling": given.pooling or (pooling if is_cnn else None),
+        "pooling": given.pooling or ("flatten" if is_cnn else None),
         "optimizer": optimizer,
         "learning_rate": given.learning_rate or LEARNING_RATES[optimizer],
     }
@@ -65,3 +65,15 @@ def with_defaults(given: Experiment, table: Table) -> Experiment:
         if getattr(given, key) is None:
             worked_out[key] = VALIDATION_SHARE if getattr(needs, key) else 0.0
     return given.model_copy(update=worked_out)
+
+
+def _with_strategys_defaults(given: Experiment) -> Experiment:
+    chosen = flattened(given.model_dump(exclude_unset=True, exclude_none=True))
+    with plugins.blaming(plugins.own_code(given).values()):
+        preferred = flattened(dict(strategy_of(given).defaults(given)))
+    if not (left_open := {key: value for key, value in preferred.items() if key not in chosen}):
+        return given
+    try:
+        return loading.changed(given, left_open)
+    except BadInput as error:
+        raise BadInput(f"In the `defaults` of {given.strategy}: {error}") from None

@@ -1,6 +1,7 @@
 """Executing one run: starting its nodes, coordinating them, and leaving its folder in order."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -23,13 +24,14 @@ from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.cluster.cluster import Cluster
 from fedrig.launch.forkserver import calls
 from fedrig.launch.forkserver.offload import offload
+from fedrig.launch.inference.predict import write_test_predictions
 from fedrig.launch.run import planning
 from fedrig.node.metering.host import cores
 from fedrig.protocols.aio import in_own_loop
 from fedrig.protocols.arrays import Floats
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import OWN_DATA, Experiment
-from fedrig.protocols.events.run import Note, RunResumable, SavingModels
+from fedrig.protocols.events.run import Note, RunResumable, RunStopped, SavingModels
 from fedrig.protocols.events.stream import EventSink, EventStream
 from fedrig.protocols.topologies.names import with_role
 from fedrig.protocols.topologies.registry import topology_of
@@ -49,7 +51,7 @@ class Resumption:
         if self.data_sha256 not in (None, plan.table.sha256):
             raise BadInput(
                 f"The table {plan.settings.data} has changed since the run began. Put the old one "
-                "back."
+                "back, or say where it is with --data."
             )
 
 
@@ -98,7 +100,7 @@ class RunExecutor:
             except OSError as error:
                 raise RunFailed(f"The run stopped: {error.strerror or error}.") from error
         except (BadInput, RunFailed, asyncio.CancelledError) as error:
-            self._end_early(error)
+            self._end_early(error, cluster)
             raise
         (self._folder.path / CHECKPOINT_FILE).unlink(missing_ok=True)
         return result
@@ -107,7 +109,11 @@ class RunExecutor:
         settings, code = self._settings, plugins.own_code(self._settings)
         names = topology_of(settings).names(settings.edges or 0, settings.fogs)
         nodes = expect_nodes(
-            names, code, self._emit, with_role("edge", names)[: cluster.placement.wait]
+            names,
+            code,
+            self._emit,
+            with_role("edge", names)[: cluster.placement.wait],
+            settings.quorum,
         )
         has_data: bool | None = False
         if self._plan is None:
@@ -141,17 +147,33 @@ class RunExecutor:
         ]
         models = [("model", loop.weights), *personal]
 
-        def save(some: Mapping[str, Floats | None]) -> None:
-            offload(
-                calls.export, handshake.plan.settings, handshake.encoding, self._folder.path, some
-            )
+        given_up = threading.Event()
 
-        parts = min(cores(), 1 + len(models) // MODELS_WORTH_A_CORE)
-        await asyncio.gather(
+        def save(some: Mapping[str, Floats | None]) -> None:
+            settings, folder = handshake.plan.settings, self._folder.path
+            offload(calls.export, settings, handshake.encoding, folder, some, until=given_up)
+
+        parts = 1 + len(models) // MODELS_WORTH_A_CORE
+        parts = min(parts, cores()) if parts > 1 else 1
+        saving = asyncio.gather(
             *(asyncio.to_thread(save, dict(models[at::parts])) for at in range(parts))
         )
+        try:
+            if predictions := loop.evaluator.predictions:
+                path = self._folder.path / "predictions.csv"
+                await asyncio.to_thread(
+                    write_test_predictions,
+                    predictions,
+                    handshake.plan.table,
+                    handshake.encoding,
+                    path,
+                )
+            await saving
+        finally:
+            given_up.set()
+            saving.cancel()
 
-    def _end_early(self, error: BaseException) -> None:
+    def _end_early(self, error: BaseException, cluster: Cluster) -> None:
         """Records a run that had begun. Otherwise removes its folder, unless that holds a clue."""
         coordinator, is_bad_input = self._coordinator, isinstance(error, BadInput)
         if coordinator and (self._totals.rounds or (coordinator.ready_at and not is_bad_input)):
@@ -162,8 +184,10 @@ class RunExecutor:
                 result = self._write_result(coordinator, status, str(error) or None)
                 if isinstance(error, RunFailed):
                     error.result = result.plain()
-            if not is_bad_input:
-                self._emit(RunResumable(self._folder.path))
+            if isinstance(error, RunFailed) and self._totals.rounds < self._settings.rounds:
+                self._emit(RunStopped(str(error)))
+            if not is_bad_input and not (isinstance(error, RunFailed) and error.would_recur):
+                self._emit(RunResumable(self._folder.path, cluster.placement.options))
         elif not self._resumption and not (isinstance(error, RunFailed) and self._folder.has_logs):
             self._folder.discard()
 

@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 from fedrig.errors import BadInput, suggestion
 from fedrig.node.settings import BUILT_IN_NAMES, AllSettings
 from fedrig.protocols.config import plugins
-from fedrig.protocols.config.files import TomlTable, read_toml
+from fedrig.protocols.config.files import TomlTable, read_experiment
 from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.config.schema import CODE_KEYS, Device, Experiment, expand_shorthand
 from fedrig.protocols.config.section import file_keys
@@ -27,7 +27,7 @@ def load(file: Path | None = None, *overrides: Mapping[str, object]) -> Experime
     """
     values: TomlTable = {}
     if file:
-        _merge(values, anchored(read_toml(file), file.parent))
+        _merge(values, anchored(read_experiment(file), file.parent))
     for layer in overrides:
         _merge(values, anchored(layer))
     return _with_frozen_files(validated(AllSettings, values))
@@ -38,7 +38,7 @@ def _with_frozen_files(settings: Experiment) -> Experiment:
     for key, built_in in BUILT_IN_NAMES.items():
         spec: str = getattr(settings, key)
         if own := plugins.split(spec):
-            files[key] = FrozenFile.read_code(own[0])
+            files[key] = FrozenFile.read_code(own[0], with_data=key == "model")
             plugins.check(files[key], own[1])
         elif spec.endswith(".py"):
             raise BadInput(f"Say which name in {spec} is the {key}, as {spec}:NAME.")
@@ -58,7 +58,7 @@ def check_key(key: str, value: object) -> None:
 
 def changed(settings: Experiment, overrides: Mapping[str, object]) -> Experiment:
     """The same settings with some keys changed, and checked again. Their files stay as frozen."""
-    values = settings.model_dump(exclude_none=True)
+    values = settings.model_dump(exclude_none=True, exclude_unset=True)
     _merge(values, overrides)
     return validated(AllSettings, values).with_files(settings.files)
 
@@ -69,12 +69,15 @@ def _merge(values: TomlTable, overrides: Mapping[str, object]) -> None:
         if key.replace("-", "_") in _KEYS:
             key = key.replace("-", "_")
         value = expand_shorthand(key, {rest: given} if rest else given)
-        if isinstance(value, Mapping):
-            if not isinstance(values.get(key), dict):
-                values[key] = {}
-            _merge(values[key], value)
-        else:
+        if not isinstance(value, Mapping):
             values[key] = value
+            continue
+        if not isinstance(values.get(key), dict):
+            values[key] = {}
+        if key == "class_weights":  # its keys are classes, which may be numbers or hold dots
+            values[key].update({str(name): weight for name, weight in value.items()})
+        else:
+            _merge(values[key], value)
 
 
 def anchored(values: Mapping[str, object], folder: Path = Path()) -> TomlTable:

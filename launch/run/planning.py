@@ -8,7 +8,7 @@ import numpy as np
 from fedrig.coordinator.plan import Plan
 from fedrig.coordinator.results.totals import PaperTotals
 from fedrig.datasets.partition import partition_rows
-from fedrig.datasets.split import Indices, split
+from fedrig.datasets.split import Indices, Split, SplitRule, split
 from fedrig.datasets.tabular.column_groups import with_column_groups
 from fedrig.datasets.tabular.loader import ReadOptions, read_table
 from fedrig.datasets.tabular.table import Table
@@ -67,8 +67,10 @@ def plan_for(given: Experiment, table: Table) -> Plan:
     check_experiment(settings, topology, names, table)
     rows: RowsByNode = {name: {} for name in names}
     sites: dict[str, str] = {}
+    parts = None
     if not table.reported:
-        rows, sites = _assign_rows(settings, table, topology, names)
+        parts = split(table, SplitRule.of(settings), keyed(settings.seed, "split"))
+        rows, sites = _assign_rows(settings, table, parts, topology, names)
     notes = [
         *table.notes,
         *(f"{key} does nothing without {need}." for key, need in idle_keys(settings).items()),
@@ -77,16 +79,17 @@ def plan_for(given: Experiment, table: Table) -> Plan:
     ]
     groups = len(table.schema.column_groups)
     column_group_of = {edge: index * groups // len(edges) for index, edge in enumerate(edges)}
-    return Plan(settings, topology, names, table, rows, sites, notes, column_group_of, PAPER_TOTALS)
+    return Plan(
+        settings, topology, names, table, parts, rows, sites, notes, column_group_of, PAPER_TOTALS
+    )
 
 
 def _assign_rows(
-    settings: Experiment, table: Table, topology: Topology, names: list[str]
+    settings: Experiment, table: Table, parts: Split, topology: Topology, names: list[str]
 ) -> tuple[RowsByNode, dict[str, str]]:
-    """Each node's rows by use, and each edge's site. Test rows are set aside before all else."""
+    """Each node's rows by use, and each edge's site."""
     assert settings.edges and settings.partition
     random, edges = partial(keyed, settings.seed), with_role("edge", names)
-    parts = split(table, settings.test_stretch, settings.keeps_copies_together, random("split"))
     train, public = parts.hold_out(
         parts.train, settings.aggregator_validation or 0, random("public")
     )
@@ -116,7 +119,7 @@ def _test_share_notes(settings: Experiment, table: Table, rows: RowsByNode) -> l
     """Says so if keeping rows together left the test set far from the size that was asked for."""
     if len(table.rows) < 100:
         return []
-    low, high = settings.test_stretch
+    low, high = SplitRule.of(settings).test_stretch
     share = sum(len(uses.get("test", ())) for uses in rows.values()) / len(table.rows)
     if abs(share / (high - low) - 1) <= 0.15:
         return []

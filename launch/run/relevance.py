@@ -4,10 +4,12 @@ from collections.abc import Callable
 from operator import attrgetter
 
 from fedrig.node.settings import OWNERS, AllSettings
+from fedrig.node.strategies.registry import strategy_of
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.config.section import UsedByEveryRun
 from fedrig.protocols.topologies.registry import BUILT_IN as TOPOLOGIES
+from fedrig.protocols.topologies.registry import topology_of
 
 Rule = tuple[str, Callable[[Experiment], bool]]
 
@@ -30,6 +32,11 @@ def _plugin_rules() -> dict[str, Rule]:
     }
 
 
+_IN_BATCHES: Rule = (
+    "a strategy that trains in batches",
+    lambda s: not strategy_of(s).needs.full_batch,
+)
+
 # What each key needs, in words and as a test of resolved settings.
 _NEEDS: dict[str, Rule] = {
     "dirichlet_alpha": _with("partition", "dirichlet"),
@@ -38,6 +45,9 @@ _NEEDS: dict[str, Rule] = {
     "one_step": _with("model", "gru", "lstm"),
     "synthetic": _with("augment", "gan", "oversample"),
     "layout": ("column groups", lambda s: bool(s.column_groups)),
+    "fraction": ("a topology that federates", lambda s: bool(topology_of(s).aggregators)),
+    "epochs": _IN_BATCHES,
+    "batch_size": _IN_BATCHES,
     **_plugin_rules(),
 }
 

@@ -22,12 +22,14 @@ from fedrig.launch.tables.dataframes import data_as_file
 from fedrig.launch.terminal.output import shown_path
 from fedrig.launch.terminal.progress import ProgressBar
 from fedrig.protocols.config.files import flattened
-from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.events.run import Note, RunPlanned
+from fedrig.protocols.config.schema import Experiment, Fault
+from fedrig.protocols.events.run import Note, RunPlanned, RunStopped
 from fedrig.protocols.topologies.names import with_role
 from fedrig.protocols.version import build
 
 BY_ANOTHER_VERSION = "it was begun by another version of fedrig"
+# What a run may be resumed with anew. The table itself must stay the same, wherever it lies.
+MAY_CHANGE = ("deadline", "quorum", "data")
 
 
 def start_run(
@@ -50,40 +52,71 @@ def start_run(
     return Run(folder.path)
 
 
-def resume_run(path: Path, placement: Placement, progress: bool, began: float) -> Run:
-    """Finishes the run in a folder, unless it is finished."""
+def resume_run(
+    path: Path, changes: Mapping[str, Any], placement: Placement, progress: bool, began: float
+) -> Run:
+    """Finishes the run in a folder, unless it is finished. `changes` are of `MAY_CHANGE`."""
     run = Run(path)
+    if fixed := [key for key in changes if key not in MAY_CHANGE]:
+        raise BadInput(
+            f"A run cannot be resumed with another {fixed[0]}, only with another deadline, quorum "
+            "or data path."
+        )
     if (run.folder / RESULT_FILE).exists() and run.typed_result.status == "finished":
         return run
     with closing(RunFolder(run.folder)) as folder:
         checkpoint = Checkpoint.read(run.folder)
         identity = (checkpoint and checkpoint.identity) or RunIdentity.in_folder(run.folder)
-        stored = loading.load(run.folder / "experiment.toml")
+        stored = loading.load(run.folder / "experiment.toml", changes)
         if identity:
             _check_unchanged(identity, stored, run.folder)
         source = checkpoint or identity
         resumption = Resumption(checkpoint, source.data_sha256 if source else None)
-        # Staged faults that have struck would only end the run again.
-        faults = [fault for fault in stored.faults if fault.round > folder.rounds_written + 1]
+        faults = _faults_left(run, stored, checkpoint.totals.rounds if checkpoint else 0)
         settings, plan = planning.plan_if_known(
             stored.model_copy(update={"faults": faults}), placement.wait
         )
         if plan:
             resumption.check_table(plan)
+        if plan and not resumption.data_sha256 and "data" in changes:
+            raise BadInput(
+                "This run has no checkpoint to check the table against. Start a new one."
+            )
         if checkpoint and (not identity or identity.fedrig != build()):
             checkpoint.totals.mark_irreproducible(BY_ANOTHER_VERSION)
         with _progress_bar(settings, plan, progress) as bar, Cluster(placement) as cluster:
             folder.cut_back(checkpoint.file_bytes if checkpoint else {})
-            folder.record_identity(stored, plan.table.sha256 if plan else resumption.data_sha256)
+            record = folder.record_inputs if changes else folder.record_identity
+            record(stored, plan.table.sha256 if plan else resumption.data_sha256)
             RunExecutor(settings, plan, folder, bar, began, resumption).run(cluster)
     return Run(run.folder)
+
+
+def _faults_left(run: Run, settings: Experiment, rounds_done: int) -> list[Fault]:
+    """The staged faults of a resumed run: all, but for those of a round that ended it before.
+
+    One that lasts for good, and struck before the checkpoint, strikes again at once.
+    """
+    events = run.events if (run.folder / "events.jsonl").exists() else []
+    fatal = {event["round"] for event in events if event["event"] == RunStopped.logged_as}
+    if (run.folder / RESULT_FILE).exists() and run.typed_result.status == "failed":
+        fatal.add(run.typed_result.rounds + 1)  # the first release logged no such event
+    left = []
+    for fault in (fault for fault in settings.faults if fault.round not in fatal):
+        if fault.round > rounds_done:
+            left.append(fault)
+        elif fault.seconds is None and fault.do != "slow":
+            left.append(fault.model_copy(update={"round": rounds_done + 1, "phase": "start"}))
+    return left
 
 
 def _check_unchanged(identity: RunIdentity, stored: Experiment, folder: Path) -> None:
     """Raises `BadInput` if the folder's experiment file, or a file that it names, was edited."""
     original = loading.load(None, loading.anchored(identity.settings, folder))
     was, now = (flattened(RunIdentity.of(each, None).settings) for each in (original, stored))
-    if changed := [key for key in was | now if was.get(key) != now.get(key)]:
+    if changed := [
+        key for key in was | now if was.get(key) != now.get(key) and key not in MAY_CHANGE
+    ]:
         file = folder / "experiment.toml"
         changes = "; ".join(
             f"{key} was {_shown(was.get(key))} and is {_shown(now.get(key))}" for key in changed[:5]

@@ -85,6 +85,19 @@ class Run:
         return self._table("meters.csv")
 
     @cached_property
+    def predictions(self) -> "pd.DataFrame":
+        """One row per test row. A run whose edges had tables of their own has none."""
+        if (
+            not (self.folder / "predictions.csv").exists()
+            and self.typed_result.status == "finished"
+        ):
+            raise BadInput(
+                f"{self.folder} has no predictions.csv: its test rows stayed on their edges, or it "
+                "is from the first release."
+            )
+        return self._table("predictions.csv")
+
+    @cached_property
     def events(self) -> list[dict[str, Any]]:
         """Joins, losses, missed deadlines, discarded updates and elections, in order."""
         return read_events(self.file("events.jsonl"))
@@ -125,7 +138,9 @@ class TrainedModel:
         edges = run.typed_result.edges
         edge = f"edge-{edge}" if str(edge).isdigit() else edge
         edge = next((name for name in edges if edges[name].site == edge), edge)
-        if edge not in (having := [name for name in edges if edges[name].personalised]):
+        if edge not in (
+            having := [name for name in edges if (run.folder / f"{name}.keras").exists()]
+        ):
             raise BadInput(
                 f'"{edge}" has no personalised model. These do: {", ".join(having[:20])}.'
             )

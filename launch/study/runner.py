@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from itertools import count, product
 from pathlib import Path
@@ -14,6 +14,7 @@ from fedrig.coordinator.analysis.study_result import STUDY_FILE, StudyResult
 from fedrig.coordinator.plan import Plan
 from fedrig.coordinator.report import html, study_tables
 from fedrig.coordinator.report.charts.style import drawing
+from fedrig.coordinator.report.format import listing
 from fedrig.coordinator.report.study_page import study_page
 from fedrig.coordinator.results.files import as_csv, write_whole
 from fedrig.coordinator.results.folder import RUNS, RunFolder, fresh_folder
@@ -33,8 +34,11 @@ from fedrig.launch.tables.dataframes import data_as_file
 from fedrig.launch.terminal.progress import ProgressBar
 from fedrig.protocols.config.files import TomlTable
 from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.events.run import Note
 
 MARKER_FILE = ".study"  # holds a hash of the settings that all variants share
+
+_NEW_DEFAULTS = ("conventions", "class_weights", "layout", "pooling")  # since the first release
 
 
 def run_study(
@@ -55,7 +59,9 @@ def run_study(
         runner = StudyRunner(variants, repeats)
         root = runner.open_folder(out, base)
         cells = runner.run(root, placement, progress)
-    _write(summarise_study(cells, root, design.target_accuracy, design.all_pairs), root)
+    _write(
+        summarise_study(cells, root, design.target_accuracy, design.all_pairs, runner.notes), root
+    )
     return Study(root)
 
 
@@ -63,6 +69,11 @@ class StudyRunner:
     """The variants of a study, each checked before any runs.
 
     If one variant needs validation rows, all give those rows up, so that they train on the same.
+    And rows that are identical in any variant's columns stay together in all, so that all are
+    tested on the same.
+
+    Attributes:
+        notes: The settings that differ among the variants without having been varied.
     """
 
     def __init__(
@@ -76,13 +87,21 @@ class StudyRunner:
             if (key := settings.model_dump_json(include=planning.TABLE_KEYS)) not in read:
                 read[key] = planning.table_for(settings)
             self._tables[label] = read[key]
-        resolved = [self._plan(label, self._first).settings for label in variants]
+        resolved, unused = [], set[tuple[str, ...]]()
+        for label in variants:
+            plan = self._plan(label, self._first)
+            inputs = {column.name for column in plan.table.schema.columns}
+            resolved.append(plan.settings)
+            unused.add(tuple(name for name in plan.table.measured if name not in inputs))
+        self.notes = _differing_defaults(variants, resolved)
         if in_vain := varied_in_vain(resolved):
             key, need = next(iter(in_vain.items()))
             raise BadInput(f"Varying {key} changes nothing without {need}. Add that.")
         most = {key: max(getattr(each, key) for each in resolved) for key in VALIDATION_KEYS}
         for label, settings in variants.items():
             unset = {key: share for key, share in most.items() if getattr(settings, key) is None}
+            if len(unused) > 1:
+                unset["copies_without"] = [*settings.copies_without, *sorted(unused - {()})]
             self._variants[label] = loading.changed(settings, unset)
 
     def open_folder(self, out: Path | None, base: Experiment) -> Path:
@@ -101,6 +120,7 @@ class StudyRunner:
     def run(self, root: Path, placement: Placement, progress: bool) -> list[Cell]:
         """Runs every cell that has no finished run. One that fails does not stop the others."""
         cells: list[Cell] = []
+        reused = 0
         bar, cluster = ProgressBar(len(self._variants) * len(self._repeats), progress), None
         with bar, ExitStack() as stack:
             for (repeat, keys), label in product(self._repeats.items(), self._variants):
@@ -116,7 +136,16 @@ class StudyRunner:
                         RunExecutor(plan.settings, plan, folder, sink).run(cluster)
                     except (BadInput, RunFailed) as failure:
                         error = str(failure)
+                else:
+                    reused += 1
                 cells.append(Cell(label, repeat, path if path.exists() else None, error))
+            if reused:
+                bar(
+                    Note(
+                        f"{reused} of the {len(cells)} runs had been made before, from the same "
+                        "inputs."
+                    )
+                )
         return cells
 
     def _plan(self, label: str, repeat: Mapping[str, int]) -> Plan:
@@ -133,7 +162,7 @@ class StudyRunner:
             path = parent / (repeat if attempt == 1 else f"{repeat}-try-{attempt}")
             result = path / RESULT_FILE
             if not path.exists() or (
-                result.is_file() and RunResult.read(result).status == "finished"
+                result.is_file() and _went_as_planned(RunResult.read(result), self._variants[label])
             ):
                 break
         return path
@@ -147,11 +176,33 @@ class StudyRunner:
             return False
 
         def comparable(settings: Experiment) -> TomlTable:
-            return RunIdentity.of(settings, None).settings
+            stored = RunIdentity.of(settings, None).settings
+            return {key: value for key, value in stored.items() if key not in _NEW_DEFAULTS}
 
         ours = [comparable(self._plan(label, self._first).settings) for label in self._variants]
         stored = list(root.glob("runs/*/*/experiment.toml"))
         return not stored or any(comparable(loading.load(file)) in ours for file in stored)
+
+
+def _went_as_planned(result: RunResult, settings: Experiment) -> bool:
+    """Whether a run finished, and lost no node but those that its own faults strike."""
+    staged = {fault.node for fault in settings.faults}
+    return result.status == "finished" and result.lost.keys() <= staged
+
+
+def _differing_defaults(
+    variants: Mapping[str, Experiment], resolved: Sequence[Experiment]
+) -> list[str]:
+    notes = []
+    for key in ("pooling", "optimizer", "learning_rate", "partition", "edges"):
+        values = {label: getattr(each, key) for label, each in zip(variants, resolved, strict=True)}
+        is_left_open = all(getattr(given, key) is None for given in variants.values())
+        if is_left_open and len(set(values.values()) - {None}) > 1:
+            listed = listing(
+                [f"{value} for {label}" for label, value in values.items() if value], 6
+            )
+            notes.append(f"The variants also differ in {key}, by default: {listed}.")
+    return notes
 
 
 def _digest(*parts: object) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedrig.datasets.split import split
+from fedrig.datasets.split import SplitRule, split
 from fedrig.datasets.synthetic.counts import Counts, class_counts
 from fedrig.datasets.synthetic.fidelity import fidelity
 from fedrig.datasets.synthetic.transform import TableTransform
@@ -73,9 +73,7 @@ def _check(
 
 def _usefulness(table: Table, given: Experiment, real: Rows, make: Maker) -> Usefulness:
     try:
-        parts = split(
-            table, given.test_stretch, given.keeps_copies_together, keyed(given.seed, "split")
-        )
+        parts = split(table, SplitRule.of(given), keyed(given.seed, "split"))
     except BadInput:  # too few rows to hold any out
         return {}
     sizes = np.bincount(real.labels[parts.train], minlength=len(table.schema.classes))

@@ -3,17 +3,30 @@
 import os
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from fedrig.coordinator.report.tables import TextTable
+from fedrig.protocols.text import printable
+
+
+class _Console(Console):
+    """Prints no control character that it is given, and goes quiet if nobody reads any more."""
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable(text), **options)
+
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
 
 
 def console(stderr: bool = False) -> Console:
     """Users' text stays text, and paths stay on one line."""
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    return _Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def plain_table(*headings: str, left: int = 1) -> Table:
@@ -24,7 +37,7 @@ def plain_table(*headings: str, left: int = 1) -> Table:
     return table
 
 
-def show_tables(text_tables: Iterable[TextTable]) -> None:
+def show_tables(text_tables: Iterable[TextTable], spaced: bool = True) -> None:
     """Prints tables under their captions, folded to fit the terminal."""
     out = console()
     if not out.is_terminal:
@@ -37,7 +50,7 @@ def show_tables(text_tables: Iterable[TextTable]) -> None:
             table = plain_table(*text.headings, left=text.left)
             for row in text.rows:  # intervals go under their means
                 table.add_row(*(re.sub(r" \((\S+) to (\S+)\)$", r"\n\1,\2", cell) for cell in row))
-        out.print(f"\n{text.caption}\n", style="bold", soft_wrap=False)
+        out.print(f"\n{text.caption}\n" if spaced else text.caption, style="bold", soft_wrap=False)
         out.print(table, soft_wrap=False)
 
 

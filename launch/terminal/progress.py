@@ -1,15 +1,18 @@
 """Event sinks that show progress on standard error."""
 
 import sys
+from contextlib import suppress
 from typing import Any, Self
 
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from fedrig.coordinator.report.format import number
 from fedrig.launch.terminal.output import console
+from fedrig.launch.terminal.streams import say
 from fedrig.launch.terminal.wording import message_of, status_of
 from fedrig.protocols.events.run import JoinCodeIssued, RoundFinished, RunResumable
 from fedrig.protocols.events.stream import Event, EventSink
+from fedrig.protocols.text import printable
 
 
 class ProgressBar:
@@ -44,13 +47,15 @@ class ProgressBar:
     def __call__(self, event: Event) -> None:
         if isinstance(event, RoundFinished):
             scores = f"accuracy {number(event.accuracy)}, loss {number(event.loss)}"
+            if event.test_rows < event.planned_test_rows:
+                scores += f", on {event.test_rows:,} of {event.planned_test_rows:,} test rows"
             self.update(f"Round {event.round} of {self.total}: {scores}", event.round)
         else:
             self._show(event, "")
 
     def update(self, status: str, done: int | None = None) -> None:
         """Sets the text beside the bar, and how much of `total` is done."""
-        self._progress.update(self._task, description=status, completed=done)
+        self._progress.update(self._task, description=printable(status), completed=done)
 
     def for_one_run(self, title: str, done: int) -> EventSink:
         """A sink for one run among the many of a study, which are what the bar then counts."""
@@ -68,12 +73,13 @@ class ProgressBar:
         if status := status_of(event):
             self.update(prefix + status)
         elif (self._shown or isinstance(event, JoinCodeIssued)) and (message := message_of(event)):
-            self._progress.console.print(prefix + message)
+            with suppress(OSError, ValueError):  # a closed stream is no reason to end a run
+                self._progress.console.print(prefix + message)
 
 
 def show_to_owner(event: Event) -> None:
     """The sink of a node that was started by hand."""
     if message := message_of(event):
-        print(message, file=sys.stderr, flush=True)
+        say(message, err=True)
     elif sys.stderr.isatty() and (status := status_of(event)):
-        print(status, end="\r", file=sys.stderr, flush=True)
+        print(printable(status), end="\r", file=sys.stderr, flush=True)

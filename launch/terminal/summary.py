@@ -2,26 +2,25 @@
 
 from rich.table import Table
 
-from fedrig.coordinator.report.format import number, quantity, seconds, with_interval
+from fedrig.coordinator.report.findings import METRIC_NAMES, findings, scores_table
+from fedrig.coordinator.report.format import number, quantity, seconds
 from fedrig.coordinator.results.result import CountedMetrics, PartResult, RunResult
-from fedrig.launch.terminal.output import console, plain_table, shown_path
+from fedrig.launch.terminal.output import console, plain_table, show_tables, shown_path
 
 MOST_SITES = 12  # more are left to result.json
 
 
 def show_summary(result: RunResult) -> None:
-    """Prints accuracy by site, then the run's figures, each marked as measured or modelled."""
+    """Prints accuracy by site, the scores, and the costs, marked as measured or modelled."""
     out = console()
     out.print()
     out.print(_accuracy_table(result))
     out.print()
-    test, time = result.test, result.seconds
-    interval = (result.test_details.intervals or {}).get("accuracy")
-    crowded = "; nodes shared cores" if result.nodes_outnumber_cores else ""
-    lines = {
-        "Test": f"accuracy {with_interval(test.accuracy, interval)}, "
-        f"AUC {number(test.auc)}, F1 {number(test.f1)}, loss {number(test.loss)}"
-        + (", on simulated data" if result.simulated_data else ""),
+    if result.test_details.rows:
+        show_tables([scores_table(result)], spaced=False)
+        out.print()
+    time, crowded = result.seconds, "; nodes shared cores" if result.nodes_outnumber_cores else ""
+    lines = findings(result) | {
         "Time": f"{seconds(time.total)} measured: {seconds(time.startup)} to start, then "
         f"{seconds(time.round_median)} a round{crowded}",
         "": f"{seconds(time.modelled)} modelled, with one device per node and {result.links} links",
@@ -42,12 +41,13 @@ def show_summary(result: RunResult) -> None:
         lines["Repeats"] = f"not exactly: {', '.join(result.not_reproducible_because)}"
     lines["Folder"] = shown_path(result.folder)
     for label, text in lines.items():
-        out.print(f"{label:<8}{text}")
+        out.print(f"{label:<9}{text}")
 
 
 def _accuracy_table(result: RunResult) -> Table:
     shows_global = result.test_details.model == "global"
-    headings = ["Accuracy"]
+    metric = result.headline_metric
+    headings = [METRIC_NAMES[metric]]
     if shows_global and result.personalised:
         headings.append("Personalised")
     table = plain_table("Site" if result.sites else "Edge", "Train rows", "Test rows", *headings)
@@ -56,7 +56,7 @@ def _accuracy_table(result: RunResult) -> Table:
         shown = [part.global_model, part.personalised] if shows_global else [part.personalised]
         shown = shown[: len(headings)]
         rows = max(scores.rows if scores else 0 for scores in shown)
-        accuracies = [number(scores.accuracy if scores else None) for scores in shown]
+        accuracies = [number(getattr(scores, metric, None)) for scores in shown]
         table.add_row(name, f"{part.train_rows:,}", f"{rows:,}", *accuracies, style=style)
 
     parts = result.sites or result.edges

@@ -41,12 +41,12 @@ def message_of(event: Event) -> str | None:
             return f"{node} joined from {host!r:.60}{own} ({present} of {expected})"
         case run.NodeLeft(node, reason):
             return f"{node} left: {reason}"
-        case run.NodeLost(node, reason, after_start=True):
+        case run.NodeLost(node, reason, is_news=True):
             return f"Lost {node}: {reason}"
         case run.NodeRejoined(node, host):
             return f"{node} rejoined from {host!r:.60}"
-        case run.RunResumable(folder):
-            return f"To go on: fedrig resume {shlex.quote(shown_path(folder))}"
+        case run.RunResumable(folder, options):
+            return f"To go on: fedrig resume {shlex.join([shown_path(folder), *options])}"
         case owner.CoordinatorAwaited(address):
             return f"Waiting for the coordinator at {address}"
         case owner.JoinedRun(name):

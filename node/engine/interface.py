@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
+from fedrig.errors import BadInput, suggestion
 from fedrig.protocols.arrays import Floats
 
 SCORED_AT_ONCE = 2**24  # candidates × weights in one call of `score`: 64 MB
@@ -26,7 +27,7 @@ class Fit:
 class Scores:
     """How well each of several candidate models does on this node's validation rows."""
 
-    correct: NDArray[np.float64]
+    correct: NDArray[np.float64]  # rows got right; with class weights, a rare class's count more
     loss: NDArray[np.float64]
     rows: int
 
@@ -47,7 +48,7 @@ class WeightLayout:
     variables: Sequence[tuple[str, tuple[int, ...]]]  # Keras' path and shape, in the vector's order
 
     def view(self, weights: NDArray[np.float32], path: str) -> NDArray[np.float32]:
-        """One variable, such as "dense/kernel", in its own shape and on the same memory.
+        """One variable, by its path in `variables`, in its own shape and on the same memory.
 
         `weights` is one model, or a stack of models whose leading axes are kept.
         """
@@ -58,4 +59,5 @@ class WeightLayout:
                     *weights.shape[:-1], *shape
                 )
             start += prod(shape)
-        raise KeyError(path)
+        hint = suggestion(path, (known for known, _ in self.variables), "Its variables are")
+        raise BadInput(f'The model has no variable "{path}". {hint}')

@@ -2,6 +2,7 @@
 
 import gc
 import re
+import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,28 @@ from fedrig.protocols.config.schema import Experiment
 LARGE = 1_000_000  # weights
 
 
+class _Scope(keras.StatelessScope):  # type: ignore[misc]  # Keras has no types
+    """Inside, the model's variables have these values, and changes to them are only recorded.
+
+    `keras.random` without a seed draws from a generator that belongs to no model. Its state would
+    never move on, and every step would get the same numbers. So `spare` takes its place.
+    """
+
+    def __init__(self, values: Sequence[tuple[Any, Tensor]], spare: Any) -> None:
+        super().__init__(values, collect_losses=True, initialize_variables=False)
+        self._known, self._spare = {id(variable) for variable, _ in values}, spare
+
+    def _or_spare(self, variable: Any) -> Any:
+        is_stray = self._spare is not None and id(variable) not in self._known
+        return self._spare if is_stray and variable.name == self._spare.name else variable
+
+    def get_current_value(self, variable: Any) -> Any:
+        return super().get_current_value(self._or_spare(variable))
+
+    def add_update(self, update: tuple[Any, Tensor]) -> None:
+        super().add_update((self._or_spare(update[0]), update[1]))
+
+
 class NeuralNet:
     """A Keras model, as a pure function of one float32 vector of weights.
 
@@ -40,11 +63,17 @@ class NeuralNet:
         with self.blaming():
             self._check_shapes()
         self.trainable = list(self.model.trainable_variables)
-        self._others = list(self.model.non_trainable_variables)
+        others = list(self.model.non_trainable_variables)
         weights = {id(variable) for variable in self.model.weights}
-        self.statistics = [v for v in self._others if id(v) in weights and "float" in v.dtype]
-        self.counters = [v for v in self._others if id(v) in weights and "float" not in v.dtype]
-        self.generators = [v for v in self._others if id(v) not in weights]
+        self.statistics = [v for v in others if id(v) in weights and "float" in v.dtype]
+        self.counters = [v for v in others if id(v) in weights and "float" not in v.dtype]
+        self.generators = [v for v in others if id(v) not in weights]
+        # For a user's layer that draws from a generator which is not one of the model's own.
+        self._spare_generator = (
+            keras.random.SeedGenerator(0).state if "model" in self._code else None
+        )
+        if self._spare_generator is not None:
+            self.generators.append(self._spare_generator)
         self.first_counts: list[NDArray[Any]] = [counter.numpy() for counter in self.counters]
         self.trainable_size = sum(prod(variable.shape) for variable in self.trainable)
         self.size = self.trainable_size + sum(prod(variable.shape) for variable in self.statistics)
@@ -84,9 +113,20 @@ class NeuralNet:
         parts = [variable.numpy().ravel() for variable in self.trainable + self.statistics]
         return np.concatenate(parts, dtype=np.float32)
 
+    def start_from_shares(self, shares: Sequence[float]) -> None:
+        """Sets a built-in model's last biases, so that it starts by predicting these shares.
+
+        From even odds, a model spends many rounds on learning that a class is rare, and until then
+        overstates its probability.
+        """
+        logs = np.log(np.maximum(shares, 1e-6))
+        self.model.layers[-1].bias.assign(
+            logs[1:] - logs[0] if len(logs) == 2 else logs - logs.mean()
+        )
+
     def drop_model(self) -> None:
         """Once all is compiled, Keras' copy of the weights only takes room."""
-        del self.model, self.trainable, self.statistics, self._others
+        del self.model, self.trainable, self.statistics
         if self.size > LARGE:
             gc.collect()  # layers refer to one another
 
@@ -107,19 +147,14 @@ class NeuralNet:
         `rest` holds the statistics, then the counters, then the generators.
         """
         kinds = self.statistics + self.counters + self.generators
-        given = {id(variable): value for variable, value in zip(kinds, rest, strict=True)}
-        output, after, losses = self.model.stateless_call(
-            list(trainable),
-            [given[id(variable)] for variable in self._others],
-            tf.reshape(rows, (-1, *self._input_shape)),
-            training=training,
-            return_losses=True,
-        )
+        values = zip(self.trainable + kinds, [*trainable, *rest], strict=True)
+        with _Scope(list(values), self._spare_generator) as scope:
+            output = self.model(tf.reshape(rows, (-1, *self._input_shape)), training=training)
+            losses = self.model.losses
         allowed = (1, 2) if self.classes == 2 else (self.classes,)
         if not tf.is_tensor(output) or len(output.shape) != 2 or output.shape[1] not in allowed:
             raise BadInput(self.wrong_ending("has the wrong output shape"))
-        left = {id(variable): value for variable, value in zip(self._others, after, strict=True)}
-        return output, [tf.convert_to_tensor(left[id(variable)]) for variable in kinds], losses
+        return output, [tf.convert_to_tensor(scope.get_current_value(v)) for v in kinds], losses
 
     def probabilities(self, vector: Tensor, rows: Tensor) -> Tensor:
         """Rows × classes, as the model predicts them."""
@@ -149,7 +184,17 @@ class NeuralNet:
         for variable in self.trainable + self.statistics:
             variable.assign(vector[at : at + prod(variable.shape)].reshape(variable.shape))
             at += prod(variable.shape)
-        self.model.save(path)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as folder:
+            partial = Path(folder, path.name)
+            try:
+                self.model.save(partial)
+            except (NotImplementedError, TypeError, ValueError):
+                # Some layer or regulariser cannot describe itself, having no `get_config`. fedrig
+                # builds a user's model from their code, so the weights are all that it needs.
+                self.model.save_weights(weights := Path(folder, "model.weights.h5"))
+                with zipfile.ZipFile(partial, "w") as archive:
+                    archive.write(weights, weights.name)
+            partial.replace(path)
 
 
 def _pieces(vector: Tensor, like: Sequence[Any]) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """Scoring many candidate models on validation rows, in one compiled call."""
 
+from collections.abc import Sequence
 from math import ceil
 from typing import Any
 
@@ -17,9 +18,22 @@ MOST_ROWS = 2048  # in one call
 
 
 class Scorer:
-    """Call it with candidates × weights, to get each candidate's scores on these examples."""
+    """Call it with candidates × weights, to get each candidate's scores on these examples.
 
-    def __init__(self, net: NeuralNet, examples: Examples, candidates: int) -> None:
+    With `class_weights`, predictions follow the run's rule, and a row counts by its class's weight.
+    Otherwise a search for the most rows right would favour a model that never finds a rare class.
+    """
+
+    def __init__(
+        self,
+        net: NeuralNet,
+        examples: Examples,
+        candidates: int,
+        class_weights: Sequence[float] = (),
+    ) -> None:
+        self._class_weights = np.array(class_weights or np.ones(net.classes), np.float32)
+        worth = self._class_weights[examples.labels]
+        self._worth = self._class_weights / (worth.mean() if worth.any() else np.float32(1))
         self._net, self._rows = net, len(examples.labels)
         self._at_once = max(1, min(candidates, SCORED_AT_ONCE // net.size))
         # Padding costs as much as real rows here, so sizes are closer together than in training.
@@ -53,9 +67,9 @@ class Scorer:
     ) -> Tensor:
         def score_one(index: Tensor, sums: Tensor) -> Any:
             found = self._net.probabilities(tf.gather(candidates, index), rows)
-            said = tf.one_hot(tf.argmax(found, 1), self._net.classes)
+            said = tf.one_hot(tf.argmax(found * self._class_weights, 1), self._net.classes)
             loss = -tf.reduce_sum(wanted * tf.math.log(tf.maximum(found, EPSILON)))
-            both = tf.stack([tf.reduce_sum(said * wanted), loss])
+            both = tf.stack([tf.reduce_sum(said * wanted * self._worth), loss])
             return index + 1, tf.tensor_scatter_nd_update(sums, [[index]], [both])
 
         start = 0, tf.zeros((self._at_once, 2))

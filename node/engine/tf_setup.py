@@ -18,6 +18,7 @@ from pathlib import Path
 
 import platformdirs
 
+from fedrig.errors import BadInput
 from fedrig.node.metering.host import cpu_model
 
 MAX_CACHE_FILES = 400  # of about 0.75 MB each
@@ -75,7 +76,9 @@ def set_keras_config(values: Mapping[str, object]) -> dict[str, object]:
 
 def uses_shortcuts() -> bool:
     """False with FEDRIG_ENGINE=plain, which turns off the speed-ups that reach into TensorFlow."""
-    return os.environ.get("FEDRIG_ENGINE") != "plain"
+    if (name := os.environ.get("FEDRIG_ENGINE", "")) not in ("", "plain"):
+        raise BadInput(f'FEDRIG_ENGINE cannot be "{name}". Set it to plain, or unset it.')
+    return not name
 
 
 def use_threads(count: int) -> None:

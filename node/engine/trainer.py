@@ -17,7 +17,7 @@ from fedrig.node.engine.interface import Fit, TrainingNeeds
 from fedrig.node.engine.model import NeuralNet, packed
 from fedrig.node.engine.xla.compile import CompiledFunction, Tensor, padded, tensor
 from fedrig.node.engine.xla.dropout import quick_dropout
-from fedrig.protocols.arrays import FloatRows, Floats, Ints, capacity, shard_capacity
+from fedrig.protocols.arrays import FloatRows, Floats, Ints, aligned_zeros, capacity, shard_capacity
 from fedrig.protocols.config.schema import Experiment
 
 ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-7
@@ -37,8 +37,12 @@ class Batches:
         Rows of zeros would corrupt BatchNorm's statistics.
         """
         per_epoch = ceil(rows / size)
-        shuffled = random.permuted(np.tile(np.arange(rows, dtype=np.int32), (epochs, 1)), axis=1)
-        filled = shuffled[:, np.arange(per_epoch * size) % rows]
+        filled, order = (
+            np.empty((epochs, per_epoch * size), np.int32),
+            np.arange(rows, dtype=np.int32),
+        )
+        for epoch in filled:  # one at a time, since many epochs of a large shard take much room
+            epoch[:] = np.resize(random.permutation(order), len(epoch))
         real = np.minimum(size, rows - size * np.arange(per_epoch, dtype=np.int32))
         return cls(filled.reshape(-1, size), np.tile(real, epochs))
 
@@ -107,7 +111,7 @@ class Trainer:
         correction: Floats | None,
     ) -> list[Any]:
         """Each argument costs time, so the small ones travel together."""
-        plan = np.zeros((self._most_steps, 1 + self._batch), np.int32)
+        plan = aligned_zeros((self._most_steps, 1 + self._batch), np.dtype(np.int32))
         plan[: len(batches.real), 0], plan[: len(batches.real), 1:] = batches.real, batches.rows
         seeds = random.integers(2**31, size=len(self._net.generators))
         whole = np.array([len(batches.real), *seeds], np.int32)

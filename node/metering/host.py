@@ -1,9 +1,7 @@
 """What is known about the machine that a node runs on."""
 
 import hashlib
-import os
 import platform
-import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -40,5 +38,7 @@ def cpu_model() -> str:
 
 
 def cores() -> int:
-    """How many cores this process may run on."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    """How many cores this process may use, given its affinity and any container's quota."""
+    from joblib import cpu_count
+
+    return int(cpu_count())

@@ -53,7 +53,10 @@ async def run_node(
             await asyncio.sleep(RETRY_SECONDS)
             continue
         if by_hand and not has_joined:  # its code may have been edited while it waited for this run
-            code_now = {key: FrozenFile.read_code(file.path) for key, file in options.code.items()}
+            code_now = {
+                key: FrozenFile.read_code(file.path, with_data=key == "model")
+                for key, file in options.code.items()
+            }
             options = replace(options, code=code_now)
         name, has_joined, worker = name_in(credentials.certificate), True, WorkerThread()
         options.emit(JoinedRun(name))

@@ -23,6 +23,7 @@ class Needs(TrainingNeeds):
         correction: `fit` takes `correction`, and returns the mean gradient.
         full_batch: A round is one SGD step on all of an edge's rows.
         all_updates: Each `step` must see every edge's update once.
+        individual_updates: The top tier's `combine` gets every edge's own update, even under fogs.
         edge_validation: `train` calls `score`.
         aggregator_validation: `combine` or `step` calls `score`.
         aggregation: It is pointless on a topology that aggregates nothing. By default this holds
@@ -30,6 +31,7 @@ class Needs(TrainingNeeds):
     """
 
     all_updates: bool = False
+    individual_updates: bool = False
     edge_validation: bool = False
     aggregator_validation: bool = False
     aggregation: bool | None = None

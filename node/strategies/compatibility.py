@@ -3,6 +3,7 @@
 from fedrig.errors import BadInput
 from fedrig.node.strategies.base import Strategy
 from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.messages.training import FEWEST_TO_OUTVOTE
 from fedrig.protocols.topologies.base import Topology
 
 
@@ -17,6 +18,15 @@ def misfit(settings: Experiment, strategy: Strategy, topology: Topology) -> str 
         return (
             "its control variate must hear from every edge once a round. Use a star, a full mesh "
             "with Metropolis weights, or fogs that count by rows with --fog-rounds 1"
+        )
+    if (
+        needs.individual_updates
+        and topology.fewest_updates
+        and topology.fewest_updates(settings) < FEWEST_TO_OUTVOTE <= (settings.edges or 0)
+    ):
+        return (
+            f"some edge would mix fewer than {FEWEST_TO_OUTVOTE} updates, too few to outvote a bad "
+            "one. Give every edge more neighbours"
         )
     return None
 

@@ -10,16 +10,21 @@ from itertools import combinations
 
 import numpy as np
 
-from fedrig.node.strategies.base import Aggregator, Strategy
+from fedrig.node.strategies.base import Aggregator, Needs, Strategy
 from fedrig.protocols.arrays import BLOCK, Floats
 from fedrig.protocols.config.section import OwnSettings, setting
-from fedrig.protocols.messages.training import Update
+from fedrig.protocols.messages.training import FEWEST_TO_OUTVOTE, Update
 
 
 class TrimmedMeanSettings(OwnSettings):
     """The key that the trimmed mean adds to an experiment."""
 
-    trim: float = setting(0.25, "Share that trimmed-mean cuts from each end.", ge=0, lt=0.5)
+    trim: float = setting(
+        0.25,
+        "Share that trimmed-mean cuts from each end. Of three or more it cuts at least one.",
+        ge=0,
+        lt=0.5,
+    )
 
 
 class KrumSettings(OwnSettings):
@@ -48,7 +53,8 @@ def median(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
 def trimmed_mean(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
     """For each weight, the mean without the highest and the lowest values."""
     trim = TrimmedMeanSettings.of(aggregator.settings).trim
-    return _mean_of_middle(updates, int(round(trim * len(updates), 9)))
+    least = 1 if trim and len(updates) >= FEWEST_TO_OUTVOTE else 0
+    return _mean_of_middle(updates, max(least, int(round(trim * len(updates), 9))))
 
 
 def krum(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
@@ -58,7 +64,7 @@ def krum(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
     give their mean.
     """
     count, most_bad = len(updates), KrumSettings.of(aggregator.settings).byzantine
-    if count < 3:
+    if count < FEWEST_TO_OUTVOTE:
         return _mean_of_middle(updates, 0)
     bad = min((count - 3) // 2, count if most_bad is None else most_bad)
     distances = np.zeros((count, count))
@@ -71,8 +77,9 @@ def krum(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
     return chosen.weights
 
 
+_EACH = Needs(individual_updates=True)
 STRATEGIES = {
-    "median": Strategy(combine=median),
-    "trimmed-mean": Strategy(combine=trimmed_mean, settings=TrimmedMeanSettings),
-    "krum": Strategy(combine=krum, settings=KrumSettings),
+    "median": Strategy(combine=median, needs=_EACH),
+    "trimmed-mean": Strategy(combine=trimmed_mean, needs=_EACH, settings=TrimmedMeanSettings),
+    "krum": Strategy(combine=krum, needs=_EACH, settings=KrumSettings),
 }

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from fedrig.datasets.split import Indices
 from fedrig.datasets.tabular.encoding import Encoder, Encoding
 from fedrig.datasets.tabular.table import Rows, Schema
 from fedrig.errors import BadInput
@@ -16,16 +17,23 @@ from fedrig.node.strategies.base import Aggregator, Edge
 from fedrig.node.strategies.registry import strategy_of
 from fedrig.node.synthesis.augmenter import augmenter_for
 from fedrig.node.training.programs import Programs
-from fedrig.protocols.arrays import Array, Floats
+from fedrig.protocols.arrays import Array, FloatRows, Floats
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.events.node import RowsAugmented
 from fedrig.protocols.events.stream import Detail
-from fedrig.protocols.messages.control import Augment, Compile, Evaluate, Evaluated
-from fedrig.protocols.messages.evaluation import ScoreCounts
-from fedrig.protocols.messages.training import Examples, Model, Update
-from fedrig.protocols.rng import keyed
+from fedrig.protocols.messages.control import (
+    Augment,
+    Compile,
+    Evaluate,
+    Evaluated,
+    RowsScored,
+    ScoreRows,
+)
+from fedrig.protocols.messages.evaluation import ScoreCounts, unit_moments
+from fedrig.protocols.messages.training import Examples, Model, Update, UpdateBundle
+from fedrig.protocols.rng import keyed, seed_global_generators
 from fedrig.protocols.topologies.base import Topology
-from fedrig.protocols.topologies.names import in_order, role_of
+from fedrig.protocols.topologies.names import CLOUD, in_order, role_of
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,7 @@ class Learner:
         personal: The weights after the last local training.
         counts: The model's integer weights, which never leave the node but for a checkpoint.
         trained_on: The edges whose rows this node trains on: itself, or those that sent theirs.
+        own_test_units: On a node with its own table, which test rows are one patient's.
     """
 
     def __init__(
@@ -78,10 +87,14 @@ class Learner:
             settings, self._strategy, self.encoding, self.examples, training_rows
         )
         self.net, trainer = self.programs.net, self.programs.trainer
+        if name == CLOUD:
+            self.programs.check_users_model(settings)
         self.memory: dict[str, Array] = {}
         self.personal: Floats | None = None
         self.counts: list[Array] = trainer.counts if trainer else []
         self.trained_on: list[str] = []
+        self.own_test_units: Indices | None = None
+        self._is_local = topology.is_local
         self._pooled: dict[str, Examples] = {}
         self._is_steady = (
             self.programs.is_compiled is not False and "strategy" not in settings.files
@@ -152,18 +165,25 @@ class Learner:
 
     def combine(self, updates: Sequence[Update], step: StepContext) -> Update:
         """Runs the strategy's `combine`, and adds up the updates' shares and extras."""
+        updates = [
+            part
+            for update in updates
+            for part in (update.parts if isinstance(update, UpdateBundle) else [update])
+        ]
         extras: dict[str, Array] = {}
         for update in updates:
             for key, value in update.extras.items():
                 extras[key] = np.asarray(extras[key] + value) if key in extras else value
-        return Update(
-            weights=self._vector(
-                self._strategy.combine(Aggregator(**self._context_fields(step)), updates)
-            ),
+        weights = self._strategy.combine(Aggregator(**self._context_fields(step)), updates)
+        combined = Update(
+            weights=self._vector(weights),
             share=sum(update.share for update in updates),
             edges=[edge for update in updates for edge in update.edges],
             extras=extras,
         )
+        if self._strategy.needs.individual_updates:
+            return UpdateBundle(**vars(combined), parts=updates)
+        return combined
 
     def aggregate(self, model: Model, updates: Sequence[Update], step: StepContext) -> Model:
         """Runs the strategy's `combine`, then its `step`."""
@@ -174,18 +194,33 @@ class Learner:
 
     def evaluate(self, order: Evaluate) -> Evaluated:
         """Scores the given model, and if asked the personalised one, on the test rows."""
-        personal = self.personal if order.personal else None
-        return Evaluated(
-            shared=self._score_counts(order.weights),
-            personal=self._score_counts(personal),
-            personal_weights=personal if order.final else None,
+        test, decide = self.examples["test"], self.encoding.decide
+        shared, personal = (
+            None if weights is None or not len(test.labels) else self._probabilities(weights, test)
+            for weights in (order.weights, self.personal if order.personal else None)
         )
+        shared_counts, personal_counts = (
+            None if found is None else ScoreCounts.of(found, test.labels, decide(found))
+            for found in (shared, personal)
+        )
+        details: dict[str, Any] = {"personal_weights": self.personal} if order.final else {}
+        judged = personal if self._is_local and personal is not None else shared
+        if order.final and self.own_test_units is None:
+            details |= {"shared_rows": shared, "personal_rows": personal}
+        elif order.final and self.own_test_units is not None and judged is not None:
+            details["moments"] = unit_moments(
+                self.own_test_units, test.labels, decide(judged), self.net.classes
+            )
+        return Evaluated(shared=shared_counts, personal=personal_counts, **details)
 
-    def _score_counts(self, weights: Floats | None) -> ScoreCounts | None:
-        test, predictor = self.examples["test"], self.programs.predictor
-        if weights is None or not predictor or not len(test.labels):
-            return None
-        return ScoreCounts.of(predictor.probabilities(weights, test.features), test.labels)
+    def score_rows(self, order: ScoreRows) -> RowsScored:
+        """Stands in for an edge that cannot score its own test rows."""
+        examples = self._encoded(Rows(**vars(order.rows)))
+        return RowsScored(probabilities=self._probabilities(order.weights, examples))
+
+    def _probabilities(self, weights: Floats, examples: Examples) -> FloatRows:
+        assert self.programs.predictor
+        return self.programs.predictor.probabilities(weights, examples.features)
 
     def _context_fields(
         self, step: StepContext, use: str = "aggregator_validation"
@@ -193,6 +228,10 @@ class Learner:
         def undeclared(candidates: object) -> NoReturn:
             raise ValueError(f"to call score here, declare Needs({use}=True)")
 
+        if "strategy" in self._settings.files:
+            seed_global_generators(
+                keyed(self._settings.seed, use, self.name, step.round, step.inner)
+            )
         return {
             "settings": self._settings,
             "trainable": self.net.trainable_size,

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedrig.datasets.split import split
+from fedrig.datasets.split import Indices, SplitRule, split
 from fedrig.datasets.tabular.encoding import COMMON
 from fedrig.datasets.tabular.table import Rows, Schema, Table, folded
 from fedrig.errors import BadInput, PeerError
@@ -18,17 +18,24 @@ from fedrig.protocols.topologies.base import Topology
 
 
 class LocalData:
-    """The table that a node's owner gave it."""
+    """The table that a node's owner gave it.
+
+    Attributes:
+        test_units: Once it is split, a number for each test row, equal for a patient's rows.
+    """
 
     def __init__(self, options: NodeOptions) -> None:
         self._options = options
         self._table: Table | None = None
+        self.test_units: Indices = np.zeros(0, np.intp)
 
     def describe(self, settings: Experiment) -> Described:
         """Reads the table, and says which columns and classes it has."""
         from fedrig.datasets.tabular.loader import ReadOptions, read_table
 
-        asked = settings.model_dump(include={"target", "group", "drop", "keep", "bins"})
+        asked = settings.model_dump(
+            include={"target", "group", "drop", "keep", "bins", "conventions"}
+        )
         table = read_table(ReadOptions(**asked | dict(self._options.data or {})), least_classes=1)
         self._table = table
         for note in table.notes:
@@ -39,6 +46,7 @@ class LocalData:
             target=table.schema.target,
             classes={name: count for name, count in counts if count >= COMMON},
             columns={c.name: c.kind for c in table.schema.columns} | dict.fromkeys(empty, "empty"),
+            units={column.name: column.unit for column in table.schema.columns if column.unit},
             left_out=[name for name in table.left_out if name not in empty],
         )
 
@@ -62,11 +70,12 @@ class LocalData:
         number = {folded(label): index for index, label in enumerate(agreed.classes)}
         labels = np.array([number.get(folded(c), -1) for c in table.schema.classes], np.int32)
         rows = Rows(values, labels[table.rows.labels])
-        random, together = keyed(settings.seed, "split", name), settings.keeps_copies_together
-        parted = split(replace(table, sites=None), settings.test_stretch, together, random)
+        random = keyed(settings.seed, "split", name)
+        parted = split(replace(table, sites=None), SplitRule.of(settings), random)
         train, own_validation = parted.hold_out(parted.train, settings.edge_validation or 0, random)
         uses = {"train": train, "test": parted.test, "edge_validation": own_validation}
         if unknown := int((rows.labels < 0).sum()):
             self._options.emit(Note(f"Left out {unknown} rows, of classes too rare to be named."))
         kept = {use: rows.take(which[rows.labels[which] >= 0]) for use, which in uses.items()}
+        self.test_units = parted.units[parted.test[rows.labels[parted.test] >= 0]]
         return agreed.model_copy(update={"columns": columns}), kept

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 
+from fedrig.datasets.decision import has_rare_class
 from fedrig.datasets.tabular.encoding import Encoding
 from fedrig.node.engine.model import NeuralNet
+from fedrig.node.engine.model_checks import check_model
 from fedrig.node.engine.predictor import Predictor, piece_for
 from fedrig.node.engine.scorer import Scorer
 from fedrig.node.engine.trainer import Trainer
@@ -33,6 +35,9 @@ class Programs:
         self.net = net = NeuralNet(
             settings, encoding.width, len(encoding.classes), len(encoding.column_groups)
         )
+        is_built_in = "model" not in settings.files
+        if is_built_in and settings.conventions > 1 and has_rare_class(encoding.class_shares):
+            net.start_from_shares(encoding.class_shares)
         # XLA's cache keys count what was traced before, so the slowest to compile goes first.
         self.trainer = (
             None if training_rows is None else Trainer(net, settings, strategy.needs, training_rows)
@@ -40,9 +45,16 @@ class Programs:
         test = examples.get("test")
         self.predictor = None if test is None else Predictor(net, piece_for(len(test.labels)))
         self.scorers = {
-            use: Scorer(net, examples[use], strategy.most_candidates(settings))
+            use: Scorer(
+                net, examples[use], strategy.most_candidates(settings), encoding.class_weights
+            )
             for use in ("edge_validation", "aggregator_validation")
             if use in examples and getattr(strategy.needs, use)
         }
         made = [each for each in (self.trainer, self.predictor, *self.scorers.values()) if each]
         self.is_compiled = all(each.is_compiled for each in made) if made else None
+
+    def check_users_model(self, settings: Experiment) -> None:
+        """Raises `BadInput` for one that would be misread. A stored run goes on as it began."""
+        if "model" in settings.files and settings.conventions > 1:
+            check_model(self.net, settings)

@@ -16,7 +16,7 @@ from fedrig.node.network.peers import Arrival, Peers
 from fedrig.node.runtime.context import NodeContext
 from fedrig.node.training import faults
 from fedrig.node.training.learner import Learner, StepContext
-from fedrig.node.training.validation import defect_of
+from fedrig.node.training.validation import defect_of, with_odd_extras
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.emulation.devices import device_of
 from fedrig.protocols.emulation.readings import (
@@ -148,7 +148,7 @@ class RoundContext:
             return not awaited
 
         if self.saw_fault:
-            peers.send(expected, "troubled", PeerFault(), meter.clock)
+            peers.send(expected, "peer fault", PeerFault(), meter.clock)
         self._is_handing_out = False
         await self.inject_faults("exchange")
         meter.enter(WAITING)
@@ -225,13 +225,20 @@ class RoundContext:
         learner.personal, self.train_loss = training.update.weights, training.loss
         return training.update
 
+    def _addable(self, updates: list[Update]) -> list[Update]:
+        odd = with_odd_extras(updates, self._learner.net)
+        for at, reason in odd.items():
+            sender = "+".join(updates[at].edges)
+            self._emit(MessageDiscarded(sender=sender, defect="misshapen", reason=reason))
+        return [update for at, update in enumerate(updates) if at not in odd]
+
     async def combine(self, updates: Iterable[Update], inner: int = 0) -> Update:
-        given = list(updates)
+        given = self._addable(list(updates))
         work = partial(self._learner.combine, given, self._step(inner))
         return await self._metered(AGGREGATION, work, len(given))
 
     async def aggregate(self, model: Model, updates: Iterable[Update]) -> Model:
-        counted = [update for update in updates if update.share]
+        counted = self._addable([update for update in updates if update.share])
         self.participants = [edge for update in counted for edge in update.edges]
         if not counted:
             return model

@@ -36,6 +36,7 @@ from fedrig.protocols.emulation.readings import AUGMENTATION, EXCHANGE, WAITING
 from fedrig.protocols.events.owner import RoundPlayed
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.training import Model, RoundEnded
+from fedrig.protocols.rng import seed_global_generators
 from fedrig.protocols.topologies.base import Missing, State, Topology
 from fedrig.protocols.topologies.names import CLOUD, role_of
 
@@ -106,7 +107,7 @@ class RoundRunner:
         """Sends `RoundEnded`, if this round's program has ended and it has not been sent yet."""
         if self._owes_round_ended:
             (linked, clock), self._owes_round_ended = self._owes_round_ended, None
-            self._peers.send(linked, "finished", RoundEnded(), clock)
+            self._peers.send(linked, "round ended", RoundEnded(), clock)
 
     async def evaluate(self, order: control.Evaluate) -> control.Evaluated:
         """Scores the global model, and perhaps the personalised one, on this edge's test rows."""
@@ -150,6 +151,8 @@ class RoundRunner:
         """False if the program gave up for want of a message. The state is then as it was."""
         try:
             await node.inject_faults("start")
+            if "topology" in node.settings.files:
+                seed_global_generators(node.random("global generators"))
             state = await self._program(node, self._state)
         except Missing:
             node.saw_fault = True

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from fedrig.datasets.tabular.encoding import COMMON, TableSummary
 from fedrig.datasets.tabular.table import Rows, Schema
 from fedrig.errors import PeerError
@@ -62,6 +64,10 @@ class TrainingSession:
                 return await runner.play(order, self._neighbours)
             case control.Evaluate() if runner:
                 return await runner.evaluate(order)
+            case control.ScoreRows() if runner:
+                return await self._context.worker(
+                    partial(runner.resources.learner.score_rows, order)
+                )
             case control.Describe() if self._local_data:
                 settings = self._context.settings_from(order.settings)
                 return await self._context.worker(partial(self._local_data.describe, settings))
@@ -123,17 +129,21 @@ class TrainingSession:
             rows = {use: Rows(**vars(raw)) for use, raw in order.rows.items()}
         peers = Peers(context.name, settings, context.network, self._events.append)
         self._set_up = _SetUp(settings, topology, schema, rows, peers, order.reads_counters)
-        summary = ""
+        summary, classes = "", []
         if "train" in rows:
             least = COMMON if local_data else 1
             made = await context.worker(
                 partial(TableSummary.of, schema, rows["train"].values, least)
             )
             summary = made.model_dump_json()
+            counts = np.bincount(rows["train"].labels, minlength=len(schema.classes))
+            classes = np.where(counts < least, 0, counts).tolist()
         return control.SetupDone(
             host=context.options.advertise,
             port=await context.listen(peers) if order.listen else 0,
             rows=len(rows.get("train", ())),
+            test_rows=len(rows.get("test", ())),
+            classes=classes,
             summary=summary,
         )
 
@@ -147,6 +157,8 @@ class TrainingSession:
             )
         )
         set_up.rows.clear()
+        if self._local_data:
+            learner.own_test_units = self._local_data.test_units
         resources = NodeResources(
             settings, set_up.peers, learner, context, HostMonitor(), self._events
         )

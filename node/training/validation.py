@@ -1,12 +1,15 @@
 """Checking a message from another node, or a node's own result, before a program gets to use it."""
 
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
 import numpy as np
 
 from fedrig.node.engine.model import NeuralNet
 from fedrig.protocols.arrays import Array
 from fedrig.protocols.events.node import Defect
 from fedrig.protocols.messages.base import Message
-from fedrig.protocols.messages.training import Examples, Model, Update
+from fedrig.protocols.messages.training import Examples, Model, Update, UpdateBundle
 
 
 def defect_of(body: Message, kind: type[Message], net: NeuralNet) -> tuple[Defect, str] | None:
@@ -14,6 +17,11 @@ def defect_of(body: Message, kind: type[Message], net: NeuralNet) -> tuple[Defec
     arrays: list[Array] = []
     if not isinstance(body, kind):
         return "wrong kind", f"a {type(body).__name__} in place of a {kind.__name__}"
+    if isinstance(body, UpdateBundle) and body.parts:
+        if found := next(filter(None, (defect_of(part, Update, net) for part in body.parts)), None):
+            return found
+        if not len(body.weights):
+            return None
     if isinstance(body, Model | Update):
         if len(body.weights) != net.size:
             return "misshapen", f"misshapen: {len(body.weights)} weights in place of {net.size}"
@@ -27,3 +35,25 @@ def defect_of(body: Message, kind: type[Message], net: NeuralNet) -> tuple[Defec
     return (
         None if all(np.isfinite(array).all() for array in arrays) else ("not finite", "not finite")
     )
+
+
+def with_odd_extras(updates: Sequence[Update], net: NeuralNet) -> dict[int, str]:
+    """The updates whose extras cannot be added to the others', by position, each with the reason.
+
+    A key's right shape is its most common one. In a tie, it is that of the model's weights.
+    """
+    shapes: dict[str, Counter[tuple[int, ...]]] = defaultdict(Counter)
+    for update in updates:
+        for key, array in update.extras.items():
+            shapes[key][array.shape] += 1
+    likely = (net.size,), (net.trainable_size,)
+    right = {
+        key: max(seen.items(), key=lambda pair: (pair[1], pair[0] in likely))[0]
+        for key, seen in shapes.items()
+    }
+    return {
+        at: f'misshapen: "{key}" has the shape {array.shape} in place of {right[key]}'
+        for at, update in enumerate(updates)
+        for key, array in update.extras.items()
+        if array.shape != right[key]
+    }

@@ -10,14 +10,23 @@ from fedrig.errors import BadInput
 from fedrig.protocols.config.frozen import decode, read_bytes
 from fedrig.protocols.config.schema import Experiment
 
-FORMAT = 1
+FORMAT = 2
+# What an experiment file that the first release wrote implies. One that a person wrote has no
+# `format`, and gets today's defaults.
+_FORMAT_1 = {"conventions": 1, "class_weights": "none"}
 FRAME_FILE = "dataframe.parquet"  # where a table that was given as a DataFrame is kept
 MAX_FILE_BYTES = 1024 * 1024  # real ones are a few hundred bytes; this catches a data file
 TomlTable = dict[str, Any]
 
 
-def read_toml(path: Path) -> TomlTable:
-    """The values in an experiment or hosts file."""
+def read_experiment(path: Path) -> TomlTable:
+    """The values in an experiment file, in any format so far."""
+    values, version = read_toml(path)
+    return _FORMAT_1 | values if version == 1 else values
+
+
+def read_toml(path: Path) -> tuple[TomlTable, int]:
+    """The values in an experiment or hosts file, and the version of its format."""
     text = decode(
         path, read_bytes(path, MAX_FILE_BYTES, "a settings file. Give a table with --data")
     )
@@ -29,9 +38,9 @@ def read_toml(path: Path) -> TomlTable:
         ) from None
     if not values:
         raise BadInput(f"{path} is empty. Write settings into it, such as rounds = 5.")
-    if values.pop("format", FORMAT) != FORMAT:
+    if (version := values.pop("format", FORMAT)) not in (1, FORMAT):
         raise BadInput(f"{path} was written by a newer fedrig. Upgrade fedrig to read it.")
-    return values
+    return values, version
 
 
 def as_table(settings: Experiment) -> TomlTable:

@@ -7,6 +7,7 @@ originals again.
 
 import ast
 import hashlib
+import re
 import site
 import sys
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from pydantic import BaseModel, ConfigDict
 from fedrig.errors import BadInput
 
 MAX_BYTES = 16 * 1024**2  # a full mesh of 1,000 edges, spelled out in a graph file, takes 9 MB
+_PLAIN_PATH = re.compile(r"\w[\w .-]{0,60}(?:/\w[\w .-]{0,60}){0,3}")  # stays inside the folder
 
 
 class FrozenFile(BaseModel):
@@ -37,15 +39,24 @@ class FrozenFile(BaseModel):
         )
 
     @classmethod
-    def read_code(cls, path: Path) -> Self:
-        """A Python file, and the modules beside it that it imports, directly or not."""
-        paths, contents = [path], {}
+    def read_code(cls, path: Path, with_data: bool = False) -> Self:
+        """A Python file, and the modules beside it that it imports, directly or not.
+
+        With `with_data`, also the files that it finds through `__file__`. A model needs those each
+        time that it is built, so a run's folder must have them.
+        """
+        paths, contents, data = [path], {}, list[Path]()
         for source in paths:  # which grows as imports are found
             code = contents[source.relative_to(path.parent).as_posix()] = cls.read(source).content
-            for module in _imported_modules(parse(source, code)):
+            tree = parse(source, code)
+            if with_data and b"__file__" in code:
+                data += _named_files(tree, source.parent)
+            for module in _imported_modules(tree):
                 beside = [file for file in _files_of(module, path.parent) if file not in paths]
                 if beside and not is_installed(module.partition(".")[0]):
                     paths += beside
+        for file in data:
+            contents[file.relative_to(path.parent).as_posix()] = cls.read(file).content
         return cls(path=path, contents=contents)
 
     @property
@@ -94,6 +105,20 @@ def _imported_modules(tree: ast.Module) -> Iterator[str]:
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             yield node.module
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def _named_files(tree: ast.Module, folder: Path) -> list[Path]:
+    """The files in or under a folder that the code's strings name, whole or in two parts."""
+    names = [
+        node.value
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Constant)
+        and isinstance(node.value, str)
+        and _PLAIN_PATH.fullmatch(node.value)
+    ]
+    folders = [folder, *(folder / name for name in names if (folder / name).is_dir())]
+    files = sorted({within / name for within in folders for name in names})
+    return [file for file in files if file.is_file() and file.stat().st_size <= MAX_BYTES]
 
 
 def _files_of(module: str, folder: Path) -> list[Path]:

@@ -44,6 +44,7 @@ class _FrozenPackage(MetaPathFinder, SourceLoader):  # type: ignore[misc]  # typ
 
     def __init__(self, package: str, folder: Path, contents: Mapping[str, bytes]) -> None:
         self._package = package
+        contents = {file: content for file, content in contents.items() if file.endswith(".py")}
         self._paths = {f"{package}.{_module_name(file)}": str(folder / file) for file in contents}
         self._contents = {str(folder / file): content for file, content in contents.items()}
         self._top_names = {_module_name(file).partition(".")[0] for file in contents}

@@ -7,6 +7,7 @@ them all.
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
@@ -20,8 +21,35 @@ OWN_DATA = "own"  # the value of `data` when every edge brings its own table
 MAX_SYNTHETIC_ROWS = 10_000_000
 MODELS = ("logistic", "mlp", "gru", "lstm", "cnn")
 CODE_KEYS = ("model", "strategy", "topology")  # the settings that may name the user's own code
-METRICS = ("accuracy", "precision", "recall", "f1", "auc", "loss")
+METRICS = (
+    "accuracy",
+    "precision",
+    "recall",
+    "f1",
+    "auc",
+    "loss",
+    "balanced_accuracy",
+    "specificity",
+    "auprc",
+    "brier",
+)
 Widths = Annotated[list[Annotated[int, Field(ge=1, le=65536)]], BeforeValidator(_listed)]
+
+
+def _class_weights(value: object) -> object:
+    if value in ("auto", "balanced", "none"):
+        return value
+    with suppress(TypeError, ValueError):
+        if isinstance(value, Mapping):
+            weights = {str(name): float(weight) for name, weight in value.items()}
+            if all(0 < weight < 1e12 for weight in weights.values()):
+                return weights
+    raise ValueError("Give auto, balanced, none, or numbers above 0 by class, such as {yes = 5}")
+
+
+ClassWeights = Annotated[
+    Literal["auto", "balanced", "none"] | dict[str, float], BeforeValidator(_class_weights)
+]
 
 
 class Leg(Section):
@@ -128,10 +156,26 @@ class Experiment(Section):
     bins: Numbers = setting([], "Cut points that make classes of a numeric target, such as 90,140.")
     positive: str | None = setting(
         None,
-        "Of two classes, the one that precision and recall are for. Default: the later in order.",
+        "Of two classes, the one that precision and recall are for. Default: yes, true or 1, and "
+        "with other labels the rarer.",
+    )
+    threshold: float | None = setting(
+        None, "Of two classes, predict the positive one above this probability.", gt=0, lt=1
+    )
+    class_weights: ClassWeights = setting(
+        "auto",
+        "The prediction is the class whose probability times its weight is highest. balanced is "
+        "one "
+        "over each class's share of the training rows, and auto is balanced if a class is rare. Or "
+        "give numbers, as {yes = 5}. Training is not changed.",
     )
     copies: Literal["together", "separate"] = setting(
         "together", "Whether identical rows stay on one side of the split."
+    )
+    copies_without: list[Names] = setting(
+        [],
+        "Lists of columns. Rows that are identical without those of one list stay together too. A "
+        "study sets it, so that variants with different columns have the same test rows.",
     )
     test_fraction: float = setting(0.2, "Share of the rows set aside for testing.", gt=0, lt=1)
     folds: int | None = setting(None, "Test on one of so many folds instead.", ge=2, le=100)
@@ -150,7 +194,7 @@ class Experiment(Section):
         {}, "Named groups of columns. The edges are divided among them, and see only their own."
     )
     layout: Literal["slots", "union", "all"] = setting(
-        "slots",
+        "union",
         "With column groups: groups share the model's inputs, or each column has its own, or "
         "every edge sees all columns after all.",
     )
@@ -176,8 +220,8 @@ class Experiment(Section):
     pooling: Literal["flatten", "weighted", "learned"] | None = setting(
         None,
         "After a cnn's convolution: keep every position, or pool them by weights that are equal "
-        "until PSO searches them, or that are trained. Default: weighted with column groups or "
-        "client PSO, else flatten.",
+        "until PSO searches them, or that are trained. Default: weighted with client PSO, else "
+        "flatten.",
     )
     strategy: str = setting("fedavg", "A built-in strategy, or FILE.py:NAME.")
     weighting: Literal["rows", "equal"] = setting(
@@ -218,6 +262,14 @@ class Experiment(Section):
     threads: int = setting(1, "Threads that each node computes on.", ge=1, le=256)
     seed: int = setting(0, "Decides the split, the first weights and every draw.", ge=0, lt=2**63)
 
+    conventions: int = setting(
+        2,
+        "With 1, rows are split, the positive class is chosen and a model starts as in the first "
+        "release. Its stored runs imply this.",
+        ge=1,
+        le=2,
+    )
+
     _files: dict[str, FrozenFile] = PrivateAttr({})
 
     @property
@@ -233,18 +285,6 @@ class Experiment(Section):
         settings = self.model_copy(update=paths)
         settings._files = dict(files)
         return settings
-
-    @property
-    def test_stretch(self) -> tuple[float, float]:
-        """The test rows' part of the line from 0 to 1 that all rows are spread over."""
-        if self.folds:
-            return self.fold / self.folds, (self.fold + 1) / self.folds
-        return 0.0, self.test_fraction
-
-    @property
-    def keeps_copies_together(self) -> bool:
-        """Whether identical rows stay on one side of every split."""
-        return self.copies == "together"
 
     @property
     def has_pooled_gan(self) -> bool:

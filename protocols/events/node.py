@@ -1,7 +1,9 @@
 """Events inside a round. A node collects them, and sends them with its report on the round."""
 
+import json
 from typing import Annotated, ClassVar, Literal
 
+import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
 from fedrig.protocols.events.stream import Detail, Event
@@ -109,4 +111,19 @@ def _node_event(value: object) -> NodeEvent:
     return event
 
 
-AnyNodeEvent = Annotated[NodeEvent, PlainValidator(_node_event), PlainSerializer(to_plain)]
+def _unpacked(value: object) -> list[NodeEvent]:
+    if isinstance(value, np.ndarray):
+        value = json.loads(value.tobytes())
+    if not isinstance(value, list):
+        raise ValueError("expected a list of events")
+    return list(map(_node_event, value))
+
+
+def _packed(events: list[NodeEvent]) -> object:
+    if not events:
+        return []
+    return np.frombuffer(json.dumps(list(map(to_plain, events))).encode(), np.uint8)
+
+
+# They travel in the payload, so that long lists in them do not count against the header's limit.
+NodeEvents = Annotated[list[NodeEvent], PlainValidator(_unpacked), PlainSerializer(_packed)]

@@ -69,12 +69,12 @@ class NodeLost(Event):
     """A node died, froze or broke the protocol."""
 
     logged_as = "lost"
-    not_logged = ("after_start",)
+    not_logged = ("is_news",)
     irreproducible = "a node was lost"
 
     node: str
     reason: str
-    after_start: bool
+    is_news: bool  # False if it keeps the run from starting, whose error then says it all
 
 
 @dataclass(frozen=True)
@@ -122,6 +122,8 @@ class RoundFinished(Event):
     round: int
     accuracy: float | None
     loss: float | None
+    test_rows: int
+    planned_test_rows: int
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,16 @@ class RunResumable(Event):
     """The run has ended early, and `fedrig resume` can finish it."""
 
     folder: Path
+    options: tuple[str, ...]  # that place its nodes where they were
+
+
+@dataclass(frozen=True)
+class RunStopped(Event):
+    """A round could not be finished, which ends the run."""
+
+    logged_as = "failed"
+
+    reason: str
 
 
 @dataclass(frozen=True)

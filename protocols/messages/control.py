@@ -11,6 +11,7 @@ After its `Hello`, a node speaks only to answer an order, and it carries out one
     MakeRows, ... -> Augmented      if synthetic rows are to be made
     StartRound    -> RoundReport    one round
     Evaluate      -> Evaluated      after every round
+    ScoreRows     -> RowsScored     the test rows of an absent edge, for another to score
     SaveState     -> StateSaved     for a checkpoint
 
 A node may give `Failed` in place of any answer. `Heartbeat`, `PeerLost` and `Stop` get no answer,
@@ -19,8 +20,8 @@ and take effect even while the node is busy with an order.
 
 from typing import Literal
 
-from fedrig.protocols.arrays import Array, DoubleRows, Floats, Ints
-from fedrig.protocols.events.node import AnyNodeEvent
+from fedrig.protocols.arrays import Array, DoubleRows, FloatRows, Floats, Ints
+from fedrig.protocols.events.node import NodeEvents
 from fedrig.protocols.messages.base import LongText, Message
 from fedrig.protocols.messages.evaluation import ScoreCounts
 from fedrig.protocols.messages.training import Amount
@@ -54,6 +55,7 @@ class Described(Message):
     target: str
     classes: dict[str, int]  # those with enough rows to be named
     columns: dict[str, Literal["number", "category", "date", "empty"]]
+    units: dict[str, str] = {}  # of the columns whose cells have one
     left_out: list[str]
 
 
@@ -81,6 +83,8 @@ class SetupDone(Message):
     host: str  # what others dial
     port: int
     rows: int
+    test_rows: int
+    classes: list[int]  # its training rows in each; an own table's counts under 5 are given as 0
     summary: LongText
 
 
@@ -149,7 +153,7 @@ class RoundReport(Message):
     trainings: int = 0
     row_bits: int = 0  # of all the rows put through training steps
     train_loss: float | None = None
-    events: list[AnyNodeEvent] = []
+    events: NodeEvents = []
 
 
 class MakeRows(Message):
@@ -185,7 +189,7 @@ class Evaluate(Message):
 
     weights: Floats | None  # the global model
     personal: bool  # score the personalised model too
-    final: bool  # and send its weights
+    final: bool  # and send its weights, and the details below
 
 
 class Evaluated(Message):
@@ -193,7 +197,25 @@ class Evaluated(Message):
 
     shared: ScoreCounts | None
     personal: ScoreCounts | None
-    personal_weights: Floats | None
+    personal_weights: Floats | None = None
+    # From an edge whose rows are the coordinator's: both models' probabilities for each test row.
+    shared_rows: FloatRows | None = None
+    personal_rows: FloatRows | None = None
+    # From one with its own table, in their place: `evaluation.unit_moments` of the model judged.
+    moments: DoubleRows | None = None
+
+
+class ScoreRows(Message):
+    """Tells an edge to score a model on rows that are not its own."""
+
+    weights: Floats
+    rows: RawRows
+
+
+class RowsScored(Message):
+    """Each row's class probabilities."""
+
+    probabilities: FloatRows
 
 
 class SaveState(Message):

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrig.protocols.arrays import Ints
+from fedrig.protocols.arrays import DoubleRows, FloatRows, Ints
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.training import Amount
 
@@ -38,12 +38,16 @@ class ScoreCounts(Message):
     """
 
     loss_sum: Amount
+    brier_sum: Amount
     cells: Ints
     counts: Ints
 
     @classmethod
-    def of(cls, probabilities: NDArray[np.float32], labels: NDArray[np.int32]) -> Self:
-        """From rows × classes probabilities. One that is not a number counts as no confidence."""
+    def of(cls, probabilities: FloatRows, labels: Ints, said: NDArray[np.intp]) -> Self:
+        """From rows × classes probabilities, the true classes and the predicted ones.
+
+        A probability that is not a number counts as no confidence.
+        """
         classes = probabilities.shape[1]
         sure = np.fmin(np.fmax(probabilities.astype(np.float64), EPSILON), 1 - EPSILON)
         count = curves(classes)
@@ -52,11 +56,10 @@ class ScoreCounts(Message):
         bins = ((log_odds + _MAX_LOG_ODDS) * (BINS / 2 / _MAX_LOG_ODDS)).astype(np.int64)
         is_of_class = labels[:, None] == np.arange(classes - count, classes)
         scores = classes**2 + (2 * np.arange(count) + is_of_class) * BINS + bins
-        cells, counts = np.unique(
-            np.append(labels * classes + sure.argmax(1), scores), return_counts=True
-        )
+        cells, counts = np.unique(np.append(labels * classes + said, scores), return_counts=True)
         return cls(
             loss_sum=-np.log(sure[np.arange(len(labels)), labels]).sum(),
+            brier_sum=np.square(scored - is_of_class).sum(),
             cells=cells.astype(np.int32),
             counts=counts.astype(np.int32),
         )
@@ -76,3 +79,32 @@ def add_counts(edges: Sequence[ScoreCounts], classes: int) -> tuple[NDArray[np.f
     counts = np.concatenate([edge.counts for edge in edges])
     total = np.bincount(cells, counts, _all_cells(classes)).astype(np.float64)
     return total[: classes**2].reshape(classes, classes), total[classes**2 :].reshape(-1, 2, BINS)
+
+
+MOST_CLASSES = 30  # beyond this, only accuracy gets an interval, or finding it would take too long
+
+
+def unit_moments(
+    units: NDArray[np.intp], labels: Ints, said: NDArray[np.intp], classes: int
+) -> DoubleRows:
+    """What an interval needs to treat a patient, and not a row, as independent. It adds up too.
+
+    Each unit, such as a patient, has a vector of counts: for each class its rows that were got
+    right, then its rows of that class, then its rows predicted as that class, and last a 1. This is
+    the sum of each such vector's outer product with itself, so its last cell counts the units.
+    """
+    is_right, (known, unit) = labels == said, np.unique(units, return_inverse=True)
+    if classes > MOST_CLASSES:
+        classes, labels, said = 1, np.zeros_like(labels), np.zeros_like(said)
+    counts = [
+        np.bincount(unit * classes + kind, weights, len(known) * classes).reshape(-1, classes)
+        for kind, weights in ((labels, is_right), (labels, None), (said, None))
+    ]
+    vectors = np.hstack([*counts, np.ones((len(known), 1))])
+    return np.asarray(vectors.T @ vectors, np.float64)
+
+
+def moments_shape(classes: int) -> tuple[int, int]:
+    """The shape of `unit_moments`."""
+    side = 3 * (1 if classes > MOST_CLASSES else classes) + 1
+    return side, side

@@ -85,4 +85,4 @@ class Welcome(Message):
     """What `fedrig serve` tells a new client."""
 
     encoding: LongText
-    column_group: int
+    column_group: int | None  # None if the server takes rows of any

@@ -8,6 +8,7 @@ from fedrig.protocols.arrays import Array, FloatRows, Floats, Ints
 from fedrig.protocols.messages.base import AnyMessage, Message
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+FEWEST_TO_OUTVOTE = 3  # updates, among which a robust rule can tell a bad one from the rest
 
 
 class Model(Message):
@@ -33,6 +34,19 @@ class Update(Message):
     def counting(self, share: float) -> "Update":
         """The same update with another share."""
         return self.model_copy(update={"share": share})
+
+
+class UpdateBundle(Update):
+    """Several updates combined, for a rule that must still see each edge's own higher up.
+
+    A median of the fogs' medians is no median: one bad edge can be all or half of a small fog.
+    """
+
+    parts: list[Update]
+
+    def parts_only(self) -> "UpdateBundle":
+        """Without the combined weights, which the next aggregator has no use for."""
+        return self.model_copy(update={"weights": self.weights[:0]})
 
 
 class Examples(Message):

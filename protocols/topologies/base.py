@@ -117,6 +117,7 @@ class Topology:
         trainer: The role that takes training steps.
         aggregators: The roles that combine updates. Empty if nothing is federated.
         sees_all: Whether each server step sees every edge's update once, as control variates need.
+        fewest_updates: The fewest that any aggregator's result is made of, if not all edges'.
         is_new_until_counted: An edge stays among `Node.newcomers` until the cloud has counted it as
             a participant. For programs in which a newcomer sends something once.
         longest_round: The most deadlines that a round's waits can add up to. A node that is still
@@ -133,6 +134,7 @@ class Topology:
     trainer: Role = "edge"
     aggregators: tuple[Role, ...] = ("cloud",)
     sees_all: Callable[[Experiment], bool] = lambda settings: False
+    fewest_updates: Callable[[Experiment], int] | None = None
     is_new_until_counted: bool = False
     longest_round: Callable[[Experiment], int] = _four_deadlines_for_each_node
     notes: Callable[[Experiment], Iterable[str]] = lambda settings: ()

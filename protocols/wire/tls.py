@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import cast
 
-from fedrig.protocols.wire.certificates import Credentials, name_in
+from fedrig.protocols.wire.certificates import COORDINATOR, Credentials, name_in
 from fedrig.protocols.wire.connection import Address, Connection, Handler, Listener
 from fedrig.protocols.wire.enrolment import HANDSHAKE_SECONDS, EnrolmentProtocol
 
@@ -25,10 +25,16 @@ def listening_socket(address: Address) -> socket.socket:
     return socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, bound.detach())
 
 
-def _notice_a_dead_path(raw: socket.socket) -> None:
-    """Two nodes may be cut off from each other while the coordinator still hears both."""
+def _notice_a_dead_path(raw: socket.socket, between_nodes: bool) -> None:
+    """Two nodes may be cut off from each other while the coordinator still hears both.
+
+    The kernel's limit on unacknowledged data also fires when the other end is only paused with a
+    full buffer. So a connection to the launcher, which Ctrl-Z may pause, relies on heartbeats.
+    """
     raw.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    options = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 5, "TCP_USER_TIMEOUT": 1000 * DEAD_PATH_SECONDS}
+    options = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": DEAD_PATH_SECONDS // 5 - 1}
+    if between_nodes:
+        options["TCP_USER_TIMEOUT"] = 1000 * DEAD_PATH_SECONDS
     for name, value in options.items():
         if hasattr(socket, name):
             raw.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
@@ -37,8 +43,10 @@ def _notice_a_dead_path(raw: socket.socket) -> None:
 class _HandshakeProtocol(asyncio.Protocol):
     """Hands a connection on once the handshake has shown who is at the other end."""
 
-    def __init__(self, choose: Callable[[str | None], asyncio.BaseProtocol | None]) -> None:
-        self._choose = choose
+    def __init__(
+        self, choose: Callable[[str | None], asyncio.BaseProtocol | None], between_nodes: bool
+    ) -> None:
+        self._choose, self._between_nodes = choose, between_nodes
         self.chosen: asyncio.BaseProtocol | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -48,7 +56,7 @@ class _HandshakeProtocol(asyncio.Protocol):
             cast(asyncio.Transport, transport).abort()
         else:
             with suppress(OSError):  # it has closed already
-                _notice_a_dead_path(transport.get_extra_info("socket"))
+                _notice_a_dead_path(transport.get_extra_info("socket"), self._between_nodes)
             transport.set_protocol(self.chosen)
             self.chosen.connection_made(transport)
 
@@ -82,7 +90,7 @@ class TlsNetwork:
 
         listening = address if isinstance(address, socket.socket) else listening_socket(address)
         server = await asyncio.get_running_loop().create_server(
-            lambda: _HandshakeProtocol(choose),
+            lambda: _HandshakeProtocol(choose, not self._answer_enrolment),
             sock=listening,
             backlog=BACKLOG,
             ssl=context,
@@ -92,13 +100,13 @@ class TlsNetwork:
 
     async def dial(self, peer: str, address: Address, handler: Handler) -> Connection:
         """See `Network.dial`."""
-        doorway = _HandshakeProtocol(
-            lambda name: Connection(peer, handler) if name == peer else None
+        handshake = _HandshakeProtocol(
+            lambda name: Connection(peer, handler) if name == peer else None, peer != COORDINATOR
         )
         async with asyncio.timeout(DIAL_SECONDS):
             await asyncio.get_running_loop().create_connection(
-                lambda: doorway, *address, ssl=self._client_context
+                lambda: handshake, *address, ssl=self._client_context
             )
-        if not isinstance(doorway.chosen, Connection):
+        if not isinstance(handshake.chosen, Connection):
             raise ConnectionError(f"the node at {address} is not {peer}")
-        return doorway.chosen
+        return handshake.chosen

@@ -101,9 +101,7 @@ def test_no_schedule_of_faults_hangs_a_run_or_costs_it_an_unharmed_node(
     gone = {name for (name, *_), (action, _) in strikes.items() if action != "slow"}
     assert set(played.result["lost"]) <= gone
     assert played.seconds < 30 + 60 * len(struck)  # against an hour for a wait that nothing ends
-    if played.error:  # only if every edge that could count was under a fog that was struck
-        assert topology == "fog" and "had 0 of the 1 updates" in played.error
-        return
+    assert played.error is None
     assert played.result["rounds"] == 6 and np.isfinite(played.weights).all()
     for name in gone:  # a node is lost and rejoins by turns, and the result has its last state
         story = [
@@ -113,6 +111,9 @@ def test_no_schedule_of_faults_hangs_a_run_or_costs_it_an_unharmed_node(
         ]
         assert story == (["lost", "rejoined"] * 5)[: len(story)]
         assert (name in played.result["lost"]) == (len(story) % 2 == 1)
+    assert set(played.run.rounds.test_rows[1:]) == {184} or topology == "local"
+    assert played.run.rounds.bytes.sum() == played.result["bytes"]["total"]
+    assert played.run.rounds.joules.sum() == pytest.approx(played.result["energy"]["joules"])
 
 
 @settings(max_examples=15)
@@ -187,7 +188,14 @@ def test_one_broken_link_of_the_elected_fog_hangs_nothing_and_passes_off_no_stal
 
     played = play(meddle, topology="fog", **SITE)
     assert played.seconds < 15
-    assert "Round 2 had 0" in played.error if other == "cloud" else played.result["rounds"] == 4
+    assert played.error is None and played.run.rounds.participants[[0, 2, 3]].tolist() == [6] * 3
+    if other == "cloud":  # the round is void, and the fogs go back to the cloud's model
+        losses = played.run.rounds.loss
+        assert played.run.rounds.participants[1] == 0 and losses[1] == losses[0] > losses[2]
+        assert (
+            "first"
+            in played.world.written["cloud", elected].decode("latin-1").partition("elected")[2]
+        )
 
 
 def test_rows_that_did_not_reach_the_cloud_are_sent_again():
@@ -199,4 +207,63 @@ def test_rows_that_did_not_reach_the_cloud_are_sent_again():
 
 def test_a_run_whose_edges_are_lost_in_the_last_scoring_has_not_finished():
     played = play(when("edge-0", "evaluate", 2, "kill"), edges=1, rounds=2)
-    assert "Too few edges are left to score" in played.error
+    assert "No edge is left to score" in played.error
+
+
+@pytest.mark.parametrize(("fogs", "victim"), [(2, "fog-0"), (2, "fog-1"), (1, "fog-0")])
+def test_a_run_outlives_its_largest_or_only_fog(fogs, victim):
+    strike = {(victim, "start", 3): ("kill", None)}
+    played, struck = play_with_strikes(strike, topology="fog", fogs=fogs, quorum=1, rounds=5)
+    participants = played.run.rounds.participants.tolist()
+    assert struck and played.error is None and participants.pop(2) < 4 and participants == [4] * 4
+
+
+def test_a_fog_that_stays_cut_off_is_dropped_and_its_edges_move():
+    played = play(topology="fog", faults="cut fog-2 in round 2", quorum=1, **SITE | {"rounds": 5})
+    assert played.run.rounds.participants.tolist() == [6, 3, 3, 6, 6]
+    assert played.result["lost"] == {"fog-2": "it is cut off from the other nodes"}
+
+
+def test_a_cloud_that_stays_cut_off_ends_the_run():
+    played = play(topology="fog", faults="cut cloud in round 2", **SITE | {"rounds": 9})
+    assert played.error.startswith("Round 5 had 0 of the 3 updates")
+
+
+@pytest.mark.parametrize("work", ["of", "Learner"], ids=["summarising", "compiling"])
+@pytest.mark.parametrize(
+    ("topology", "augment"), [("star", "oversample"), ("mesh", "none"), ("fog", "none")]
+)
+def test_a_run_starts_without_an_edge_that_is_lost_before_round_1(topology, augment, work):
+    played = play(when("edge-1", work, 0, "kill"), topology=topology, augment=augment, **SITE)
+    assert played.error is None and list(played.result["lost"]) == ["edge-1"]
+    assert played.run.rounds[["participants", "test_rows"]].values.tolist() == [[5, 184]] * 4
+
+
+def test_a_run_starts_without_a_fog_but_not_without_its_cloud_or_its_quorum():
+    played = play(when("fog-2", "Learner", 0, "kill"), topology="fog", **SITE)
+    assert played.run.rounds.participants.tolist() == [6] * 4
+    for victim, strict in (("cloud", {}), ("edge-0", {"quorum": 1})):
+        played = play(when(victim, "Learner", 0, "kill"), **SITE | strict)
+        assert played.error == f"{victim} was lost before the start: its connection closed."
+
+
+def test_an_edge_that_was_lost_before_round_1_can_come_back():
+    async def meddle(world, name, work, round):
+        if (name, work, round) == ("edge-1", "of", 0) and not world.nodes.membership.lost:
+            asyncio.get_running_loop().call_later(1.5, world.start, name)
+            await when(name, work, round, "kill")(world, name, work, round)
+        if (name, work) == ("edge-0", "train"):
+            await asyncio.sleep(1)
+
+    assert play(meddle, **SITE).run.rounds.participants.tolist() == [5, 5, 6, 6]
+
+
+def test_a_mesh_edge_comes_back_with_its_peers_momentum_and_so_agrees_with_them():
+    async def meddle(world, name, work, round):
+        if (name, work) == ("edge-0", "train"):
+            if round in (2, 4):
+                world.tasks["edge-1"].cancel() if round == 2 else world.start("edge-1")
+            await asyncio.sleep(1)
+
+    played = play(meddle, topology="mesh", strategy="fedavgm", **SITE | {"rounds": 6})
+    assert played.run.rounds.participants.iloc[-1] == 6 and played.result["spread"] < 1e-5

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedrig.coordinator.analysis.intervals import count_intervals, wilson
-from fedrig.coordinator.analysis.metrics import from_counts
+from fedrig.coordinator.analysis.intervals import intervals_for, wilson
+from fedrig.coordinator.analysis.metrics import from_counts, importance, margins
 from fedrig.coordinator.analysis.statistics import holm, mean_interval, paired_test
 from fedrig.coordinator.report.tables import TextTable
 from fedrig.coordinator.results.files import as_csv
+from fedrig.protocols.messages.evaluation import unit_moments
 
 # The PSOFed-HD paper's Table 5: TN, FP, FN, TP, then each figure with its interval.
 TABLE_5 = """
@@ -24,7 +25,10 @@ TABLE_5 = """
 def test_figures_and_intervals_from_a_confusion_matrix(line):
     numbers = np.array(line.split(), float)
     confusion, expected = numbers[:4].reshape(2, 2), numbers[4:].reshape(4, 3)
-    figures, intervals = from_counts(confusion), count_intervals(confusion)
+    figures, intervals = (
+        from_counts(*margins(confusion), importance(confusion.sum(1))),
+        intervals_for(confusion),
+    )
     for name, (value, *ends) in zip(
         ("precision", "recall", "accuracy", "f1"), expected, strict=True
     ):
@@ -63,3 +67,28 @@ def test_users_text_stays_text_in_every_form():
 def test_wilsons_interval_is_scipys(hits, tries):
     expected = stats.binomtest(hits, tries).proportion_ci(method="wilson")
     assert wilson(hits, tries) == pytest.approx(tuple(expected), abs=1e-4)
+
+
+def patients(random, count, rows):
+    """Rows of patients, each of whom the model gets right 55% or 95% of the time."""
+    units = np.repeat(np.arange(count), rows)
+    labels = random.integers(2, size=len(units)).astype(np.int32)
+    is_right = random.random(len(units)) < random.choice([0.55, 0.95], count)[units]
+    said = np.where(is_right, labels, 1 - labels)
+    confusion = np.bincount(2 * labels + said, minlength=4).reshape(2, 2).astype(float)
+    return confusion, unit_moments(units, labels, said, 2)
+
+
+def test_intervals_by_patient_cover_the_truth_where_those_by_row_do_not():
+    random, covered = np.random.default_rng(0), []
+    for _ in range(150):
+        confusion, moments = patients(random, 12, 200)
+        by_patient, by_row = intervals_for(confusion, moments), intervals_for(confusion)
+        found = [by_patient[name] for name in ("accuracy", "recall", "f1")] + [by_row["accuracy"]]
+        covered.append([low <= 0.75 <= high for low, high in found])
+    *by_patient, by_row = np.mean(covered, axis=0)
+    assert min(by_patient) > 0.9 and by_row < 0.4
+
+
+def test_one_patient_gives_no_interval():
+    assert set(intervals_for(*patients(np.random.default_rng(0), 1, 200)).values()) == {None}

@@ -103,3 +103,56 @@ def test_positions_lie_in_the_unit_interval_and_keep_units_whole(pairs):
 def test_more_edges_than_rows_is_refused():
     with pytest.raises(BadInput, match="too few for 900 edges"):
         plan(edges=900)
+
+
+def planned(frame, **settings):
+    frame.to_csv("t.csv", index=False)
+    given = loading.load(None, {"data": "t.csv", "target": "y", "edges": 1} | settings)
+    return planning.plan_for(given, planning.table_for(given))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_leaving_a_column_out_moves_only_the_rows_that_it_makes_identical(seed):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(random.integers(12, size=(300, 4)), columns=list("abcd"))
+    frame["y"] = random.choice(["cat", "dog"], 300)
+    whole, fewer = (planned(frame, seed=seed, drop=drop).split for drop in ([], ["d"]))
+    moved, copies = np.setxor1d(whole.test, fewer.test), frame.groupby(list("abc")).ngroup()
+    assert len(moved) and copies.duplicated()[moved].all()
+    assert not set(copies[fewer.train]) & set(copies[fewer.test])
+    for positive in ("cat", "dog"):
+        assert (
+            planned(frame, seed=seed, positive=positive).split.test.tolist() == whole.test.tolist()
+        )
+
+
+def subjects(sizes, seed=0):
+    random, subject = np.random.default_rng(seed), np.repeat(np.arange(len(sizes)), sizes)
+    columns = {"x": random.random(len(subject)), "y": random.integers(3, size=len(subject))}
+    return pd.DataFrame(columns | {"subject_id": subject})
+
+
+def test_a_dropped_patient_number_still_keeps_a_patients_rows_together():
+    frame = subjects([5] * 40)
+    assert (
+        planned(frame, drop="subject_id").split.test.tolist() == planned(frame).split.test.tolist()
+    )
+
+
+@pytest.mark.parametrize("folds", [3, 10])
+def test_folds_get_equally_many_subjects_and_test_each_once(folds):
+    frame = subjects([20, 90, 35, 60, 10, 200, 45, 30, 25, 70])
+    tested = [
+        set(frame.subject_id[planned(frame, folds=folds, fold=fold).split.test])
+        for fold in range(folds)
+    ]
+    assert sorted(subject for fold in tested for subject in fold) == list(range(10))
+    assert np.ptp([len(fold) for fold in tested]) == (10 % folds > 0)
+    with pytest.raises(BadInput, match=r"too few independent groups \(10\) for 11 folds"):
+        planned(frame, folds=11)
+
+
+def test_a_few_large_groups_always_leave_one_for_testing():
+    frame = subjects([30] * 4).assign(ward=lambda rows: rows.subject_id)
+    for seed in range(12):
+        assert len(planned(frame, seed=seed, group="subject_id", site="ward").split.test) >= 30

@@ -99,10 +99,14 @@ def test_a_clean_file_is_read_as_it_was_made():
     assert [table.schema.classes[label] for label in table.rows.labels] == list(frame.outcome)
 
 
+UNITS = {"columns": {"__all__": {"unit"}}}
+
+
 @pytest.mark.parametrize("saving", SAVINGS)
 def test_a_file_as_people_save_it_is_its_clean_twin(saving):
     twin, table = read(csv()), read(SAVINGS[saving](), target="Outcome")
-    assert table.schema == twin.schema
+    assert table.schema.model_dump(exclude=UNITS) == twin.schema.model_dump(exclude=UNITS)
+    assert table.schema.columns[1].unit == ("mg" if saving == "units" else "")
     np.testing.assert_allclose(table.rows.values, twin.rows.values, 1e-15)
     assert table.rows.labels.tolist() == twin.rows.labels.tolist()
 
@@ -263,4 +267,4 @@ def test_a_dataframes_intervals_and_sparse_columns_are_read():
     frame = clean().assign(
         outcome=pd.cut(clean().age, [0, 50, 99]), age=clean().age.astype("Sparse")
     )
-    assert list(fedrig.data(frame, target="outcome")["classes"]) == ["(0, 50]", "(50, 99]"]
+    assert sorted(fedrig.data(frame, target="outcome")["classes"]) == ["(0, 50]", "(50, 99]"]

@@ -43,7 +43,7 @@ def test_the_summary_names_each_hospital_and_the_folder():
     write("keras.py", "raise SystemExit('the working folder hid the real Keras')")
     done = fedrig("run", "--rounds", 2, "--out", "my run")
     assert done.returncode == 0 and len(done.stderr.splitlines()) == 1
-    for expected in ("Switzerland", "Overall", "measured", "modelled", "Folder  my run"):
+    for expected in ("Switzerland", "Overall", "measured", "modelled", "Folder   my run"):
         assert expected in done.stdout
 
 

@@ -143,7 +143,7 @@ def unfinished(monkeypatch):
 def test_resume_refuses_whatever_was_edited_and_goes_on_when_it_is_put_back(unfinished):
     edits = {
         "out/experiment.toml": ("epochs = 2", "epochs = 5", "epochs was 2 and is 5"),
-        "out/blocks.py": ("3", "4", r"m\.py, or a file that it imports, has been edited"),
+        "out/blocks.py": ("3", "4", r"m\.py, or a file that it uses .blocks.py., has been edited"),
         "out/graph.txt": ("0 1", "1 0", r"graph\.txt has been edited"),
         "t.csv": (",63", ",64", r"t\.csv has changed"),
     }

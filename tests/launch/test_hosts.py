@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import machines
@@ -134,7 +135,7 @@ def test_no_remote_process_outlives_a_killed_launcher(site):
     not os.environ.get("FEDRIG_ALL_TESTS"), reason="downloads TensorFlow; set FEDRIG_ALL_TESTS"
 )
 def test_setup_installs_this_fedrig_into_an_empty_home(tmp_path):
-    machines.need("sshd", "ssh")
+    machines.need("sshd", "ssh", "tcsh")
     (home := tmp_path / "home").mkdir()
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -142,7 +143,7 @@ def test_setup_installs_this_fedrig_into_an_empty_home(tmp_path):
     keep = {k: v for k, v in os.environ.items() if k.startswith(("PIP_", "OPENBLAS_"))}
     keep |= {"HOME": str(home), "PATH": f"{Path(sys.base_prefix, 'bin')}:/usr/bin:/bin"}
     variables = shlex.join(f"{name}={value}" for name, value in keep.items())
-    enter = f'cd {home}; exec env {variables} sh -c "$SSH_ORIGINAL_COMMAND"'
+    enter = f'cd {home}; exec env {variables} tcsh -c "$SSH_ORIGINAL_COMMAND"'
     forced = f"ListenAddress 127.0.0.1\nForceCommand sh {tmp_path / write('enter.sh', enter)}"
     write("hosts.toml", 'ssh_config = "ssh_config"\n[[host]]\nssh = "127.0.0.1"')
     with machines.daemon(*machines.ssh_setup(tmp_path, port, forced)) as sshd:
@@ -157,7 +158,13 @@ def test_setup_installs_this_fedrig_into_an_empty_home(tmp_path):
 def test_slurm_runs_the_nodes_and_cancelling_cleans_up_both_ways():
     with tempfile.TemporaryDirectory() as folder, machines.slurm(Path(folder)) as cluster:
         run = ["fedrig", "run", "--edges", "1", "--slurm"]
-        inside_a_job = machines.sh(*cluster, "salloc", *run, "--rounds", 2, "--json")
+        inside_a_job = machines.sh(
+            *cluster, "salloc", "env", "-u", "SLURM_JOB_NODELIST", *run, "--rounds", 2, "--json"
+        )
+        stale = subprocess.run(
+            [*cluster, "env", "SLURM_JOB_ID=999", *run], capture_output=True, text=True
+        )
+        assert stale.returncode == 2 and "no such job" in stale.stderr
         assert (
             json.loads(inside_a_job)["weights_sha256"]
             == fedrig.run(edges=1, rounds=2).result["weights_sha256"]
@@ -184,3 +191,47 @@ def test_slurm_runs_the_nodes_and_cancelling_cleans_up_both_ways():
                     launcher.send_signal(signal.SIGKILL)
             wait_for(lambda nodes=nodes: all(map(is_gone, nodes)), 20)
             wait_for(lambda: not machines.sh(*cluster, "squeue", "-h"), 20)
+
+
+@contextmanager
+def own_sshd(folder, shell, sshd_lines="", ssh_lines="", hosts=1):
+    """An sshd on loopback whose logins go through this shell, and a hosts file for it."""
+    machines.need("sshd", "ssh", shell)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    enter = write("enter.sh", f'printf "Welcome"; exec {shell} -c "$SSH_ORIGINAL_COMMAND"')
+    lines = f"ListenAddress 127.0.0.1\nForceCommand sh {folder / enter}\n{sshd_lines}"
+    start = machines.ssh_setup(folder, port, lines)
+    with Path("ssh_config").open("a") as config:
+        config.write(ssh_lines.format(taken=port))
+    host = f'[[host]]\nssh = "127.0.0.1"\npython = "{sys.executable}"\n'
+    write("hosts.toml", 'ssh_config = "ssh_config"\n' + host * hosts)
+    with machines.daemon(*start) as sshd:
+        wait_for(psutil.Process(sshd.pid).net_connections, 10)
+        yield
+
+
+def test_a_users_own_ssh_setup_is_no_obstacle_and_the_printed_resume_goes_back_there(tmp_path):
+    theirs = "LocalForward {taken} 127.0.0.1:1\nRemoteCommand tmux attach\nLogLevel QUIET\n"
+    with own_sshd(tmp_path, "tcsh", "MaxStartups 1", theirs, hosts=3):
+        given = [
+            "--edges",
+            2,
+            "--rounds",
+            2,
+            "--set",
+            "faults=kill cloud in round 2",
+            "--out",
+            "my run",
+        ]
+        failed = command("run", "--hosts", "hosts.toml", *given)
+        [printed] = [
+            line for line in failed.stderr.splitlines() if line.startswith("To go on: fedrig")
+        ]
+        assert command(*shlex.split(printed)[4:]).returncode == 0
+    assert {host["host"] for host in fedrig.Run("my run").result["hosts"]} == {"127.0.0.1"}
+
+
+def test_a_host_that_allows_no_tunnel_is_named(tmp_path):
+    with own_sshd(tmp_path, "sh", "AllowTcpForwarding no", "LogLevel QUIET\n"):
+        assert "must allow remote forwarding" in command("hosts", "check", "hosts.toml").stderr

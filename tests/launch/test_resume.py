@@ -1,13 +1,14 @@
 import errno
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
 import psutil
 import pytest
 import tomli_w
-from shell import NOISY_MODEL, gated_star, is_gone, rows_of, started, wait_for, write
+from shell import NOISY_MODEL, ROOT, gated_star, is_gone, rows_of, started, wait_for, write
 from shell import fedrig as command
 
 import fedrig
@@ -99,3 +100,45 @@ def test_a_killed_node_is_restarted_and_a_frozen_one_comes_back_by_itself(monkey
     story = [(e["event"], e["node"]) for e in run.events if e["event"] in ("lost", "rejoined")]
     assert sorted(story) == [(event, f"edge-{n}") for event in ("lost", "rejoined") for n in (0, 1)]
     assert run.rounds.participants.iloc[[1, -1]].tolist() == [1, 3]
+
+
+def test_resume_takes_a_new_quorum_and_data_path_and_stages_the_earlier_faults_again():
+    shutil.copy(ROOT / "datasets/builtin/heart.csv", "here.csv")
+    faults = ["kill edge-1 in round 2", "kill cloud in round 4"]
+    with pytest.raises(fedrig.RunFailed, match="cloud was lost in round 4"):
+        fedrig.run(data="here.csv", target="target", edges=2, rounds=5, faults=faults, out="out")
+    Path("here.csv").rename("there.csv")
+    with pytest.raises(fedrig.BadInput, match="another epochs"):
+        fedrig.resume("out", epochs=3)
+    with pytest.raises(fedrig.BadInput, match="has changed"):
+        fedrig.resume(
+            "out", data=write("other.csv", Path("there.csv").read_text().replace("63", "64"))
+        )
+    done = command("resume", "out", "--data", "there.csv", "--quorum", 0.4, "--deadline", 99)
+    run = fedrig.Run("out")
+    assert done.returncode == 0 and run.rounds.participants.tolist() == [2, 1, 1, 1, 1]
+    assert (run.settings.quorum, run.settings.deadline, run.result["reproducible"]) == (
+        0.4,
+        99,
+        False,
+    )
+
+
+def test_a_kill_from_before_the_checkpoint_still_holds_and_a_fatal_fault_strikes_once(monkeypatch):
+    monkeypatch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "CHECKPOINT_SHARE", 1e9)
+    faults = ["kill edge-1 in round 2", "kill cloud in round 4", "kill cloud in round 6"]
+    with pytest.raises(fedrig.RunFailed, match="round 4"):
+        fedrig.run(edges=2, rounds=6, faults=faults, out="out")
+    with pytest.raises(fedrig.RunFailed, match="round 6"):
+        fedrig.resume("out")
+    assert fedrig.resume("out").rounds.participants.tolist() == [2, 1, 1, 1, 1, 1]
+
+
+def test_a_run_that_diverged_is_not_offered_for_resuming(capsys):
+    strategy = (
+        "import fedrig\nS = fedrig.Strategy(train=lambda e, m: (m.weights * float('nan'), {}))"
+    )
+    with pytest.raises(fedrig.RunFailed, match="start a new run with a lower --learning-rate"):
+        fedrig.run(edges=1, strategy=write("s.py", strategy) + ":S")
+    assert "fedrig resume" not in capsys.readouterr().err

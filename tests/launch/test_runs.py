@@ -107,7 +107,9 @@ def test_an_error_in_the_model_is_shown_once_and_leaves_no_folder():
 
 
 def test_divergence_fails_the_run_and_says_what_to_do():
-    with pytest.raises(fedrig.RunFailed, match="not finite; lower --learning-rate"):
+    with pytest.raises(
+        fedrig.RunFailed, match="not finite; start a new run with a lower --learning-rate"
+    ):
         fedrig.run(learning_rate=1e6, epochs=5, edges=1, out="out")
     assert json.loads(Path("out/result.json").read_text())["status"] == "failed"
 

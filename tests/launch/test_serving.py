@@ -20,7 +20,12 @@ from shell import fedrig as command
 import fedrig
 from fedrig.coordinator.latency.measurement import compare_tiers, response_times
 from fedrig.coordinator.latency.result import ResponseTimes
+from fedrig.coordinator.setup.schema import mismatch
+from fedrig.datasets.builtin import BUILT_IN
+from fedrig.node.engine.export import build_net
 from fedrig.node.serving.batcher import Batcher
+from fedrig.node.serving.model import ServedModel
+from fedrig.protocols.messages.control import Described
 from fedrig.protocols.messages.inference import PredictRequest
 from fedrig.protocols.wire import mlsocket
 
@@ -197,3 +202,42 @@ def test_an_overloaded_edge_counts_its_refusals(run):
     found = fedrig.latency(run, rate=2000, requests=1000, queue=4, devices=slow)
     assert found["edge"]["refused"] > 500 and found["edge"]["joules"] > found["cloud"]["joules"]
     assert found["emulated"]["links"] == "wifi" and found["cloud"]["percentiles_ms"][0] > 55
+
+
+def test_no_tier_is_called_sooner_when_requests_were_refused():
+    run = fedrig.run(edges=1, rounds=1)
+    slow = {"edge": {"idle_watts": 1, "busy_watts": 1, "slowdown": 1e4}}
+    found = fedrig.latency(run, rate=2000, requests=1000, queue=1, links="none", devices=slow)
+    assert found["edge"]["refused"] and found["reduction"] == {"edge": None, "fog": None}
+    assert "so the tiers&#39; times cannot be compared" in fedrig.report(run).read_text()
+
+
+def test_a_server_reads_each_row_as_its_own_group_of_columns():
+    groups = {"A": ["age", "sex", "cp"], "B": ["thalach", "exang", "oldpeak"]}
+    run, heart = fedrig.run(edges=2, rounds=2, column_groups=groups), BUILT_IN["heart"].frame()[:4]
+    net = build_net(run.settings, run.encoding, run.folder / "model.keras")
+    served, names = (
+        ServedModel(net, run.encoding, net.weights()),
+        [c.name for c in run.encoding.columns],
+    )
+    for columns in groups.values():
+        found = served(heart[columns].reindex(columns=names).to_numpy(float))[:, 1]
+        np.testing.assert_allclose(
+            found, fedrig.predict(run, heart[columns]).probability_1, atol=1e-6
+        )
+
+
+def test_a_column_in_another_unit_is_refused():
+    def doses(unit):
+        return pd.DataFrame({"dose": [f"{n} {unit}" for n in range(1, 41)], "y": [0, 1] * 20})
+
+    run = fedrig.run(data=doses("mg"), target="y", edges=1, rounds=1)
+    with pytest.raises(fedrig.BadInput, match="is in g, and the model was trained on mg"):
+        fedrig.predict(run, doses("g"))
+    ours, theirs = (
+        Described(
+            target="y", classes={}, columns={"dose": "number"}, units={"dose": unit}, left_out=[]
+        )
+        for unit in ("mmol/l", "mg/dl")
+    )
+    assert mismatch(ours, theirs) == 'its column "dose" is in mmol/l, and the others\' in mg/dl'

@@ -72,3 +72,52 @@ def test_a_bad_study_is_refused_before_any_run(given, message):
     with pytest.raises(fedrig.BadInput, match=message):
         fedrig.compare(**given)
     assert not Path("runs").exists()
+
+
+SMALL = {"edges": 1, "rounds": 2, "model": "logistic", "seeds": 2}
+
+
+def test_variants_are_tested_on_exactly_the_same_rows_or_not_against_each_other():
+    variants = {
+        "all": {},
+        "fewer": {"drop": "chol,thalach,trestbps"},
+        "half": {"test_fraction": 0.5},
+    }
+    study = fedrig.compare(variants=variants, **SMALL)
+    rows = {
+        cell.variant: fedrig.Run(study.folder / cell.folder).predictions.row.tolist()
+        for cell in study.cells.query("repeat == 'seed-1'").itertuples()
+    }
+    assert rows["all"] == rows["fewer"]
+    tests = study.tests.query("metric == 'accuracy'")
+    assert tests[["n", "unlike_rows"]].values.tolist() == [[2, 0], [0, 2]]
+    assert '"half" and "all" have different test rows' in (study.folder / "tables.md").read_text()
+
+
+def test_a_run_that_lost_an_edge_by_accident_is_made_again():
+    strategy = """
+        import os, pathlib
+        import fedrig
+
+        def train(edge, model):
+            if edge.share > 0.5 and pathlib.Path("accident").exists():
+                os._exit(1)
+            return edge.fit(model.weights).weights, {}
+
+        S = fedrig.Strategy(train=train)
+    """
+    given = SMALL | {"edges": 2, "seeds": 1, "strategy": write("s.py", strategy) + ":S"}
+    Path("accident").touch()
+    assert "some updates were lost" in fedrig.compare(**given).result["notes"][0]
+    Path("accident").unlink()
+    again = fedrig.compare(**given)
+    assert again.cells.folder[0].endswith("try-2") and again.result["notes"] == []
+
+
+def test_a_default_that_differs_between_variants_is_named():
+    swarm = {"model": "cnn", "seeds": 1, "pso": {"particles": 2, "iterations": 1}}
+    study = fedrig.compare(vary={"strategy": ["fedavg", "pso-client"]}, **SMALL | swarm)
+    assert study.result["notes"] == [
+        "The variants also differ in pooling, by default: flatten for fedavg, weighted for "
+        "pso-client."
+    ]

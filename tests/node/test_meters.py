@@ -45,7 +45,8 @@ def test_every_nodes_phases_fill_the_round_and_add_up_to_the_result(topology):
     played = play(topology=topology, rounds=3, links="wifi")
     meters, rounds = played.run.meters.query("round > 0"), played.run.rounds.set_index("round")
     assert set(meters.phase) == set(PHASES) - {"augmentation"} and (meters.memory_bytes > 1e7).all()
-    filled = meters.groupby(["round", "node"]).modelled_seconds.sum()
+    needed = meters.query("node != 'cloud'") if topology == "mesh" else meters
+    filled = needed.groupby(["round", "node"]).modelled_seconds.sum()
     assert np.allclose(filled, rounds.modelled_seconds[filled.index.get_level_values(0)], atol=1e-6)
     assert meters.joules.sum() == pytest.approx(played.result["energy"]["joules"])
     assert rounds.modelled_seconds.sum() == pytest.approx(played.result["seconds"]["modelled"])

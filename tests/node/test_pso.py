@@ -17,9 +17,11 @@ from fedrig.node.strategies.pso.swarm import PsoOptions
 from fedrig.node.strategies.registry import BUILT_IN
 from fedrig.protocols.messages.training import Examples
 
+PAPER = {"data": "hemodialysis", "model": "cnn", "pooling": "weighted", "layout": "slots"}
+
 
 def paper_plan(**given):
-    settings = loading.load(None, {"data": "hemodialysis", "model": "cnn"} | given)
+    settings = loading.load(None, PAPER | given)
     return planning.plan_for(settings, planning.table_for(settings))
 
 
@@ -123,7 +125,7 @@ def test_mislabelled_edges_spoil_fedavg_and_server_pso_gives_them_little_weight(
 @pytest.mark.parametrize(("strategy", "topology"), [("pso-client", "star"), ("pso-dual", "fog")])
 def test_client_pso_learns_and_keeps_each_groups_vector_on_the_simplex(strategy, topology):
     swarm_size = {"pso": {"particles": 10, "iterations": 3}, "fog_rounds": 2, "fogs": 1}
-    given = {"data": "hemodialysis", "model": "cnn", "edges": 2, "rounds": 3, **swarm_size}
+    given = PAPER | {"edges": 2, "rounds": 3, **swarm_size}
     played = play(real=True, strategy=strategy, topology=topology, partition="dirichlet", **given)
     positions = played.weights[113:].reshape(2, 9)
     np.testing.assert_allclose(positions.sum(1), 1, 1e-5)

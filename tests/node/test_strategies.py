@@ -133,7 +133,8 @@ def test_server_optimisers_move_trainable_weights_and_only_average_statistics(na
         ("median", [1, 100, 2], 2),
         ("median", [1, 100, 2, 4], 3),
         ("trimmed-mean", [1, 2, 6, 100, -50, 3, 4, 5], 3.5),
-        ("trimmed-mean", [1, 2, 9], 4),
+        ("trimmed-mean", [1, 2, 9], 2),  # a quarter of three is none, yet one is cut
+        ("trimmed-mean", [1, 2], 1.5),
         ("krum", [0, 1, 1.5, 4, 100], 1),  # to its two nearest: 3.25, 1.25, 2.5, 15.25, far
         ("krum", [1, 2], 1.5),
     ],

@@ -5,7 +5,7 @@ import pytest
 from shell import write
 
 from fedrig.errors import BadInput
-from fedrig.launch.run import loading
+from fedrig.launch.run import loading, planning
 from fedrig.protocols.config.files import as_table, as_toml
 from fedrig.protocols.config.frozen import FrozenFile
 
@@ -24,7 +24,7 @@ def test_a_written_experiment_reads_back_the_same():
     own = {"idle_watts": 1, "busy_watts": 2}
     given = {"devices": {"edge-1": own, "fog": "none"}, "hidden": "8,4", "links.fog_fog.mbps": 3}
     settings = loading.load(None, given | {"options.my-key": 2, "target": 'a "b"\\'})
-    assert tomllib.loads(as_toml(as_table(settings)))["format"] == 1
+    assert tomllib.loads(as_toml(as_table(settings)))["format"] == 2
     assert loading.load(Path(write("e.toml", as_toml(as_table(settings))))) == settings
 
 
@@ -64,7 +64,7 @@ def test_bad_settings_name_the_cause_and_the_remedy(given, message):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("", "is empty"), ("model = gru", "not valid TOML.*line 1"), ("format = 2", "newer fedrig")],
+    [("", "is empty"), ("model = gru", "not valid TOML.*line 1"), ("format = 3", "newer fedrig")],
 )
 def test_bad_files(text, message):
     with pytest.raises(BadInput, match=message):
@@ -79,3 +79,43 @@ def test_the_hash_of_code_covers_what_it_imports_but_not_its_line_ends():
     assert FrozenFile.read_code(main).sha256 == before
     write("blocks.py", "wide = 2\n")
     assert FrozenFile.read_code(main).sha256 != before
+
+
+def resolved(**given):
+    settings = loading.load(None, given)
+    return planning.plan_for(settings, planning.table_for(settings))
+
+
+def test_column_groups_get_the_sound_layout_and_pooling_unless_a_papers_is_asked_for():
+    settings = resolved(data="hemodialysis", model="cnn").settings
+    assert (settings.layout, settings.pooling) == ("union", "flatten")
+
+
+@pytest.mark.parametrize(
+    ("given", "note"),
+    [
+        (
+            {"topology": "local", "fraction": 0.5},
+            "fraction does nothing without a topology that federates.",
+        ),
+        (
+            {"strategy": "fedsgd", "epochs": 5},
+            "epochs does nothing without a strategy that trains in batches.",
+        ),
+    ],
+)
+def test_a_key_that_does_nothing_is_named(given, note):
+    assert resolved(**given).notes == [note]
+
+
+def test_a_strategys_defaults_fill_whatever_the_user_left_open():
+    def strategy(defaults):
+        return (
+            write("s.py", f"import fedrig\nS = fedrig.Strategy(defaults=lambda s: {defaults})")
+            + ":S"
+        )
+
+    settings = resolved(strategy=strategy({"epochs": 7, "rounds": 3}), rounds=20).settings
+    assert (settings.epochs, settings.rounds) == (7, 20)
+    with pytest.raises(BadInput, match=r'`defaults` of .* Did you mean "pooling"'):
+        resolved(strategy=strategy({"poolng": "weighted"}))

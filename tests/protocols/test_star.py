@@ -55,9 +55,11 @@ def test_a_straggler_holds_up_nothing_past_the_deadline_and_comes_back():
     assert played.result["not_reproducible_because"] == ["a deadline fired"]
 
 
-def test_the_final_figures_wait_for_a_straggler_to_score():
-    played = play(when("edge-2", "train", 2, "slow", 50), rounds=2, deadline=1)
+@pytest.mark.parametrize(("slow_seconds", "run_seconds"), [(1.5, 1.5), (3000, 2)])
+def test_the_last_barrier_waits_one_more_deadline_and_scores_every_row(slow_seconds, run_seconds):
+    played = play(when("edge-2", "train", 2, "slow", slow_seconds), rounds=2, deadline=1)
     assert list(played.run.rounds.test_rows) == [184, 184]
+    assert played.seconds == pytest.approx(run_seconds, abs=0.01)
 
 
 @pytest.mark.parametrize(("fault", "noticed_within"), [("kill", 0.001), ("freeze", 12)])

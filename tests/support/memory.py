@@ -193,7 +193,7 @@ async def _play(settings, plan, folder, meddle, world, own_tables):
     code, totals = plugins.own_code(settings), Totals()
     emit = EventStream(EventLog(folder, totals), follow)
     names = topology_of(settings).names(settings.edges, settings.fogs)
-    world.nodes = nodes = expect_nodes(names, code, emit, list(own_tables))
+    world.nodes = nodes = expect_nodes(names, code, emit, list(own_tables), settings.quorum)
     agreement = SchemaAgreement(nodes, settings, bool(own_tables))
     nodes.admission.checks.append(agreement.check)
     listener = await MemoryNetwork(world, "coordinator").listen(None, nodes)

@@ -24,6 +24,9 @@ class Net:
     def drop_model(self):
         pass
 
+    def start_from_shares(self, shares):
+        pass
+
     def weights(self):
         return np.zeros(self.size, np.float32)
 
@@ -66,7 +69,7 @@ class Predictor:
 class Scorer:
     is_compiled = True
 
-    def __init__(self, net, examples, candidates):
+    def __init__(self, net, examples, candidates, class_weights):
         self.features, self.labels = examples.features, examples.labels
 
     def __call__(self, candidates):

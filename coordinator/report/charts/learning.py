@@ -16,6 +16,7 @@ from fedrig.coordinator.report.charts.style import (
     panels,
     short,
 )
+from fedrig.coordinator.report.findings import METRIC_NAMES
 from fedrig.coordinator.results.files import LogEntry
 from fedrig.coordinator.results.result import Confusion, PartResult
 from fedrig.datasets.synthetic.fidelity import Histogram
@@ -45,17 +46,17 @@ def curves(
     return Chart(caption, figure)
 
 
-def sites(parts: Mapping[str, PartResult]) -> Chart:
+def sites(parts: Mapping[str, PartResult], metric: str) -> Chart:
     """The global and personalised models' accuracy at each site or edge."""
     figure, [axes] = panels()
     for offset, label, scores in (
         (-0.2, "Global model", [part.global_model for part in parts.values()]),
         (0.2, "Personalised model", [part.personalised for part in parts.values()]),
     ):
-        values = [each.accuracy if each else np.nan for each in scores]
+        values = [getattr(each, metric) if each else np.nan for each in scores]
         axes.bar(np.arange(len(parts)) + offset, values, 0.4, label=label)
     name_ticks(axes.xaxis, list(parts), rotation=45 if len(parts) > 8 else 0)
-    axes.set(ylabel="Accuracy on its own test rows", ylim=(0, 1))
+    axes.set(ylabel=f"{METRIC_NAMES[metric]} on its own test rows", ylim=(0, 1))
     figure.legend(loc="outside right upper")
     return Chart("A personalised model is an edge's own, after its last local training.", figure)
 

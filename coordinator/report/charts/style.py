@@ -12,6 +12,8 @@ from cycler import cycler
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from fedrig.protocols.text import printable
+
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999")
 _STYLE: Any = {
@@ -56,7 +58,7 @@ MOST_NAMED = 24  # along one axis
 
 def short(name: object) -> str:
     """A user's name for something, cut to fit a label."""
-    return text if len(text := str(name)) <= 32 else f"{text[:31]}…"
+    return text if len(text := printable(str(name))) <= 32 else f"{text[:31]}…"
 
 
 def name_ticks(axis: Any, names: Sequence[object], **style: Any) -> None:

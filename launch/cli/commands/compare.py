@@ -18,6 +18,7 @@ from fedrig.launch.cli.options import (
     typed,
 )
 from fedrig.launch.forkserver.client import local_forkserver
+from fedrig.launch.terminal.streams import say
 from fedrig.protocols.config.schema import METRICS
 
 _VALUE = re.compile(r"""(?:\[[^\]]*\]|\{[^}]*\}|"[^"]*"|[^,])+""")
@@ -36,7 +37,11 @@ _VALUE = re.compile(r"""(?:\[[^\]]*\]|\{[^}]*\}|"[^"]*"|[^,])+""")
 @click.option("--folds", type=int, help="Or over the folds of a cross-validation.")
 @click.option("--target-accuracy", type=float, help="[default: 98% of the best variant's]")
 @click.option("--all-pairs", is_flag=True, help="Test every pair, not only against the baseline.")
-@click.option("--metric", type=click.Choice(METRICS), default="accuracy", help="The one to test.")
+@click.option(
+    "--metric",
+    type=click.Choice(METRICS),
+    help="The one to test.  [default: accuracy, or balanced_accuracy if a class is rare]",
+)
 @click.option(
     "--format",
     "form",
@@ -51,7 +56,7 @@ _VALUE = re.compile(r"""(?:\[[^\]]*\]|\{[^}]*\}|"[^"]*"|[^,])+""")
 def compare(
     experiment: str | None,
     vary: tuple[str, ...],
-    metric: str,
+    metric: str | None,
     form: str,
     as_json: bool,
     **given: Any,
@@ -80,7 +85,7 @@ def compare(
     if as_json or form == "json":
         print_json(study.result)
     elif form == "csv":
-        click.echo(as_csv(summary_records(result)), nl=False)
+        say(as_csv(summary_records(result)), nl=False)
     elif form == "text":
         show_tables(tables(result, metric))
         console().print(f"\nFolder  {shown_path(study.folder)}")
@@ -89,7 +94,7 @@ def compare(
             table.latex() if form == "latex" else table.markdown()
             for table in tables(result, metric)
         ]
-        click.echo("\n".join(texts), nl=False)
+        say("\n".join(texts), nl=False)
     if failed := [cell for cell in result.cells if cell.error]:
         raise RunFailed(
             f"{len(failed)} of {len(result.cells)} runs failed; cells.csv lists them. "

@@ -6,6 +6,7 @@ import click
 
 from fedrig.launch import api
 from fedrig.launch.cli.options import DATA_KEYS, json_option, overrides, print_json, setting_options
+from fedrig.launch.terminal.streams import say
 
 if TYPE_CHECKING:
     from fedrig.datasets.tabular.describe import TableDescription
@@ -24,7 +25,7 @@ def data(table: str, as_json: bool, details: bool, **given: Any) -> None:
             found if details else {key: dict(found)[key] for key in ("rows", "features", "classes")}
         )
         for note in found["notes"]:
-            click.echo(f"Note: {note}", err=True)
+            say(f"Note: {note}", err=True)
     else:
         _show(found)
 

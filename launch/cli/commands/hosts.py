@@ -7,6 +7,7 @@ import click
 
 from fedrig.errors import RunFailed
 from fedrig.launch.cli.options import overrides, setting_options
+from fedrig.launch.terminal.streams import say
 
 
 @click.group()
@@ -24,12 +25,12 @@ def setup(file: str) -> None:
     from fedrig.launch.cluster.placement import HostsFile
 
     known, packed, troubles = HostsFile.read(Path(file)), wheel(), []
-    click.echo("Installing. The first time, each host downloads TensorFlow.", err=True)
+    say("Installing. The first time, each host downloads TensorFlow.", err=True)
     with ThreadPoolExecutor(32) as pool:
         distinct = {host.ssh: host for host in known.host}.values()
         for done in as_completed([pool.submit(install, known, host, packed) for host in distinct]):
             try:
-                click.echo(done.result())
+                say(done.result())
             except RunFailed as error:
                 troubles.append(str(error))
     if troubles:
@@ -45,4 +46,4 @@ def check(file: str, experiment: str | None, **given: Any) -> None:
     from fedrig.launch.cluster.check import check_hosts
 
     for line in check_hosts(file, experiment, overrides(given)):
-        click.echo(line)
+        say(line)

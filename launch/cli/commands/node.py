@@ -9,6 +9,7 @@ import click
 
 from fedrig.errors import BadInput
 from fedrig.launch.cli.options import DATA_KEYS, overrides, setting_options
+from fedrig.launch.terminal.streams import say
 
 
 @click.command()
@@ -57,5 +58,5 @@ def _join_code(file: str | None) -> str:
             raise BadInput(f"Cannot read {file}: {error.strerror}. Check the path.") from None
     if JOIN_CODE in os.environ:
         return os.environ[JOIN_CODE]
-    click.echo("Join code: ", nl=False, err=True)
+    say("Join code: ", nl=False, err=True)
     return sys.stdin.readline(1000)

@@ -8,6 +8,7 @@ import click
 
 from fedrig.launch import api
 from fedrig.launch.cli.options import overrides, set_option
+from fedrig.launch.terminal.streams import say
 
 
 @click.command()
@@ -22,7 +23,7 @@ def predict(run: str, table: str, edge: str | None, **given: Any) -> None:
     from fedrig.launch.terminal.csv_output import write_csv
 
     for note in frame.attrs["notes"]:
-        click.echo(f"Note: {note}", err=True)
+        say(f"Note: {note}", err=True)
     write_csv(frame.reset_index(), sys.stdout.buffer)
 
 
@@ -31,8 +32,9 @@ def predict(run: str, table: str, edge: str | None, **given: Any) -> None:
 @click.option("--listen", default="127.0.0.1:7400", show_default=True, metavar="HOST:PORT")
 @click.option("--mlsocket", is_flag=True, help="Speak mlsocket's format, which is not encrypted.")
 @click.option("--edge", metavar="NAME", help="Use this edge's or site's personalised model.")
-def serve(run: str, listen: str, mlsocket: bool, edge: str | None) -> None:
+@set_option
+def serve(run: str, listen: str, mlsocket: bool, edge: str | None, **given: Any) -> None:
     """Keep answering predictions, until Ctrl-C."""
     from fedrig.launch.inference.serve import serve_run
 
-    serve_run(Path(run), edge, listen, mlsocket, click.echo)
+    serve_run(Path(run), edge, listen, mlsocket, overrides(given), say)

@@ -3,6 +3,7 @@
 import click
 
 from fedrig.launch import api
+from fedrig.launch.terminal.streams import say
 
 
 @click.command()
@@ -11,4 +12,4 @@ from fedrig.launch import api
 @click.option("--figures", metavar="FOLDER", help="A new folder for every chart, as SVG and PDF.")
 def report(runs: tuple[str, ...], out: str | None, figures: str | None) -> None:
     """Write one self-contained HTML page about runs or studies."""
-    click.echo(f"Wrote {api.report(*runs, out=out, figures=figures)}")
+    say(f"Wrote {api.report(*runs, out=out, figures=figures)}")

@@ -8,6 +8,7 @@ import click
 from fedrig.errors import BadInput
 from fedrig.launch import api
 from fedrig.launch.cli.options import DATA_KEYS, json_option, overrides, print_json, setting_options
+from fedrig.launch.terminal.streams import say
 
 
 @click.command()
@@ -49,7 +50,7 @@ def synth(
         raise BadInput(f"Cannot write {out}: {error.strerror}. Choose another --out.") from None
     facts = {str(key): value for key, value in frame.attrs.items()}
     for note in facts["notes"]:
-        click.echo(f"Note: {note}", err=True)
+        say(f"Note: {note}", err=True)
     if as_json:
         print_json(facts | {"file": str(path.absolute())})
     else:

@@ -81,6 +81,7 @@ class CompiledFunction:
             **(_ONE_OPERATION if self.is_compiled else {}),
         )
         self._as_one_operation = uses_shortcuts()
+        log.info("Compiled: %s. Shortcuts: %s.", self.is_compiled, self._as_one_operation)
         self(*examples)
 
     def __call__(self, *arguments: Any) -> list[NDArray[Any]]:

@@ -3,7 +3,7 @@ fog computing platform". Its equations are in `costs.py`.
 
 Edges train under their nearest fog for `fog_rounds` inner rounds. The cloud then elects one fog
 to make the global model, or makes it itself. Fogs count by their rows, unless `fog.weighting` is
-"equal", which is the paper's Eq. 5.
+"equal", which is the paper's Eq. 5. While every fog is lost, the edges and the cloud form a star.
 """
 
 from collections.abc import Sequence
@@ -12,17 +12,18 @@ from math import inf
 
 import numpy as np
 
-from fedrig.protocols.arrays import Array
+from fedrig.protocols.arrays import Array, Floats
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.emulation.links import link_between
 from fedrig.protocols.messages.base import Message
-from fedrig.protocols.messages.training import Model, Update
+from fedrig.protocols.messages.training import FEWEST_TO_OUTVOTE, Model, Update, UpdateBundle
 from fedrig.protocols.topologies.base import Link, Node, State, Topology
 from fedrig.protocols.topologies.fog import costs
 from fedrig.protocols.topologies.fog.costs import Bid
 from fedrig.protocols.topologies.fog.settings import FogSettings
 from fedrig.protocols.topologies.names import CLOUD, in_order, with_role
-from fedrig.protocols.topologies.shared_steps import hand_out, held_or_first
+from fedrig.protocols.topologies.shared_steps import edges_to_cloud, hand_out, held_or_first
+from fedrig.protocols.topologies.star import STAR
 
 
 class Elected(Message):
@@ -35,6 +36,8 @@ class Elected(Message):
 
 async def edge(node: Node, state: State) -> State:
     """Trains under its fog, once for each inner round."""
+    if node.neighbours("cloud"):
+        return await STAR.edge(node, state)
     own = FogSettings.of(node.settings)
     limits = own.fog
     charge = float(state.memory["battery"]) if "battery" in state.memory else limits.battery_joules
@@ -57,10 +60,13 @@ async def fog(node: Node, state: State) -> State:
     clients = [edge for edge in node.neighbours("edge") if edge in node.chosen]
     regional = Update(weights=model.weights, share=0)
     for inner in range(FogSettings.of(node.settings).fog_rounds):
-        node.send(clients, f"model {inner}", Model(weights=regional.weights, hints=model.hints))
+        for edges, weights in starting_points(clients, regional):
+            node.send(edges, f"model {inner}", Model(weights=weights, hints=model.hints))
         if updates := await node.gather(clients, f"update {inner}", Update):
             regional = await node.combine(updates.values(), inner)  # Eq. 4
 
+    if isinstance(regional, UpdateBundle):
+        regional = regional.parts_only()
     node.send(CLOUD, "bid", await bid(node, len(clients)))
     for attempt in count():  # a second one only if the elected fog is lost
         elected = await node.receive(CLOUD, f"elected {attempt}", Elected, patience(node, 2))
@@ -78,8 +84,21 @@ async def fog(node: Node, state: State) -> State:
     return state.holding(model.for_edges())
 
 
+def starting_points(clients: list[str], regional: Update) -> list[tuple[list[str], Floats]]:
+    """Which edges start an inner round from which weights: all from the fog's, as a rule.
+
+    But a robust rule cannot tell a bad edge from one other, so two each go on from their own.
+    """
+    if isinstance(regional, UpdateBundle) and len(regional.parts) < FEWEST_TO_OUTVOTE:
+        own = {edge: part.weights for part in regional.parts for edge in part.edges}
+        return [([edge], own.get(edge, regional.weights)) for edge in clients]
+    return [(clients, regional.weights)]
+
+
 async def cloud(node: Node, state: State) -> State:
     """Holds the election, and makes the global model itself if no fog is elected."""
+    if node.neighbours("edge"):
+        return await STAR.cloud(node, state)
     await hand_out(node, state)
     limits = FogSettings.of(node.settings).fog
     bids = await node.gather(node.fogs, "bid", Bid, patience(node, 1))
@@ -155,7 +174,9 @@ def patience(node: Node, tiers_above_fog: int) -> int:
 def links(settings: Experiment, names: Sequence[str]) -> list[Link]:
     """Each edge to its nearest fog, every fog to every other, and each fog to the cloud."""
     fogs, edges = with_role("fog", names), with_role("edge", names)
-    attached = [(edge, costs.nearest(settings, edge, fogs)) for edge in edges if fogs]
+    if not fogs:
+        return edges_to_cloud(settings, names)
+    attached = [(edge, costs.nearest(settings, edge, fogs)) for edge in edges]
     return [*attached, *combinations(fogs, 2), *((fog, CLOUD) for fog in fogs if CLOUD in names)]
 
 

@@ -27,6 +27,11 @@ def is_complete(settings: Experiment) -> bool:
     return all(degree == len(graph) - 1 for _, degree in graph.degree)
 
 
+def fewest_neighbours(settings: Experiment) -> int:
+    """Of any edge."""
+    return int(min(degree for _, degree in _graph(settings).degree))
+
+
 def is_bipartite(settings: Experiment) -> bool:
     """Whether the edges fall into two sides, with links only between the sides."""
     import networkx as nx

@@ -10,7 +10,12 @@ from collections.abc import Iterable, Sequence
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.messages.training import Update
 from fedrig.protocols.topologies.base import Link, Node, State, Topology
-from fedrig.protocols.topologies.mesh.graphs import edge_links, is_bipartite, is_complete
+from fedrig.protocols.topologies.mesh.graphs import (
+    edge_links,
+    fewest_neighbours,
+    is_bipartite,
+    is_complete,
+)
 from fedrig.protocols.topologies.mesh.settings import MeshSettings
 from fedrig.protocols.topologies.names import in_order
 from fedrig.protocols.topologies.shared_steps import edges_to_cloud, hand_out, held_or_first
@@ -61,6 +66,11 @@ def sees_all(settings: Experiment) -> bool:
     return MeshSettings.of(settings).mesh.mixing == "metropolis" and is_complete(settings)
 
 
+def fewest_updates(settings: Experiment) -> int:
+    """An edge mixes its neighbours' updates, and with Metropolis weights its own."""
+    return fewest_neighbours(settings) + int(MeshSettings.of(settings).mesh.mixing == "metropolis")
+
+
 def notes(settings: Experiment) -> list[str]:
     """Without the node itself in the mean, models swing between a bipartite graph's two sides."""
     if MeshSettings.of(settings).mesh.mixing == "neighbours" and is_bipartite(settings):
@@ -78,6 +88,7 @@ MESH = Topology(
     holder="edge",
     aggregators=("edge",),
     sees_all=sees_all,
+    fewest_updates=fewest_updates,
     notes=notes,
     settings=MeshSettings,
 )

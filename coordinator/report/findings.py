@@ -1,0 +1,91 @@
+"""What a run's figures rest on, in sentences that the terminal and the report share."""
+
+from collections.abc import Sequence
+
+from fedrig.coordinator.report.format import count_of, listing, number, with_interval
+from fedrig.coordinator.report.tables import TextTable
+from fedrig.coordinator.results.result import RunResult
+
+METRIC_NAMES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "recall": "Sensitivity (recall)",
+    "specificity": "Specificity",
+    "precision": "Precision",
+    "f1": "F1",
+    "auc": "AUC",
+    "auprc": "AUPRC",
+    "brier": "Brier score",
+    "loss": "Loss",
+}
+
+
+def scores_table(result: RunResult) -> TextTable:
+    """Each metric with its interval, beside what a constant answer gets."""
+    details = result.test_details
+    intervals, simulated = details.intervals or {}, " simulated" if result.simulated_data else ""
+    caption = (
+        f"The {details.model} model on {count_of(details.rows, f'{simulated} test row'.strip())}."
+    )
+    if details.positive_class is None:
+        caption += " Figures by class are means over the classes."
+    else:
+        caption += f' The positive class is "{details.positive_class}".'
+    if (units := details.independent_units) and units < details.rows:
+        caption += f" The intervals count them as {count_of(units, 'independent case')}."
+    rows = [
+        [
+            name,
+            with_interval(value, intervals.get(key)),
+            number(getattr(details.constant, key, None)),
+        ]
+        for key, name in METRIC_NAMES.items()
+        if (value := getattr(result.test, key)) is not None
+    ]
+    return TextTable(caption, ["", "Model (95% interval)", "A constant answer"], rows)
+
+
+def decision_rule(classes: Sequence[str], weights: Sequence[float]) -> str:
+    """How probabilities become a prediction."""
+    if not weights:
+        return "the most probable class"
+    if len(classes) == 2:
+        return f'"{classes[1]}" where its probability is above {weights[0] / sum(weights):.3g}'
+    factors = [f"{name} × {weight:.3g}" for name, weight in zip(classes, weights, strict=True)]
+    return f"the class with the highest weighted probability: {listing(factors, 6)}"
+
+
+def findings(result: RunResult) -> dict[str, str]:
+    """What a reader must know to read the figures rightly, each under a short label."""
+    details, updates, found = result.test_details, result.updates, {}
+    if details.beats_constant is False:
+        found["Warning"] = "On these test rows, this model is no better than a constant answer."
+    if missing := details.unscored_edges:
+        planned = details.planned_rows or 0
+        of_all = f" of {planned:,}" if planned > details.rows else ""
+        found["Missing"] = (
+            f"The figures are of {details.rows:,}{of_all} test rows only: those of "
+            f"{listing(missing, 6)} could not be scored."
+        )
+    if weights := details.class_weights:
+        found["Rule"] = f"It predicts {decision_rule(list(weights), list(weights.values()))}."
+    if (
+        (own := details.personalised_rows) is not None
+        and own < details.rows
+        and details.model == "global"
+    ):
+        found["Personal"] = (
+            f"{details.rows - own:,} test rows have no personalised model, as their edge has none "
+            "or "
+            "they are of people that it never saw." + (" The global one stands in." if own else "")
+        )
+    if updates.counted < updates.planned or updates.discarded:
+        discarded = [
+            f"{count:,} from {sender} ({defect})"
+            for sender, by_defect in updates.discarded.items()
+            for defect, count in by_defect.items()
+        ]
+        found["Updates"] = f"{updates.counted:,} of {updates.planned:,} updates counted." + (
+            f" Messages discarded: {listing(discarded, 6)}." if discarded else ""
+        )
+    return found
