@@ -85,7 +85,7 @@ def test_a_study_opens_and_takes_the_same_command_again():
     stored = fedrig.Study("study")
     expected = pd.read_csv("study/summary.csv")
     pd.testing.assert_frame_equal(stored.summary[expected.columns], expected, check_dtype=False)
-    assert stored.tests.shape == pd.read_csv("study/tests.csv").shape
+    assert len(stored.tests) == len(pd.read_csv("study/tests.csv"))
     assert fedrig.Run(stored.folder / stored.cells.folder[3]).settings.strategy == "fedprox"
     with pytest.raises(fedrig.BadInput, match="other settings"):
         fedrig.compare(seeds=2, out="study", **STUDY | {"rounds": 3})

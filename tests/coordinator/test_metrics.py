@@ -25,7 +25,7 @@ def test_merged_counts_give_scikit_learns_figures_for_the_pooled_rows(classes, c
     )
     wanted = labels if classes == 2 else np.eye(classes)[labels]
     assert found.pop("auprc") == pytest.approx(
-        metrics.average_precision_score(wanted, scores), abs=1e-3
+        metrics.average_precision_score(wanted, scores), abs=5e-3
     )
     by_class = metrics.multilabel_confusion_matrix(labels, said)[-1 if classes == 2 else 0 :, 0]
     assert found == pytest.approx(

@@ -145,7 +145,7 @@ def test_an_own_data_node_sends_only_weights_names_counts_sums_and_binned_scores
     weights = 4 * 32 + 32 + 33
     assert set().union(*(arrays(message.model_dump()) for message in messages)) == {
         *[(name, weights) for name in ("weights", "personal_weights", "personal/weights")],
-        *[(name, 0) for name in ("summary", "meters", "cells", "counts")],
+        *[(name, 0) for name in ("summary", "meters", "cells", "counts", "moments", "events")],
     }
     [summary] = [
         json.loads(m.summary)["columns"] for m in messages if isinstance(m, control.SetupDone)

@@ -229,7 +229,7 @@ def test_a_server_reads_each_row_as_its_own_group_of_columns():
 
 def test_a_column_in_another_unit_is_refused():
     def doses(unit):
-        return pd.DataFrame({"dose": [f"{n} {unit}" for n in range(1, 41)], "y": [0, 1] * 20})
+        return pd.DataFrame({"dose": [f"{n / 4} {unit}" for n in range(1, 41)], "y": [0, 1] * 20})
 
     run = fedrig.run(data=doses("mg"), target="y", edges=1, rounds=1)
     with pytest.raises(fedrig.BadInput, match="is in g, and the model was trained on mg"):
