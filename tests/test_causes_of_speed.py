@@ -4,6 +4,7 @@ import asyncio
 import os
 import threading
 import time
+import tracemalloc
 import weakref
 from collections import Counter
 from pathlib import Path
@@ -15,7 +16,7 @@ from shell import fedrig, write
 import fedrig as api
 from fedrig.launch.run import loading
 from fedrig.node.engine.model import NeuralNet
-from fedrig.node.engine.trainer import Trainer
+from fedrig.node.engine.trainer import Batches, Trainer
 from fedrig.node.runtime.worker import MOST_ON_LOOP, QUICK_SECONDS, WorkerThread
 from fedrig.node.strategies.base import Needs
 
@@ -110,3 +111,13 @@ def test_a_large_model_trains_without_keras_copy_of_its_weights():
     assert largest() is None
     random = np.random.default_rng(0)
     assert (trainer.fit(first, trainer.batches(random), random).weights != first).any()
+
+
+def test_many_epochs_of_batches_are_drawn_without_further_copies():
+    tracemalloc.start()
+    try:
+        batches = Batches.drawn(20_000, 32, 50, np.random.default_rng(0))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert batches.rows.nbytes == 4 * 20_000 * 50 and peak < 1.3 * batches.rows.nbytes

@@ -52,7 +52,9 @@ class Daemon:
         most_missed = SILENT_BEATS_BY_HAND if self._by_hand else ORPHAN_BEATS
         tasks = [
             asyncio.create_task(self._obey(coordinator)),
-            asyncio.create_task(exchange_heartbeats(lambda: [coordinator], most_missed)),
+            asyncio.create_task(
+                exchange_heartbeats(lambda: [coordinator], most_missed, ORPHAN_BEATS)
+            ),
         ]
         try:
             return await self._ended

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import socket
+import sys
 from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, cast
@@ -89,6 +91,17 @@ class Connection(asyncio.BufferedProtocol):
     def backlog(self) -> int:
         """Pieces that wait because the peer does not read."""
         return len(self._queue)
+
+    @property
+    def is_acknowledged(self) -> bool:
+        """Whether the other machine is known to acknowledge what is sent, as it does while the
+        process there is only paused. Linux tells: `tcp_info` counts unanswered resends and probes.
+        """
+        raw = self._transport.get_extra_info("socket") if self.is_open else None
+        if raw is None or sys.platform != "linux":
+            return False
+        _, _, resends, probes = raw.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 4)
+        return bool(max(resends, probes) <= 1)
 
     def close(self) -> None:
         """Ends the connection once all that is queued has been sent."""

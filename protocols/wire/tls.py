@@ -32,7 +32,7 @@ def _notice_a_dead_path(raw: socket.socket, between_nodes: bool) -> None:
     full buffer. So a connection to the launcher, which Ctrl-Z may pause, relies on heartbeats.
     """
     raw.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    options = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": DEAD_PATH_SECONDS // 5 - 1}
+    options = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 5}
     if between_nodes:
         options["TCP_USER_TIMEOUT"] = 1000 * DEAD_PATH_SECONDS
     for name, value in options.items():

@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 from xml.etree import ElementTree
@@ -57,7 +58,12 @@ def test_closed_or_broken_output_does_not_stop_a_run():
     assert [fedrig.Run(out).result["status"] for out in ("closed", "broken")] == ["finished"] * 2
 
 
-def test_a_paused_launcher_keeps_its_edges_though_its_buffers_fill(monkeypatch):
+def most_unsent_bytes():
+    sockets = Path("/proc/net/tcp").read_text().splitlines()[1:]
+    return max(int(line.split()[4].partition(":")[0], 16) for line in sockets)
+
+
+def test_a_paused_launcher_keeps_its_edges_though_its_buffers_fill():
     """The limit on a dead path is cut to 1 s in every process, so that the pause can be short."""
     write("sitecustomize.py", "import fedrig.protocols.wire.tls as tls; tls.DEAD_PATH_SECONDS = 1")
     model = "hidden=4096,2048"
@@ -81,13 +87,7 @@ def test_a_paused_launcher_keeps_its_edges_though_its_buffers_fill(monkeypatch):
         wait_for(Path("waiting").exists)
         run.send_signal(signal.SIGSTOP)
         Path("hold").unlink()
-        unsent = ["ss", "-Htn", "state", "established"]
-        wait_for(
-            lambda: any(
-                int(line.split()[1]) > 100_000
-                for line in subprocess.check_output(unsent, text=True).splitlines()
-            )
-        )
+        wait_for(lambda: most_unsent_bytes() > 100_000)
         time.sleep(3)
         run.send_signal(signal.SIGCONT)
         assert run.wait(120) == 0, run.stderr.read()
@@ -161,3 +161,36 @@ def test_escape_codes_in_a_table_reach_neither_the_terminal_nor_a_chart():
         assert "\\x1b[31m" in text and not set(text) & set("\x1b\x07\x9b")
     assert "\x1b" not in fedrig.report("r", figures="charts").read_text()
     assert len([ElementTree.parse(chart) for chart in Path("charts").glob("*.svg")]) > 4
+
+
+def test_a_node_that_was_started_by_hand_waits_for_a_paused_launcher():
+    """Its patience with a dead network is cut to two heartbeats, so that the pause can be short."""
+    impatient = """
+        from fedrig.node.engine.tf_setup import import_tensorflow
+        import_tensorflow()
+        import fedrig.node.runtime.daemon as daemon
+        daemon.SILENT_BEATS_BY_HAND = 2
+        from fedrig.launch.cli.main import main
+        main()
+    """
+    topology = gated_star(["if node.round == 2: Path('waiting').touch(); await hold()"])
+    Path("hold").touch()
+    given = ["--topology", topology, "--data", "heart", "--listen", "127.0.0.1:0", "--wait", 1]
+    with started("run", *SMALL, *given, "--out", "out") as run:
+        lines = iter(run.stderr)
+        address = next(line for line in lines if "--join" in line).split()[-1]
+        code = {"FEDRIG_JOIN_CODE": next(lines).partition(":")[2].strip()}
+        node = [sys.executable, write("impatient.py", impatient), "node", "--join", address]
+        with subprocess.Popen(
+            [*node, "--set", f"topology={topology}"], env=os.environ | code
+        ) as edge:
+            try:
+                wait_for(Path("waiting").exists)
+                run.send_signal(signal.SIGSTOP)
+                time.sleep(4)
+                Path("hold").unlink()
+                run.send_signal(signal.SIGCONT)
+                assert (run.wait(60), edge.wait(60)) == (0, 0)
+            finally:
+                edge.kill()
+    assert fedrig.Run("out").result["reproducible"]
