@@ -17,6 +17,7 @@ class RunFailed(RuntimeError):
 
     result: dict[str, Any] | None = None  # what its result.json holds
     would_recur = False  # whether resuming it would only lead to the same end
+    resume_options: tuple[str, ...] = ()  # that `fedrig resume` needs, to get further
 
 
 class PeerError(Exception):

@@ -83,6 +83,11 @@ class Evaluation:
         right, true, said = margins(self.confusion)
         ratios = from_counts(right, true, said, importance(true))
         found = {name: float(value) for name, value in ratios.items()}
+        if np.count_nonzero(true) < 2:  # with rows of one class, these would flatter or say nothing
+            del (
+                found["balanced_accuracy"],
+                found["recall" if true[0] and len(true) == 2 else "specificity"],
+            )
         if curves := self._curves():
             others, own, means = curves
             found_own, found_others = own.cumsum(1), others.cumsum(1)
@@ -133,15 +138,16 @@ class Evaluation:
             float(true[scored] @ (1 - shares[scored])),
         ).metrics()
 
-    def beats_constant(self) -> bool:
-        """Whether its balanced accuracy is above any constant answer's, by more than chance.
+    def chance_margin(self) -> float:
+        """How far chance alone may lift the balanced accuracy, if the rows are independent.
 
-        Each class's recall is given one more hit and miss for its variance, so that none is zero.
+        Each class's recall is given one more hit and miss, so that no variance is zero.
         """
         right, true, _ = margins(self.confusion)
-        means, smoothed = importance(true), (right + 1) / (true + 2)
-        error = np.sqrt(np.square(means) @ (smoothed * (1 - smoothed) / (true + 2)))
-        return bool(right / np.maximum(true, 1) @ means - Z * error > means.max())
+        smoothed = (right + 1) / (true + 2)
+        return Z * float(
+            np.sqrt(np.square(importance(true)) @ (smoothed * (1 - smoothed) / (true + 2)))
+        )
 
     def counted_metrics(self) -> CountedMetrics:
         """The metrics, with the number of rows and the confusion matrix."""

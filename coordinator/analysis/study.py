@@ -63,9 +63,10 @@ class _FinishedRun:
 
     def first_to_reach(self, metric: str, target: float) -> int | None:
         """The round, from 0, whose model first reached the target and beat a constant answer."""
-        scores = zip(self.curve(metric), self.rounds, strict=True)
-        reached = [score >= target and row["beats_constant"] == "True" for score, row in scores]
-        return reached.index(True) if any(reached) else None
+        reached = np.array(self.curve(metric)) >= target
+        if (to_beat := self.result.test_details.to_beat) is not None:
+            reached &= np.array(self.curve("balanced_accuracy")) > to_beat
+        return int(reached.argmax()) if reached.any() else None
 
     @property
     def test_rows(self) -> object:

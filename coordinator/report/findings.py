@@ -6,6 +6,7 @@ from fedrig.coordinator.report.format import count_of, listing, number, with_int
 from fedrig.coordinator.report.tables import TextTable
 from fedrig.coordinator.results.result import RunResult
 
+UNLIKE_EDGES = 0.05  # what knowing a row's edge must add to a constant's score, to be worth a word
 METRIC_NAMES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
@@ -33,16 +34,19 @@ def scores_table(result: RunResult) -> TextTable:
         caption += f' The positive class is "{details.positive_class}".'
     if (units := details.independent_units) and units < details.rows:
         caption += f" The intervals count them as {count_of(units, 'independent case')}."
+    constant, heading = details.constant, "A constant answer"
+    if details.model == "personalised" and details.constant_by_edge:
+        constant, heading = details.constant_by_edge, "A constant for each edge"
     rows = [
         [
             name,
             with_interval(value, intervals.get(key)),
-            number(getattr(details.constant, key, None)),
+            number(getattr(constant, key, None)),
         ]
         for key, name in METRIC_NAMES.items()
         if (value := getattr(result.test, key)) is not None
     ]
-    return TextTable(caption, ["", "Model (95% interval)", "A constant answer"], rows)
+    return TextTable(caption, ["", "Model (95% interval)", heading], rows)
 
 
 def decision_rule(classes: Sequence[str], weights: Sequence[float]) -> str:
@@ -79,6 +83,16 @@ def findings(result: RunResult) -> dict[str, str]:
             "or "
             "they are of people that it never saw." + (" The global one stands in." if own else "")
         )
+    if result.personalised and details.model == "global":
+        metric = result.headline_metric
+        by_edge, overall = (
+            getattr(c, metric, None) or 0 for c in (details.constant_by_edge, details.constant)
+        )
+        if by_edge > overall + UNLIKE_EDGES:
+            found["Skew"] = (
+                f"The edges' classes differ: a constant answer for each edge gets {by_edge:.3f}. "
+                "Set the personalised figure against that."
+            )
     if updates.counted < updates.planned or updates.discarded:
         discarded = [
             f"{count:,} from {sender} ({defect})"

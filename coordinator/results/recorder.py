@@ -70,7 +70,6 @@ class RoundRow(NamedTuple):
     specificity: float | None
     auprc: float | None
     brier: float | None
-    beats_constant: bool | None
 
 
 class Recorder:
@@ -168,7 +167,6 @@ class Recorder:
             bytes=int(spent.bytes_sent),
             cloud_bytes=total(*(table for name, table in tables if name == CLOUD)).bytes_both_ways,
             joules=spent.joules,
-            beats_constant=evaluation.beats_constant() if evaluation else None,
         )
         shown = [float(f"{value:.9g}") if isinstance(value, float) else value for value in row]
         self.folder.append("rounds.csv", RoundRow._fields, [shown])

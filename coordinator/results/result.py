@@ -53,6 +53,8 @@ class HeadlineDetails(BaseModel):
     class_weights: dict[str, float] | None = None  # None if the most probable class is predicted
     threshold: float | None = None
     constant: Metrics | None = None  # what the best constant answer gets
+    constant_by_edge: Metrics | None = None  # and one for each edge, by its own classes' shares
+    to_beat: float | None = None  # the balanced accuracy that is clearly above a constant's
     beats_constant: bool | None = None
 
 

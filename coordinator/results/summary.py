@@ -199,8 +199,33 @@ def _details(handshake: Handshake, evaluator: Evaluator | None) -> HeadlineDetai
     details.has_rare_class = has_rare_class((counts / counts.sum()).tolist())
     details.class_weights = dict(zip(classes, encoding.class_weights, strict=False)) or None
     details.threshold = encoding.threshold
-    details.constant, details.beats_constant = overall.constant(), overall.beats_constant()
+    details.constant = overall.constant()
+    details.constant_by_edge = _constant_by_edge(handshake, evaluator.by_edge)
+    constant = (plan.topology.is_local and details.constant_by_edge) or details.constant
+    ours = overall.metrics().balanced_accuracy
+    if ours is not None and constant.balanced_accuracy is not None:
+        low, _ = (details.intervals or {}).get("balanced_accuracy") or (ours, ours)
+        details.to_beat = constant.balanced_accuracy + max(overall.chance_margin(), ours - low)
+        details.beats_constant = ours > details.to_beat
     return details
+
+
+def _constant_by_edge(handshake: Handshake, evaluated: Mapping[str, Evaluated]) -> Metrics | None:
+    """The scores of giving all of an edge's rows the classes' shares in its training rows.
+
+    Where edges have unlike classes, that alone scores well, and a personalised model must beat it.
+    """
+    classes, answers = len(handshake.encoding.classes), []
+    for edge, answer in evaluated.items():
+        trained_on = np.array(handshake.setups[edge].classes, np.float32)
+        if counts := answer.shared or answer.personal:
+            if not trained_on.any():
+                return None
+            labels = counts.labels(classes)
+            shares = np.tile(trained_on / trained_on.sum(), (len(labels), 1))
+            answers.append(ScoreCounts.of(shares, labels, handshake.encoding.decide(shares)))
+    merged = Evaluation.merged(answers, classes)
+    return merged.metrics() if merged else None
 
 
 def _energy(plan: Plan, totals: Totals) -> Energy:

@@ -53,21 +53,27 @@ class Quorum:
             and (self._has_trained or in_round < plan.settings.rounds)
         ):
             return participants
-        if not causes and plan.settings.fraction == 1:
-            causes = dict.fromkeys(set(plan.edges) - participants, "nothing came from it")
+        known = set(causes.values())
+        if plan.settings.fraction == 1:
+            causes = dict.fromkeys(set(plan.edges) - participants, "nothing came from it") | causes
         error = RunFailed(
             f"Round {in_round} had {len(participants)} of the {self._needed} updates that it "
             "needs. " + _sentence(causes)
         )
-        error.would_recur = set(causes.values()) == {_DIVERGED}
+        error.would_recur = known == {_DIVERGED}
+        if _LATE in known:
+            error.resume_options = (
+                "--deadline",
+                f"{min(1e6, max(60, 10 * plan.settings.deadline)):.0f}",
+            )
         raise error
 
     def _causes(self, reports: Mapping[str, RoundReport]) -> dict[str, str]:
         """Why each node is known to have been missing."""
         causes = dict(self._members.lost)
-        missed = [name for report in reports.values() for name in report.missed]
+        missed = [name for report in reports.values() for name in report.missed if name != CLOUD]
         for name in self._members.having(STRAGGLING) + missed:
-            causes.setdefault(name, "missed the deadline; raise --deadline")
+            causes.setdefault(name, _LATE)
         for event in (event for report in reports.values() for event in report.events):
             if isinstance(event, MessageDiscarded):
                 cause = _DIVERGED if event.defect == "not finite" else f"weights {event.reason}"
@@ -75,6 +81,7 @@ class Quorum:
         return causes
 
 
+_LATE = "missed the deadline; raise --deadline"
 _DIVERGED = "weights not finite; start a new run with a lower --learning-rate"
 
 

@@ -30,7 +30,6 @@ MAX_CLASSES = 1000
 MAX_CATEGORIES = 10_000
 FEW_NUMBERS = 20  # a numeric target with more values is a measurement, unless it counts classes
 DESCRIBING_ROWS = 3  # how many rows of units or types there may be under a header
-FEWEST_GROUPS = 10  # an identifier with fewer values is more likely a site's than a patient's
 NO_SITE = "(no site)"
 
 
@@ -109,7 +108,8 @@ def read_table(request: ReadOptions, least_classes: int = 2) -> Table:
             if name in dropped:
                 continue
             raise
-        if not (is_identifier := screening.is_identifier(read)):
+        is_person = request.conventions > 1 and screening.names_people(read)
+        if not (is_identifier := is_person or screening.is_identifier(read)):
             measured[name] = read.values
         if name in dropped and not (is_identifier and request.conventions > 1):
             continue  # a patient's number that is dropped still groups the rows
@@ -118,7 +118,9 @@ def read_table(request: ReadOptions, least_classes: int = 2) -> Table:
         elif is_identifier and (name in dropped or name not in kept):
             left_out.setdefault(name, IDENTIFIER)
             distinct = frame[name].nunique()
-            if distinct < frame[name].count() and screening.is_named_as_identifier(read):
+            if distinct < frame[name].count() and (
+                is_person or screening.is_named_as_identifier(read)
+            ):
                 repeating[name] = distinct
         elif len(read.column.categories) > MAX_CATEGORIES:
             raise BadInput(
@@ -139,7 +141,9 @@ def read_table(request: ReadOptions, least_classes: int = 2) -> Table:
                     f'"{name}" alone tells the classes apart, so it may give "{target}" away. '
                     "If it is not known at the time of a prediction, leave it out with --drop."
                 )
-    if not group and (fine := [name for name in repeating if repeating[name] >= FEWEST_GROUPS]):
+    if not group and (
+        fine := [name for name in repeating if repeating[name] >= screening.FEWEST_GROUPS]
+    ):
         group = min(fine, key=repeating.__getitem__)  # a patient's number before a visit's
         notes.append(f'Rows with the same "{group}" stay on one side of the split.')
     elif not group and repeating:

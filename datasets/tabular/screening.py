@@ -12,6 +12,11 @@ FEW_LEVELS = 20
 _SAMPLE_ROWS = 20_000  # a column that is innocent in these is innocent
 _ID_WORD = re.compile(r"(?:^|[\W_])(?:u?u?id|mrn|identifier)$|^id[\W_]", re.IGNORECASE)
 _ID_SUFFIX = re.compile(r"[a-z](?:ID|Id)$|^(?i:(?:patient|subject|user|customer|case)id)$")
+_PERSON = re.compile(
+    r"(?:patient|subject|participant|person|pid)[\W_]?(?:no|nr|nbr|num|number|code)?\.?",
+    re.IGNORECASE,
+)
+FEWEST_GROUPS = 10  # an identifier with fewer values is more likely a site's than a patient's
 _COUNTER_WORD = re.compile(r"(?:^|[\W_])(?:index|no|nr|number|row)\.?$|^Unnamed: 0$", re.IGNORECASE)
 
 
@@ -23,6 +28,11 @@ def is_named_as_identifier(read: ParsedColumn) -> bool:
     """Whether a column of over two values has a name such as patient_id."""
     name = read.column.name
     return bool(_ID_WORD.search(name) or _ID_SUFFIX.search(name)) and _distinct(read.values) > 2
+
+
+def names_people(read: ParsedColumn) -> bool:
+    """Whether a column is called patient or the like, and has enough values to be one."""
+    return bool(_PERSON.fullmatch(read.column.name)) and _distinct(read.values) >= FEWEST_GROUPS
 
 
 def is_identifier(read: ParsedColumn) -> bool:

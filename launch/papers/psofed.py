@@ -241,7 +241,9 @@ def _table_2(work: Reproduction, small: dict[str, Any]) -> None:
     )
     one, hundred = (found[f"{size} × {lengths[-1]}"].accuracy for size in (1, 100))
     assert hundred.interval and one.interval
-    verdict = IN_DIRECTION if hundred.interval[0] > one.interval[1] else FAILS
+    verdict = FAILS if hundred.interval[1] < one.interval[0] else UNCHECKED
+    if hundred.interval[0] > one.interval[1]:
+        verdict = IN_DIRECTION
     ours = f"{shown(one)} with 1, {shown(hundred)} with 100"
     work.claims.append(
         Claim(

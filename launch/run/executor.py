@@ -187,7 +187,8 @@ class RunExecutor:
             if isinstance(error, RunFailed) and self._totals.rounds < self._settings.rounds:
                 self._emit(RunStopped(str(error)))
             if not is_bad_input and not (isinstance(error, RunFailed) and error.would_recur):
-                self._emit(RunResumable(self._folder.path, cluster.placement.options))
+                remedy = error.resume_options if isinstance(error, RunFailed) else ()
+                self._emit(RunResumable(self._folder.path, (*cluster.placement.options, *remedy)))
         elif not self._resumption and not (isinstance(error, RunFailed) and self._folder.has_logs):
             self._folder.discard()
 

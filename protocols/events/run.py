@@ -136,7 +136,7 @@ class RunResumable(Event):
     """The run has ended early, and `fedrig resume` can finish it."""
 
     folder: Path
-    options: tuple[str, ...]  # that place its nodes where they were
+    options: tuple[str, ...]  # that place its nodes where they were, and mend what stopped it
 
 
 @dataclass(frozen=True)

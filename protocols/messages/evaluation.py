@@ -64,6 +64,11 @@ class ScoreCounts(Message):
             counts=counts.astype(np.int32),
         )
 
+    def labels(self, classes: int) -> Ints:
+        """The true class of each row that was counted, in class order."""
+        in_confusion = self.cells < classes**2
+        return np.repeat(self.cells[in_confusion] // classes, self.counts[in_confusion])
+
     def fits(self, classes: int) -> bool:
         """Whether these can be the counts of so many classes."""
         return bool(

@@ -138,3 +138,31 @@ def test_extras_of_another_shape_are_discarded_and_a_long_event_is_kept():
         and not played.result["lost"]
     )
     assert [len(event["numbers"]) for event in played.events("long")] == [30_000] * 4
+
+
+def test_a_few_patients_with_many_rows_are_too_few_to_beat_a_constant():
+    table = visits(30, seed=1).rename(columns={"patient_id": "Subject"})  # which also names groups
+    table.to_csv("t.csv", index=False)
+    played = play(data="t.csv", target="y", rounds=3)
+    details = played.result["test_details"]
+    assert (
+        played.run.settings.group == "Subject" and played.result["test"]["balanced_accuracy"] > 0.6
+    )
+    assert details["intervals"]["balanced_accuracy"][0] < 0.5 and not details["beats_constant"]
+
+
+def test_models_that_know_only_their_edges_classes_are_set_against_a_constant_for_each_edge():
+    random, ward = np.random.default_rng(0), np.repeat(["a", "b"], 500)
+    outcome = random.random(1000) < np.where(ward == "a", 0.9, 0.1)
+    pd.DataFrame({"noise": random.random(1000), "ward": ward, "y": outcome}).to_csv(
+        "t.csv", index=False
+    )
+    local, star = (
+        play(data="t.csv", target="y", site="ward", topology=t, epochs=9, rounds=3)
+        for t in ("local", "star")
+    )
+    accuracy, details = local.result["test"]["accuracy"], local.result["test_details"]
+    assert (
+        accuracy == details["constant_by_edge"]["accuracy"] > 0.85 and not details["beats_constant"]
+    )
+    assert f"for each edge gets {accuracy:.3f}" in findings(star.run.typed_result)["Skew"]

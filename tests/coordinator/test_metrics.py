@@ -49,6 +49,7 @@ def test_one_class_has_no_auc_and_no_rows_have_no_figures():
     )
     found = Evaluation.merged([tally], 2).metrics().model_dump()
     assert found["auc"] is None and found["accuracy"] == 0.5 and np.isfinite(found["loss"])
+    assert (found["recall"], found["specificity"], found["balanced_accuracy"]) == (0.5, None, None)
     assert Evaluation.merged([None], 2) is None
 
 
@@ -83,4 +84,8 @@ def test_a_constant_answer_gets_the_figures_that_it_is_said_to_get():
     def finding(count):
         return evaluated([[0.9, 0.1]] * (1000 - count) + [[0.1, 0.9]] * count, labels)
 
-    assert [finding(count).beats_constant() for count in (0, 1, 10)] == [False, False, True]
+    clear = [
+        each.metrics().balanced_accuracy - each.chance_margin() > 0.5
+        for each in map(finding, (0, 1, 10))
+    ]
+    assert clear == [False, False, True]

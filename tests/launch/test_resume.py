@@ -142,3 +142,10 @@ def test_a_run_that_diverged_is_not_offered_for_resuming(capsys):
     with pytest.raises(fedrig.RunFailed, match="start a new run with a lower --learning-rate"):
         fedrig.run(edges=1, strategy=write("s.py", strategy) + ":S")
     assert "fedrig resume" not in capsys.readouterr().err
+
+
+def test_the_command_that_a_run_prints_after_a_missed_deadline_finishes_it():
+    given = ["--edges", 1, "--rounds", 1, "--deadline", 0.1, "--out", "out"]
+    failed = command("run", *given, "--set", "faults=slow edge-0 in round 1 for 500 s")
+    assert "To go on: fedrig resume out --deadline 60\n" in failed.stderr
+    assert command("resume", "out", "--deadline", 60).returncode == 0
