@@ -20,7 +20,7 @@ from fedrig.protocols.version import build
 
 CLOSE_SECONDS = 5.0
 # How long a request may go unacknowledged. The first waits for TensorFlow's import.
-FROZEN_SECONDS, FIRST_ANSWER_SECONDS = 15, 600
+FROZEN_SECONDS, FIRST_ANSWER_SECONDS = 30, 600
 log = logging.getLogger(__name__)
 
 

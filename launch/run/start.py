@@ -103,6 +103,8 @@ def _faults_left(run: Run, settings: Experiment, rounds_done: int) -> list[Fault
         fatal.add(run.typed_result.rounds + 1)  # the first release logged no such event
     left = []
     for fault in (fault for fault in settings.faults if fault.round not in fatal):
+        if fault.do == "cut" and fault.seconds is None and fault.round < max(fatal, default=0):
+            continue  # it can take a few rounds to end a run
         if fault.round > rounds_done:
             left.append(fault)
         elif fault.seconds is None and fault.do != "slow":

@@ -14,6 +14,7 @@ from shell import fedrig as command
 import fedrig
 from fedrig.coordinator.rounds import checkpoint
 from fedrig.coordinator.rounds.checkpoint import Checkpoint
+from fedrig.launch.run.start import _faults_left
 
 
 def test_after_kill_9_resume_gives_the_unbroken_runs_weights_and_totals():
@@ -149,3 +150,11 @@ def test_the_command_that_a_run_prints_after_a_missed_deadline_finishes_it():
     failed = command("run", *given, "--set", "faults=slow edge-0 in round 1 for 500 s")
     assert "To go on: fedrig resume out --deadline 60\n" in failed.stderr
     assert command("resume", "out", "--deadline", 60).returncode == 0
+
+
+def test_a_cut_that_ended_a_run_some_rounds_later_is_not_staged_again():
+    Path("out").mkdir()
+    write("out/experiment.toml", 'faults = ["cut cloud in round 2", "slow edge-0 in round 3"]')
+    write("out/events.jsonl", '{"round": 5, "event": "failed"}\n')
+    run = fedrig.Run("out")
+    assert [fault.do for fault in _faults_left(run, run.settings, rounds_done=1)] == ["slow"]
