@@ -74,7 +74,7 @@ def test_a_bad_study_is_refused_before_any_run(given, message):
     assert not Path("runs").exists()
 
 
-SMALL = {"edges": 1, "rounds": 2, "model": "logistic", "seeds": 2}
+TWO_SEEDS = {"edges": 1, "rounds": 2, "model": "logistic", "seeds": 2}
 
 
 def test_variants_are_tested_on_exactly_the_same_rows_or_not_against_each_other():
@@ -83,7 +83,7 @@ def test_variants_are_tested_on_exactly_the_same_rows_or_not_against_each_other(
         "fewer": {"drop": "chol,thalach,trestbps"},
         "half": {"test_fraction": 0.5},
     }
-    study = fedrig.compare(variants=variants, **SMALL)
+    study = fedrig.compare(variants=variants, **TWO_SEEDS)
     rows = {
         cell.variant: fedrig.Run(study.folder / cell.folder).predictions.row.tolist()
         for cell in study.cells.query("repeat == 'seed-1'").itertuples()
@@ -106,7 +106,7 @@ def test_a_run_that_lost_an_edge_by_accident_is_made_again():
 
         S = fedrig.Strategy(train=train)
     """
-    given = SMALL | {"edges": 2, "seeds": 1, "strategy": write("s.py", strategy) + ":S"}
+    given = TWO_SEEDS | {"edges": 2, "seeds": 1, "strategy": write("s.py", strategy) + ":S"}
     Path("accident").touch()
     assert "some updates were lost" in fedrig.compare(**given).result["notes"][0]
     Path("accident").unlink()
@@ -116,7 +116,7 @@ def test_a_run_that_lost_an_edge_by_accident_is_made_again():
 
 def test_a_default_that_differs_between_variants_is_named():
     swarm = {"model": "cnn", "seeds": 1, "pso": {"particles": 2, "iterations": 1}}
-    study = fedrig.compare(vary={"strategy": ["fedavg", "pso-client"]}, **SMALL | swarm)
+    study = fedrig.compare(vary={"strategy": ["fedavg", "pso-client"]}, **TWO_SEEDS | swarm)
     assert study.result["notes"] == [
         "The variants also differ in pooling, by default: flatten for fedavg, weighted for "
         "pso-client."
