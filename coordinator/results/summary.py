@@ -70,6 +70,7 @@ def summarise_run(
         )
     scores = _Scores(handshake, loop.evaluator.by_edge if loop else {})
     overall = loop.evaluator.overall if loop else None
+    test = overall.metrics() if overall else Metrics()
     at_cloud = total(totals.readings[CLOUD]) if CLOUD in totals.readings else Reading()
     libraries = compiled[0].libraries if compiled else {}
     return RunResult(
@@ -84,8 +85,8 @@ def summarise_run(
         data_name=plan.table.name,
         data_sha256=plan.table.sha256,
         simulated_data=plan.table.simulated,
-        test=overall.metrics() if overall else Metrics(),
-        test_details=_details(handshake, loop.evaluator if loop else None),
+        test=test,
+        test_details=_details(handshake, loop.evaluator if loop else None, test),
         personalised=scores.of(plan.edges).personalised,
         sites=scores.by_site(),
         column_groups=scores.by_column_group(),
@@ -173,7 +174,7 @@ class _Scores:
         }
 
 
-def _details(handshake: Handshake, evaluator: Evaluator | None) -> HeadlineDetails:
+def _details(handshake: Handshake, evaluator: Evaluator | None, test: Metrics) -> HeadlineDetails:
     plan, overall = handshake.plan, evaluator.overall if evaluator else None
     classes = plan.table.schema.classes
     details = HeadlineDetails(
@@ -202,7 +203,7 @@ def _details(handshake: Handshake, evaluator: Evaluator | None) -> HeadlineDetai
     details.constant = overall.constant()
     details.constant_by_edge = _constant_by_edge(handshake, evaluator.by_edge)
     constant = (plan.topology.is_local and details.constant_by_edge) or details.constant
-    ours = overall.metrics().balanced_accuracy
+    ours = test.balanced_accuracy
     if ours is not None and constant.balanced_accuracy is not None:
         low, _ = (details.intervals or {}).get("balanced_accuracy") or (ours, ours)
         details.to_beat = constant.balanced_accuracy + max(overall.chance_margin(), ours - low)

@@ -22,7 +22,7 @@ from fedrig.launch.cluster.cluster import Cluster
 from fedrig.launch.cluster.placement import Placement
 from fedrig.launch.forkserver import calls
 from fedrig.launch.forkserver.offload import offload
-from fedrig.launch.inference.predict import new_rows
+from fedrig.launch.inference.predict import READING_KEYS, new_rows
 from fedrig.launch.run import loading
 from fedrig.launch.run.stored import Run, TrainedModel
 from fedrig.launch.terminal.progress import ProgressBar
@@ -38,7 +38,7 @@ LEAST_REQUESTS, MOST_REQUESTS = 1000, 1_000_000  # a p99 of fewer would rest on 
 MOST_CLIENTS, MOST_SECONDS = 256, 3600
 SAMPLE_ROWS = 1000
 DEFAULT_LINKS = "wifi"
-OWN_KEYS = ("links", "devices", "seed", "data", "threads", "sheet", "decimal", "dates")
+OWN_KEYS = ("links", "devices", "seed", "data", "threads", *READING_KEYS)
 
 
 @dataclass(frozen=True)
@@ -121,9 +121,7 @@ def _run_trials(
     progress: bool,
 ) -> list[Trial]:
     base = trials[0][0]
-    rows = new_rows(
-        base.data, model.encoding, 0, base.model_dump(include={"sheet", "decimal", "dates"})
-    )[0]
+    rows = new_rows(base.data, model.encoding, 0, base.model_dump(include=set(READING_KEYS)))[0]
     rows = rows[keyed(base.seed, "sensor").permutation(len(rows))[:SAMPLE_ROWS]]
     weights = offload(calls.read_weights, model.settings, model.encoding, model.file)
     bar, code, results = ProgressBar(len(trials), progress), plugins.own_code(base), list[Trial]()

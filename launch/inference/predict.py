@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from fedrig.coordinator.results.files import replacing
 from fedrig.coordinator.rounds.predictions import Predictions
@@ -50,12 +51,17 @@ def new_rows(
     return values, column_group, frame
 
 
+def _in_own_labels(encoding: Encoding, classes: NDArray[np.integer]) -> "pd.Series[Any]":
+    """Class numbers as the user's labels."""
+    column = Column(name="", kind="category", categories=encoding.classes)
+    return as_series(column, classes.astype(float))
+
+
 def with_answers(frame: pd.DataFrame, encoding: Encoding, found: FloatRows) -> pd.DataFrame:
     """The frame with each row's predicted label, and each class's probability."""
-    classes = Column(name="", kind="category", categories=encoding.classes)
     chances = {f"probability_{name}": found[:, at] for at, name in enumerate(encoding.classes)}
     return frame.assign(
-        prediction=as_series(classes, encoding.decide(found).astype(float)).array, **chances
+        prediction=_in_own_labels(encoding, encoding.decide(found)).array, **chances
     )
 
 
@@ -64,12 +70,11 @@ def write_test_predictions(
 ) -> None:
     """Writes a run's `predictions.csv`."""
     assert table.row_numbers is not None
-    classes = Column(name="", kind="category", categories=encoding.classes)
     frame = pd.DataFrame(
         {
             "row": table.row_numbers[predictions.rows],
             "edge": predictions.edges,
-            "label": as_series(classes, table.rows.labels[predictions.rows].astype(float)),
+            "label": _in_own_labels(encoding, table.rows.labels[predictions.rows]),
         }
     )
     with replacing(path) as partial, partial.open("wb") as file:

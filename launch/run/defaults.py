@@ -35,8 +35,7 @@ def with_defaults(given: Experiment, table: Table) -> Experiment:
         raise BadInput("A logistic model has no hidden layers. Use --model mlp.")
     if given.fold >= (given.folds or 1):
         raise BadInput(f"There is no fold {given.fold}. Set folds above it: they count from 0.")
-    strategy, is_cnn = strategy_of(given), given.model == "cnn"
-    needs = strategy.needs
+    needs, is_cnn = strategy_of(given).needs, given.model == "cnn"
     column_groups = given.column_groups
     if not column_groups and (built_in := BUILT_IN.get(given.data)):
         inputs = {column.name for column in table.schema.columns}
