@@ -41,7 +41,7 @@ setup(
         f"{tensorflow_distribution()}>=2.22,<2.23",
         "keras>=3.16,<3.17",
         "numpy>=2.1,<2.6",  # TensorFlow 2.22 cannot be imported with NumPy 2.6
-        "charset-normalizer>=3.4,<4",
+        "chardet>=7.8,<8",
         "clevercsv>=0.8.3,<1",
         "click>=8.2,<9",
         "cryptography>=44,<52",
@@ -57,6 +57,7 @@ setup(
         "psutil>=7,<8",
         "pyarrow>=19,<28",
         "pydantic>=2.11,<3",
+        "pyreadstat>=1.3.9,<2",
         "python-calamine>=0.12,<1",
         "rich>=14.3,<16",
         "scikit-learn>=1.6,<2",

@@ -20,6 +20,10 @@ class RunFailed(RuntimeError):
     resume_options: tuple[str, ...] = ()  # that `fedrig resume` needs, to get further
 
 
+class UnusualValues(UserWarning):
+    """New rows have values unlike those that the model was trained on."""
+
+
 class PeerError(Exception):
     """The other end of a connection broke the protocol. It is dropped, and we go on."""
 

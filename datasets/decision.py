@@ -10,7 +10,7 @@ is the same as a threshold at the positive class's share.
 
 from collections.abc import Mapping, Sequence
 
-from fedrig.datasets.tabular.table import folded
+from fedrig.datasets.tabular.spelling import folded
 from fedrig.errors import BadInput, suggestion
 
 RARE = 0.5  # of an even share: under 25% of the rows with two classes, and under 5% with ten

@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrig.datasets.tabular.table import Table, Values, folded, in_label_order
+from fedrig.datasets.tabular.spelling import folded, in_label_order
+from fedrig.datasets.tabular.table import Table, Values
 from fedrig.errors import BadInput
 
 Indices = NDArray[np.intp]
@@ -92,7 +93,7 @@ def _joined(units: Indices, copies: Indices) -> Indices:
     return np.asarray(np.unique(joined, return_inverse=True)[1], np.intp)
 
 
-def _units(table: Table, rule: SplitRule) -> tuple[Indices, Indices]:
+def units_of(table: Table, rule: SplitRule) -> tuple[Indices, Indices]:
     """Two numberings of the rows, in each of which rows with one number must not be parted.
 
     The first depends on the table alone. In the second, rows that are identical only because
@@ -184,7 +185,7 @@ def split(table: Table, rule: SplitRule, random: np.random.Generator) -> Split:
     if table.sites:
         by_site = strata * len(table.sites.names) + table.sites.codes
         strata = np.unique(by_site, return_inverse=True)[1]
-    base, units = _units(table, rule)
+    base, units = units_of(table, rule)
     if rule.folds and rule.conventions > 1:
         place = _fold_positions(base, strata, rule.folds, random)
     else:

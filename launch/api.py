@@ -151,9 +151,11 @@ def predict(
 ) -> pd.DataFrame:
     """The predicted label, and each class's probability, for every row of a file or DataFrame.
 
-    `edge` names an edge or a site whose personalised model is to answer. `reading` may hold
-    `sheet`, `decimal` and `dates`, and a `threshold` or `class_weights` in place of the run's.
-    Columns are matched by name, and others are ignored.
+    `edge` names an edge or a site whose personalised model is to answer. The table is read as the
+    run's was. `reading` may hold `sheet`, `encoding`, `header`, `decimal`, `dates`, `rename`,
+    `labels`, `factors` and `accept`, and a `threshold` or `class_weights` in place of the run's.
+    Columns are matched by name, and others are ignored. Values far outside those that the model
+    saw give the warning `UnusualValues`.
 
     Example:
         patients["risk"] = fedrig.predict(run, patients)["probability_1"]
@@ -173,7 +175,7 @@ def data(table: object, **settings: Any) -> TableDescription:
     from fedrig.datasets.tabular.describe import describe
     from fedrig.launch.tables.reading import read_given
 
-    return describe(read_given(table, settings)[1])
+    return describe(read_given(table, settings)[2])
 
 
 def synth(
@@ -187,7 +189,7 @@ def synth(
     """Rows made by a GAN, in the table's columns. `attrs` holds how close they are to the real.
 
     Classes come in the table's own shares, or equally with `balance`, or exactly as in `classes`.
-    Identifiers are numbered afresh.
+    Identifiers are numbered afresh, and rules that hold in every real row hold in the made ones.
 
     Example:
         fedrig.synth("heart", classes={0: 500, 1: 500}, seed=1)

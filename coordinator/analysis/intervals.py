@@ -31,6 +31,18 @@ def intervals_for(confusion: Doubles, moments: Doubles | None = None) -> Interva
     return found
 
 
+def intervals_with_effect(confusion: Doubles, units: int, design_effect: float) -> Intervals:
+    """As if there were fewer rows, by `privacy.design_effect`, where only that is known."""
+    if units >= confusion.sum():
+        return _by_row(confusion)
+    if units < 2:
+        return {}
+    from scipy.special import stdtrit
+
+    fewer = design_effect * (float(stdtrit(units - 1, 0.975)) / Z) ** 2
+    return _by_row(confusion / min(fewer, confusion.sum() / 2))
+
+
 def _by_row(confusion: Doubles) -> Intervals:
     """Wilson's for proportions, and a percentile bootstrap for what is not one, such as F1."""
     rows, found = confusion.sum(), Intervals()

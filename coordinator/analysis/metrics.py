@@ -1,13 +1,13 @@
 """Accuracy and its relatives, all computed from the edges' merged counts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrig.coordinator.results.result import CountedMetrics, Metrics
+from fedrig.coordinator.results.result import CountedMetrics, Interval, Metrics
 from fedrig.protocols.messages.evaluation import ScoreCounts, add_counts
 
 ROC_POINTS = 200  # plenty for a drawing
@@ -148,6 +148,13 @@ class Evaluation:
         return Z * float(
             np.sqrt(np.square(importance(true)) @ (smoothed * (1 - smoothed) / (true + 2)))
         )
+
+    def to_beat(self, constant: Metrics, intervals: Mapping[str, Interval | None]) -> float | None:
+        """The balanced accuracy that is clearly above a constant's, given this one's interval."""
+        if (ours := self.metrics().balanced_accuracy) is None or constant.balanced_accuracy is None:
+            return None
+        low, _ = intervals.get("balanced_accuracy") or (ours, ours)
+        return constant.balanced_accuracy + max(self.chance_margin(), ours - low)
 
     def counted_metrics(self) -> CountedMetrics:
         """The metrics, with the number of rows and the confusion matrix."""

@@ -12,12 +12,14 @@ Check = Callable[[str, Hello], Awaitable[str | None]]  # gives a reason to refus
 class Admission:
     """Every node must have this very fedrig and the same user's code. `checks` are asked next.
 
-    A check may put questions to the node, with `NodeConnections.ask_joining`.
+    A check may put questions to the node, with `NodeConnections.ask_joining`. Once all nodes are
+    in, the run still waits until each of the `conditions` holds.
     """
 
     def __init__(self, code: Mapping[str, FrozenFile]) -> None:
         self._code = {key: (file.path.name, file.sha256) for key, file in code.items()}
         self.checks: list[Check] = []
+        self.conditions: list[Callable[[], bool]] = []
 
     async def refusal(self, name: str, hello: Hello) -> str | None:
         """Why the node cannot take part, or None if it can."""

@@ -81,12 +81,16 @@ class NodeConnections:
         if not await self.until(
             lambda: (
                 self._too_many_lost()
-                or len(self.hellos.keys() | members.lost.keys()) == len(members.names)
+                or (
+                    len(self.hellos.keys() | members.lost.keys()) == len(members.names)
+                    and all(holds() for holds in self.admission.conditions)
+                )
             ),
             seconds,
         ):
             absent = [name for name in members.names if members.status(name) is not ACTIVE]
-            raise RunFailed(f"{', '.join(absent[:10])} did not join within {seconds:g} s.")
+            what = f"{', '.join(absent[:10])} did not join" if absent else "The sites did not agree"
+            raise RunFailed(f"{what} within {seconds:g} s.")
         self._need_enough("before the start")
         members.start()
 
@@ -233,14 +237,18 @@ class NodeConnections:
                 self.send(members.alive(), control.PeerLost(name=name))
         self.changed.notify()
 
+    def turn_away(self, name: str, reason: str) -> None:
+        """As `drop`, but the node is told why."""
+        session = self._sessions.pop(name)  # so that it is closed, and not aborted
+        session.connection.send(control.Stop(refusal=reason))
+        session.connection.close()
+        self.drop(name, reason)
+
     async def _admit(self, name: str, session: _Session, hello: control.Hello) -> None:
         members, refusal = self.membership, await self.admission.refusal(name, hello)
         session.admission = None
         if refusal:
-            del self._sessions[name]  # so that it is closed, with the reason, and not aborted
-            session.connection.send(control.Stop(refusal=refusal))
-            session.connection.close()
-            self.drop(name, refusal)
+            self.turn_away(name, refusal)
         elif members.admit(name) is ACTIVE:
             self.hellos[name] = hello
             by_hand = None

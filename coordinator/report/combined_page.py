@@ -9,13 +9,21 @@ from fedrig.coordinator.analysis.study_result import STUDY_FILE
 from fedrig.coordinator.report.charts import learning
 from fedrig.coordinator.report.html import Page, PageSection
 from fedrig.coordinator.report.run_page import HEADLINES, run_page
+from fedrig.coordinator.report.site_page import site_page
 from fedrig.coordinator.report.study_page import study_page
 from fedrig.coordinator.report.tables import TextTable
+from fedrig.coordinator.results.site import SITE_FILE
+
+
+def _page_of(folder: Path) -> Page:
+    if (folder / SITE_FILE).is_file():
+        return site_page(folder)
+    return study_page(folder) if (folder / STUDY_FILE).is_file() else run_page(folder)
 
 
 def page_of(folders: Sequence[Path]) -> Page:
     """The page for these folders. With several, an overview comes before their sections."""
-    pages = [study_page(f) if (f / STUDY_FILE).is_file() else run_page(f) for f in folders]
+    pages = [_page_of(folder) for folder in folders]
     if len(pages) == 1:
         return pages[0]
     names = [f.name if [g.name for g in folders].count(f.name) == 1 else str(f) for f in folders]

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from fedrig.coordinator.report.format import count_of, listing, number, with_interval
 from fedrig.coordinator.report.tables import TextTable
 from fedrig.coordinator.results.result import RunResult
+from fedrig.coordinator.results.site import SiteResult
 
 UNLIKE_EDGES = 0.05  # what knowing a row's edge must add to a constant's score, to be worth a word
+NO_BETTER = "On these test rows, this model is no better than a constant answer."
 METRIC_NAMES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
@@ -63,13 +65,24 @@ def findings(result: RunResult) -> dict[str, str]:
     """What a reader must know to read the figures rightly, each under a short label."""
     details, updates, found = result.test_details, result.updates, {}
     if details.beats_constant is False:
-        found["Warning"] = "On these test rows, this model is no better than a constant answer."
+        found["Warning"] = NO_BETTER
     if missing := details.unscored_edges:
         planned = details.planned_rows or 0
         of_all = f" of {planned:,}" if planned > details.rows else ""
         found["Missing"] = (
             f"The figures are of {details.rows:,}{of_all} test rows only: those of "
             f"{listing(missing, 6)} could not be scored."
+        )
+    elif details.rows < (details.planned_rows or 0):
+        found["Missing"] = (
+            f"The figures are of {details.rows:,} of {details.planned_rows:,} test rows only: "
+            "a site sends nothing on a class of which it has fewer than 5. Each site has its "
+            "own figures."
+        )
+    if details.withheld_counts:
+        found["Rounded"] = (
+            f"Sites send no count under 5, so {count_of(details.withheld_counts, 'count')} behind "
+            "these figures had to be estimated, each to within 3 rows. Each site has exact ones."
         )
     if weights := details.class_weights:
         found["Rule"] = f"It predicts {decision_rule(list(weights), list(weights.values()))}."
@@ -103,3 +116,36 @@ def findings(result: RunResult) -> dict[str, str]:
             f" Messages discarded: {listing(discarded, 6)}." if discarded else ""
         )
     return found
+
+
+def site_table(result: SiteResult) -> TextTable | None:
+    """As `scores_table`, for both models on one site's own test rows. None if it has none."""
+    if not (models := result.models):
+        return None
+    caption = (
+        f"On this site's own {count_of(models['global'].test.rows, 'test row')}, with 95% "
+        "intervals."
+    )
+    if len(result.classes) == 2:
+        caption += f' The positive class is "{result.classes[1]}".'
+    rows = [
+        [
+            name,
+            *(with_interval(getattr(m.test, key), m.intervals.get(key)) for m in models.values()),
+            number(getattr(result.constant, key)),
+        ]
+        for key, name in METRIC_NAMES.items()
+        if getattr(models["global"].test, key) is not None
+    ]
+    return TextTable(caption, ["", *map(str.capitalize, models), "A constant answer"], rows)
+
+
+def site_findings(result: SiteResult) -> list[str]:
+    """What the site must know to read those figures rightly."""
+    if not result.models:
+        return ["This site had no test rows."]
+    return (
+        [NO_BETTER.replace("this model", "the global model")]
+        if result.beats_constant is False
+        else []
+    )

@@ -47,6 +47,7 @@ class HeadlineDetails(BaseModel):
     rows_sha256: str | None = None  # equal for runs with the same test rows; None with own tables
     planned_rows: int | None = None
     unscored_edges: list[str] = []  # whose test rows are missing from every figure
+    withheld_counts: int = 0  # small cells of own tables' confusion matrices, which are estimated
     independent_units: int | None = None  # groups or distinct rows, which the intervals rest on
     personalised_rows: int | None = None  # the global model stands in for the others
     has_rare_class: bool = False

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedrig.coordinator.analysis.intervals import intervals_for
+from fedrig.coordinator.analysis.intervals import intervals_for, intervals_with_effect
 from fedrig.coordinator.analysis.metrics import Evaluation
 from fedrig.coordinator.plan import Plan
 from fedrig.coordinator.results.recorder import Recorder
@@ -186,15 +186,25 @@ def _details(handshake: Handshake, evaluator: Evaluator | None, test: Metrics) -
         roc=None,
         rows_sha256=rows_sha256(plan.table, plan.split.test) if plan.split else None,
     )
-    if not evaluator or not overall:
+    if not evaluator or not evaluator.by_edge:
+        return details
+    details.planned_rows = evaluator.planned_rows
+    details.unscored_edges = [edge for edge in plan.edges if edge not in evaluator.by_edge]
+    if not overall:
         return details
     encoding, moments = handshake.encoding, evaluator.moments
-    details.rows, details.planned_rows = overall.rows, evaluator.planned_rows
-    details.unscored_edges = [edge for edge in plan.edges if edge not in evaluator.by_edge]
+    details.rows = overall.rows
     details.confusion, details.roc = overall.confusion.astype(int).tolist(), overall.roc()
-    if moments is not None or not plan.settings.group:  # else the run ended before they were known
+    if evaluator.clustering:
+        details.intervals = intervals_with_effect(overall.confusion, *evaluator.clustering)
+        details.independent_units = evaluator.clustering[0]
+    elif (
+        moments is not None or not plan.settings.group
+    ):  # else the run ended before they were known
         details.intervals = intervals_for(overall.confusion, moments)
-    details.independent_units = None if moments is None else int(moments[-1, -1])
+        details.independent_units = None if moments is None else int(moments[-1, -1])
+    judged = (evaluator.judged(answer) for answer in evaluator.by_edge.values())
+    details.withheld_counts = sum(len(c.withheld) for c in judged if c and c.withheld is not None)
     details.personalised_rows = evaluator.personalised_rows
     counts = np.array(list(plan.table.counts()["classes"].values()))
     details.has_rare_class = has_rare_class((counts / counts.sum()).tolist())
@@ -203,11 +213,9 @@ def _details(handshake: Handshake, evaluator: Evaluator | None, test: Metrics) -
     details.constant = overall.constant()
     details.constant_by_edge = _constant_by_edge(handshake, evaluator.by_edge)
     constant = (plan.topology.is_local and details.constant_by_edge) or details.constant
-    ours = test.balanced_accuracy
-    if ours is not None and constant.balanced_accuracy is not None:
-        low, _ = (details.intervals or {}).get("balanced_accuracy") or (ours, ours)
-        details.to_beat = constant.balanced_accuracy + max(overall.chance_margin(), ours - low)
-        details.beats_constant = ours > details.to_beat
+    details.to_beat = overall.to_beat(constant, details.intervals or {})
+    if details.to_beat is not None and test.balanced_accuracy is not None:
+        details.beats_constant = test.balanced_accuracy > details.to_beat
     return details
 
 

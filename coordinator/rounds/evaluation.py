@@ -19,7 +19,7 @@ from fedrig.datasets.tabular.table import Rows
 from fedrig.errors import RunFailed
 from fedrig.protocols.arrays import DoubleRows, FloatRows, Floats, Ints, weighted_sum
 from fedrig.protocols.messages import control
-from fedrig.protocols.messages.evaluation import ScoreCounts, moments_shape, unit_moments
+from fedrig.protocols.messages.evaluation import ScoreCounts, unit_moments
 from fedrig.protocols.topologies.base import Missing
 from fedrig.protocols.topologies.names import with_role
 from fedrig.protocols.topologies.sampling import aggregation_shares
@@ -35,6 +35,7 @@ class Evaluator:
     After the last round, also:
         predictions: Those for each test row, unless the edges have their own tables.
         moments: See `unit_moments`.
+        clustering: In their place from own tables: the independent units, and the design effect.
         personalised_rows: How many test rows a personalised model was scored on.
     """
 
@@ -44,6 +45,7 @@ class Evaluator:
         self._last_own: dict[str, Floats] = {}  # where each edge is judged by a model of its own
         self.predictions: Predictions | None = None
         self.moments: DoubleRows | None = None
+        self.clustering: tuple[int, float] | None = None
         self.personalised_rows: int | None = None
         self.model_size = next(iter(handshake.compiled.values())).weights
         self.by_edge: dict[str, control.Evaluated] = {}
@@ -92,18 +94,28 @@ class Evaluator:
             if answer.personal_weights is not None:
                 self._keep_if_sound(name, answer.personal_weights)
         answers = {
-            name: each for name, each in answers.items() if name not in nodes.membership.lost
+            name: self._estimated(each)
+            for name, each in answers.items()
+            if name not in nodes.membership.lost
         }
         if plan.split and (absent := [edge for edge in plan.edges if edge not in answers]):
             answers |= await self._stand_in(absent, order.weights)
         self.by_edge = {edge: answers[edge] for edge in plan.edges if edge in answers}
         if final:
             self._add_final_details()
-        judged = [
-            (each.personal or each.shared) if is_local else each.shared
-            for each in self.by_edge.values()
-        ]
-        self.overall = Evaluation.merged(judged, self._classes)
+        self.overall = Evaluation.merged(map(self.judged, self.by_edge.values()), self._classes)
+
+    def judged(self, answer: control.Evaluated) -> ScoreCounts | None:
+        """An edge's scores of the model that the run is judged by."""
+        return (answer.personal or answer.shared) if self._plan.topology.is_local else answer.shared
+
+    def _estimated(self, answer: control.Evaluated) -> control.Evaluated:
+        if self._plan.split:
+            return answer
+        both = {"shared": answer.shared, "personal": answer.personal}
+        return answer.model_copy(
+            update={key: counts and counts.estimated(self._classes) for key, counts in both.items()}
+        )
 
     def _idle_edges(self) -> list[str]:
         return with_role("edge", self._nodes.membership.having(ACTIVE))
@@ -112,13 +124,11 @@ class Evaluator:
         shape = self._setups[edge].test_rows, self._classes
         if final and self._plan.split and shape[0] and answer.shared_rows is None:
             return False
-        return (
-            all(each.fits(self._classes) for each in (answer.shared, answer.personal) if each)
-            and all(
-                rows is None or rows.shape == shape
-                for rows in (answer.shared_rows, answer.personal_rows)
-            )
-            and (answer.moments is None or answer.moments.shape == moments_shape(self._classes))
+        return all(
+            each.fits(self._classes) for each in (answer.shared, answer.personal) if each
+        ) and all(
+            rows is None or rows.shape == shape
+            for rows in (answer.shared_rows, answer.personal_rows)
         )
 
     async def _stand_in(
@@ -163,7 +173,8 @@ class Evaluator:
 
     def _add_final_details(self) -> None:
         plan = self._plan
-        if not any(answer.shared for answer in self.by_edge.values()):
+        # A site with its own table may have too few test rows to say anything of them.
+        if not any(answer.shared or not plan.split for answer in self.by_edge.values()):
             lost = self._nodes.membership.lost
             gone = "; ".join(
                 f"{edge} ({lost.get(edge, 'still busy')})"
@@ -172,11 +183,13 @@ class Evaluator:
             )
             raise RunFailed(f"No edge is left to score the final model. Missing: {gone}.")
         if not plan.split:
-            answers = self.by_edge.values()
-            self.moments = np.sum([a.moments for a in answers if a.moments is not None], axis=0)
-            self.personalised_rows = sum(
-                self._setups[edge].test_rows for edge, each in self.by_edge.items() if each.personal
-            )
+            rows = {
+                e: len(a.shared.labels(self._classes)) for e, a in self.by_edge.items() if a.shared
+            }
+            self.personalised_rows = sum(n for e, n in rows.items() if self.by_edge[e].personal)
+            effects = sum(n * max(1, self.by_edge[e].design_effect) for e, n in rows.items())
+            units = sum(answer.units for answer in self.by_edge.values())
+            self.clustering = units, effects / max(1, sum(rows.values()))
             return
         judged, self.personalised_rows = {}, 0
         for edge, answer in self.by_edge.items():

@@ -71,7 +71,9 @@ class Handshake:
         ]
         settings = plan.settings
         merged = Encoding.merged(plan.table.schema, summaries, settings.layout == "union")
-        with_shares = merged.model_copy(update={"class_shares": self._class_shares()})
+        with_shares = merged.model_copy(
+            update={"class_shares": self._class_shares(), "written": plan.table.written}
+        )
         return with_shares.deciding(settings.threshold, settings.class_weights)
 
     def _class_shares(self) -> list[float]:

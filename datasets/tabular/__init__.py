@@ -1,1 +1,1 @@
-"""Tables: reading files, understanding columns, and encoding rows as a model's inputs."""
+"""Tables once they are understood, and the encoding of their rows as a model's inputs."""

@@ -5,28 +5,30 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedrig.datasets.tabular.table import Rows, Schema, Table, folded
+from fedrig.datasets.tabular.spelling import Names
+from fedrig.datasets.tabular.table import Rows, Schema, Table
 from fedrig.errors import BadInput, suggestion
 
 
 def with_column_groups(table: Table, wanted: Mapping[str, Sequence[str]]) -> Table:
     """The table with these groups, and with only the columns that some group has."""
-    known = {folded(column.name): column.name for column in table.schema.columns}
+    inputs = [column.name for column in table.schema.columns]
+    known = Names(inputs)
     groups = {}
     for group, columns in wanted.items():
         for column in columns:
-            if folded(column) not in known:
-                hint = suggestion(column, known.values())
+            if not known.find(column):
+                hint = suggestion(column, inputs)
                 raise BadInput(f'The group {group} names "{column}", which is no input. {hint}')
         if not columns:
             raise BadInput(f"The group {group} has no columns. Name some, or remove it.")
-        groups[group] = list(dict.fromkeys(known[folded(column)] for column in columns))
+        groups[group] = list(dict.fromkeys(known.find(column) or column for column in columns))
     grouped = {name for columns in groups.values() for name in columns}
     kept = [at for at, column in enumerate(table.schema.columns) if column.name in grouped]
     schema = table.schema.model_copy(
         update={"columns": [table.schema.columns[at] for at in kept], "column_groups": groups}
     )
-    unused = [name for name in known.values() if name not in grouped]
+    unused = [name for name in inputs if name not in grouped]
     notes = [f"Left out, being in no column group: {', '.join(unused)}."] if unused else []
     rows = Rows(table.rows.values[:, kept], table.rows.labels)
     return replace(table, schema=schema, rows=rows, notes=(*table.notes, *notes))

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fedrig.datasets.split import copy_codes
-from fedrig.datasets.tabular.parsing import SECONDS_A_DAY
-from fedrig.datasets.tabular.table import Column, Table, TableCounts, Values
+from fedrig.datasets.tabular.table import SECONDS_A_DAY, Column, Table, TableCounts, Values
 
 
 class ColumnDescription(TypedDict):
@@ -19,6 +18,7 @@ class ColumnDescription(TypedDict):
     categories: NotRequired[list[str]]
     range: NotRequired[list[float] | list[str]]
     mean: NotRequired[float]
+    unit: NotRequired[str]
 
 
 class GroupDescription(TypedDict):
@@ -78,4 +78,6 @@ def _described(column: Column, cells: Values) -> ColumnDescription:
         ]
     else:
         found["range"], found["mean"] = ends, float(np.nanmean(cells))
+        if column.unit:
+            found["unit"] = column.unit
     return found

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from fedrig.datasets.decision import ClassWeighting, decision_weights
-from fedrig.datasets.tabular.table import Column, Schema, folded
+from fedrig.datasets.tabular.scales import Spread
+from fedrig.datasets.tabular.spelling import folded
+from fedrig.datasets.tabular.table import Column, Schema, Written
 from fedrig.errors import BadInput
 
 COMMON = 5  # a category seen less often could point to one person, and teaches nothing
@@ -17,6 +19,28 @@ MAX_INPUTS = 20_000
 # A stray 1e12 in a column of ages would otherwise overflow the model for that row.
 MAX_DEVIATIONS = 100
 _ROWS_AT_ONCE = 2048  # so that the work stays in the cache
+People = NDArray[np.intp] | None  # a number for each row, equal for a patient's rows
+
+
+def people_with(
+    codes: NDArray[np.float64], size: int, people: NDArray[np.intp]
+) -> NDArray[np.intp]:
+    """For each of `size` values, how many people have it. `people` numbers each row's person."""
+    is_known = ~np.isnan(codes)
+    pairs = np.unique(codes[is_known].astype(np.intp) + size * people[is_known])
+    return np.bincount(pairs % max(1, size), minlength=size)
+
+
+def common_counts(
+    column: Column, cells: NDArray[np.float64], least: int, people: People
+) -> dict[str, int]:
+    """The rows of each category that `least` rows have, and as many people if those are known."""
+    size, counts = len(column.categories), Counter[str]()
+    rows = np.bincount(cells[~np.isnan(cells)].astype(np.intp), minlength=size)
+    holders = rows if people is None else people_with(cells, size, people)
+    for at in np.flatnonzero(holders >= least):
+        counts[column.categories[at]] += int(rows[at])
+    return counts
 
 
 class ColumnSummary(BaseModel, frozen=True):
@@ -26,6 +50,26 @@ class ColumnSummary(BaseModel, frozen=True):
     mean: float = 0.0
     squares: float = 0.0
     categories: dict[str, int] = {}
+    range: list[float] = []  # the least and the most, which are single rows', so not from own data
+
+    @classmethod
+    def of(cls, column: Column, cells: NDArray[np.float64], least: int, people: People) -> Self:
+        """Categories, and a column of numbers, that fewer than `least` rows have are left out."""
+        known = cells[~np.isnan(cells)]
+        if column.kind == "category":
+            counts = Counter[str]()
+            for name, count in common_counts(column, cells, least, people).items():
+                counts[folded(name)] += count
+            return cls(categories=counts)
+        if len(known) < least:
+            return cls()
+        mean, ends = known.mean(), [known.min(), known.max()] if least == 1 else []
+        return cls(count=len(known), mean=mean, squares=np.square(known - mean).sum(), range=ends)
+
+    @property
+    def spread(self) -> Spread:
+        """Its numbers' count, mean and deviation."""
+        return Spread(self.count, self.mean, (self.squares / max(1, self.count)) ** 0.5)
 
 
 class TableSummary(BaseModel, frozen=True):
@@ -34,25 +78,14 @@ class TableSummary(BaseModel, frozen=True):
     columns: dict[str, ColumnSummary]
 
     @classmethod
-    def of(cls, schema: Schema, values: NDArray[np.float64], least: int = 1) -> Self:
-        """Categories, and columns of numbers, seen fewer than `least` times are left out."""
-        columns = {}
-        for column, cells in zip(schema.columns, values.T, strict=True):
-            known = cells[~np.isnan(cells)]
-            if column.kind == "category":
-                seen = np.bincount(known.astype(np.intp), minlength=len(column.categories))
-                counts = zip(column.categories, seen.tolist(), strict=True)
-                summary = ColumnSummary(
-                    categories={folded(name): n for name, n in counts if n >= least}
-                )
-            elif len(known) >= least:
-                mean = known.mean()
-                squares = np.square(known - mean).sum()
-                summary = ColumnSummary(count=len(known), mean=mean, squares=squares)
-            else:
-                summary = ColumnSummary()
-            columns[folded(column.name)] = summary
-        return cls(columns=columns)
+    def of(
+        cls, schema: Schema, values: NDArray[np.float64], least: int = 1, people: People = None
+    ) -> Self:
+        """Each column's `ColumnSummary`."""
+        pairs = zip(schema.columns, values.T, strict=True)
+        return cls(
+            columns={c.name: ColumnSummary.of(c, cells, least, people) for c, cells in pairs}
+        )
 
 
 class Input(Column, frozen=True):
@@ -63,6 +96,19 @@ class Input(Column, frozen=True):
 
     mean: float = 0.0
     scale: float = 1.0
+    range: list[float] = []  # since format 2, and not where the rows stayed on their edges
+
+    @property
+    def seen(self) -> tuple[float, float]:
+        """The least and the most in the training rows, or else a wide guess at them."""
+        if self.range:
+            return self.range[0], self.range[1]
+        low, high = self.mean - 4 * self.scale, self.mean + 4 * self.scale
+        if self.kind == "number" and self.mean > 1 and self.mean > self.scale:  # as if log-normal
+            width = np.log1p((self.scale / self.mean) ** 2) ** 0.5
+            ends = self.mean * np.exp(np.array([-3, 3]) * width - width**2 / 2)
+            return float(ends[0]), max(high, float(ends[1]))
+        return (min(low, 0), max(high, 1)) if 0 <= self.mean <= 1 else (low, high)
 
     @property
     def width(self) -> int:
@@ -84,6 +130,7 @@ class Encoding(BaseModel, frozen=True):
     # Since format 2: each class's share of the rows trained on, and its weight in a prediction.
     class_shares: list[float] = []
     class_weights: list[float] = []  # none if they are equal
+    written: Written = Written()
 
     @property
     def threshold(self) -> float | None:
@@ -128,7 +175,7 @@ class Encoding(BaseModel, frozen=True):
     def merged(cls, schema: Schema, summaries: Sequence[TableSummary], union: bool = False) -> Self:
         """The encoding of all the rows behind these summaries."""
         inputs = [
-            _merged(column, [summary.columns[folded(column.name)] for summary in summaries])
+            _merged(column, [summary.columns[column.name] for summary in summaries])
             for column in schema.columns
         ]
         encoding = cls(
@@ -157,12 +204,12 @@ class Encoder:
 
     def __init__(self, encoding: Encoding, columns: Sequence[Column]) -> None:
         self._encoding, self._groups = encoding, encoding.group_inputs()
-        position = {folded(column.name): index for index, column in enumerate(columns)}
+        position = {column.name: index for index, column in enumerate(columns)}
         starts = np.cumsum([0, *(column.width for column in encoding.columns)])
         self._inputs, self._categories = int(starts[-1]), []
         numbers = []
         for wanted, start in zip(encoding.columns, starts.tolist(), strict=False):
-            source = position[folded(wanted.name)]
+            source = position[wanted.name]
             if wanted.kind == "category":
                 slot_of = {name: start + slot for slot, name in enumerate(wanted.categories)}
                 slots = [slot_of.get(folded(name), -1) for name in columns[source].categories]
@@ -213,10 +260,10 @@ def _merged(column: Column, parts: Sequence[ColumnSummary]) -> Input:
     squares = sum(part.squares + part.count * (part.mean - mean) ** 2 for part in parts)
     deviation = (squares / count) ** 0.5
     is_constant = deviation <= 1e-13 * abs(mean)  # what is left is rounding
+    ends = [end for part in parts for end in part.range]
     return Input(
-        name=column.name,
-        kind=column.kind,
-        unit=column.unit,
+        **column.model_dump(),
         mean=mean,
         scale=1 if is_constant else deviation,
+        range=[min(ends), max(ends)] if ends else [],
     )

@@ -1,43 +1,26 @@
 """A table once it is understood: named columns over one matrix of numbers. No pandas here."""
 
 import hashlib
-import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from fedrig.datasets.tabular.spelling import YES_OR_NO, folded
 from fedrig.errors import BadInput
 
 IDENTIFIER = "an identifier"
+HOURS = "hours"  # the unit of a duration
+SECONDS_A_DAY = 86_400
 Values = NDArray[np.float64]  # cells as numbers: see `Rows`
 
 
-def folded(name: str) -> str:
-    """Names and categories that differ only in case, spacing or letter width are the same."""
-    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
-
-
-def in_label_order(names: Iterable[str]) -> list[str]:
-    """By value if all are numbers, and otherwise by the alphabet."""
-    keys = sorted(names)
-    return (
-        sorted(keys, key=float)
-        if all(re.fullmatch(r"-?\d+(\.\d+)?", key) for key in keys)
-        else keys
-    )
-
-
-_NOT_HASHED = {"columns": {"__all__": {"unit"}}}  # stored runs have hashes without units
-_YES_OR_NO = {
-    ("0", "1"), ("-1", "1"), ("no", "yes"), ("n", "y"), ("false", "true"), ("f", "t"),
-    ("negative", "positive"), ("neg", "pos"), ("absent", "present"),
-}  # fmt: skip
+# Stored runs have hashes without these.
+_NOT_HASHED: Any = {"columns": {"__all__": {"unit", "date_order"}}, "synonyms": True}
 
 
 def positive_last(counts: Mapping[str, int], positive: str | None, conventions: int) -> list[str]:
@@ -52,9 +35,12 @@ def positive_last(counts: Mapping[str, int], positive: str | None, conventions: 
             listed = ", ".join(names[:20])
             raise BadInput(f"positive must be one of two classes, and the classes are: {listed}.")
         return sorted(names, key=lambda name: folded(name) == folded(positive))
-    if len(names) == 2 and conventions > 1 and tuple(map(folded, names)) not in _YES_OR_NO:
-        return sorted(names, key=lambda name: -counts[name])
-    return names
+    if len(names) != 2 or conventions == 1:
+        return names
+    answers = {name: "no" if name == "-1" else YES_OR_NO.get(folded(name)) for name in names}
+    if set(answers.values()) == {"no", "yes"}:
+        return sorted(names, key=lambda name: answers[name] == "yes")
+    return sorted(names, key=lambda name: -counts[name])
 
 
 class Column(BaseModel, frozen=True):
@@ -64,6 +50,22 @@ class Column(BaseModel, frozen=True):
     kind: Literal["number", "category", "date"]
     categories: list[str] = []
     unit: str = ""  # that its cells had, such as mg, in lower case
+    date_order: str = ""  # day-first or month-first, if its cells were like 01/02/2024
+
+
+class Written(BaseModel, frozen=True):
+    """How a table was written, and what the user amended: new rows are read in the same way.
+
+    The fields are the settings of the same names, as they were given or found.
+    """
+
+    encoding: str | None = None
+    header: bool = True
+    decimal: str | None = None
+    rename: dict[str, str] = {}
+    labels: dict[str, str | dict[str, str]] = {}
+    factors: dict[str, list[float]] = {}
+    conventions: int = 2
 
 
 class Schema(BaseModel, frozen=True):
@@ -73,6 +75,8 @@ class Schema(BaseModel, frozen=True):
     target: str
     classes: list[str]
     column_groups: dict[str, list[str]] = {}
+    # Among sites with their own tables: by column or target, the run's spelling of each value.
+    synonyms: dict[str, dict[str, str]] = {}
 
 
 @dataclass(frozen=True)
@@ -146,6 +150,7 @@ class Table:
     # Every column that describes a row, whether or not it is an input: all but the target, site,
     # group and identifiers. The split goes by these, so that it does not depend on the inputs.
     measured: Mapping[str, Values] = field(default_factory=dict)
+    written: Written = field(default_factory=Written)
     reported: Sequence[int] = ()  # each class's rows, for a table whose rows stay on their edges
 
     @cached_property

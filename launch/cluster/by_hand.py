@@ -9,13 +9,16 @@ from typing import Any
 from fedrig.coordinator.results.folder import check_unused
 from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.cluster.placement import port_range
+from fedrig.launch.cluster.site import SiteRecorder
 from fedrig.launch.run import loading, planning
 from fedrig.launch.terminal.progress import show_to_owner
+from fedrig.launch.terminal.summary import show_site_summary
 from fedrig.node.engine.tf_setup import import_tensorflow
 from fedrig.node.runtime.context import NodeOptions
 from fedrig.protocols.aio import precise_loop
 from fedrig.protocols.config import plugins
-from fedrig.protocols.events.owner import RunEnded
+from fedrig.protocols.events.owner import ModelsSaved, RunEnded
+from fedrig.protocols.events.stream import EventStream
 from fedrig.protocols.wire.connection import Address
 from fedrig.protocols.wire.enrolment import JoinCode
 
@@ -28,14 +31,11 @@ def node_options(
     bind: str,
     address: str,
     ports: str | None,
-    out: str | None,
 ) -> NodeOptions:
     """Checks what the owner gave, so that they hear of a mistake before the node joins."""
     settings = loading.load(None, overrides, {"data": table} if table else {})
     if table:
         planning.table_for(settings, least_classes=0)
-    if out:
-        check_unused(Path(out))
     try:
         allowed_ports = port_range(ports) if ports else (0, 0)
     except ValueError as error:
@@ -48,8 +48,6 @@ def node_options(
         data=settings.model_dump(include=planning.TABLE_KEYS, exclude_unset=True)
         if table
         else None,
-        out=Path(out) if out else None,
-        emit=show_to_owner,
     )
 
 
@@ -58,22 +56,32 @@ def join_runs(
     read_code: Callable[[], str],
     name: str,
     options: NodeOptions,
+    out: Path | None,
     stay: bool,
     retry_seconds: float,
 ) -> None:
     """Takes part in one run, or with `stay` in one after another."""
+    if out:
+        check_unused(out)
     address, code = Address.read(coordinator), JoinCode.read(read_code())
     import_tensorflow()
 
     from fedrig.node.runtime.main import run_node
 
-    loop, out = precise_loop(), options.out
+    loop = precise_loop()
     for number in count(1):
-        if out and stay:
-            options = replace(options, out=out / f"run-{number}")
+        recorder = SiteRecorder(
+            Path(options.data["data"]).name if options.data else "The coordinator's rows"
+        )
+        options = replace(options, emit=EventStream(recorder, show_to_owner))
         stop = loop.run_until_complete(run_node(address, code, name, options, True, retry_seconds))
         if stop.refusal:
             raise BadInput(f"The coordinator turned this node away: {stop.refusal}.")
+        if result := recorder.result():
+            if out:
+                recorder.save(result, folder := out / f"run-{number}" if stay else out)
+                options.emit(ModelsSaved(folder))
+            show_site_summary(result)
         options.emit(RunEnded(stop.finished))
         if not (stay and stop.next_code):
             if not stop.finished:

@@ -4,12 +4,13 @@ Each imports its implementation only when it is called, which is in the child. S
 name them, with their types checked, and never loads TensorFlow itself.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from fedrig.datasets.synthetic.counts import Counts
+from fedrig.datasets.synthetic.ruled import RuledTransform
 from fedrig.datasets.tabular.encoding import Encoding
-from fedrig.datasets.tabular.table import Column, Rows
+from fedrig.datasets.tabular.table import Rows
 from fedrig.protocols.arrays import FloatRows, Floats
 from fedrig.protocols.config.schema import Experiment
 
@@ -38,9 +39,9 @@ def predict(settings: Experiment, encoding: Encoding, file: Path, inputs: FloatR
 
 
 def synthesise(
-    columns: Sequence[Column], real: Rows, counts: Counts, most_steps: int | None, seed: int
+    latent: RuledTransform, real: Rows, counts: Counts, most_steps: int | None, seed: int
 ) -> tuple[Rows, int]:
     """Rows from a GAN that is trained on the real ones, and the steps behind them."""
     from fedrig.node.synthesis.synthesiser import synthesise
 
-    return synthesise(columns, real, counts, most_steps, seed)
+    return synthesise(latent, real, counts, most_steps, seed)

@@ -17,12 +17,13 @@ from fedrig.coordinator.latency.result import (
     Trial,
 )
 from fedrig.coordinator.membership.connections import expect_nodes
+from fedrig.datasets.reading.new_rows import read_new_rows
 from fedrig.errors import BadInput
 from fedrig.launch.cluster.cluster import Cluster
 from fedrig.launch.cluster.placement import Placement
 from fedrig.launch.forkserver import calls
 from fedrig.launch.forkserver.offload import offload
-from fedrig.launch.inference.predict import READING_KEYS, new_rows
+from fedrig.launch.inference.predict import READING_KEYS
 from fedrig.launch.run import loading
 from fedrig.launch.run.stored import Run, TrainedModel
 from fedrig.launch.terminal.progress import ProgressBar
@@ -121,7 +122,9 @@ def _run_trials(
     progress: bool,
 ) -> list[Trial]:
     base = trials[0][0]
-    rows = new_rows(base.data, model.encoding, 0, base.model_dump(include=set(READING_KEYS)))[0]
+    reading = base.model_dump(include={"data", *READING_KEYS})
+    every = [column.name for column in model.encoding.columns]  # any values take as long
+    rows = read_new_rows(reading, model.encoding, 0, accept=every).values
     rows = rows[keyed(base.seed, "sensor").permutation(len(rows))[:SAMPLE_ROWS]]
     weights = offload(calls.read_weights, model.settings, model.encoding, model.file)
     bar, code, results = ProgressBar(len(trials), progress), plugins.own_code(base), list[Trial]()

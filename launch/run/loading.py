@@ -12,12 +12,14 @@ from pydantic.fields import FieldInfo
 from fedrig.errors import BadInput, suggestion
 from fedrig.node.settings import BUILT_IN_NAMES, AllSettings
 from fedrig.protocols.config import plugins
+from fedrig.protocols.config.columns import MAP_KEYS, DeclaredColumn
 from fedrig.protocols.config.files import TomlTable, read_experiment
 from fedrig.protocols.config.frozen import FrozenFile
-from fedrig.protocols.config.schema import CODE_KEYS, Device, Experiment, expand_shorthand
+from fedrig.protocols.config.schema import CODE_KEYS, OWN_DATA, Device, Experiment, expand_shorthand
 from fedrig.protocols.config.section import file_keys
 
 S = TypeVar("S", bound=BaseModel)
+_NESTED = re.compile(r"([^.]+)\.(.+)")  # a column, and a value or a key of it
 
 
 def load(file: Path | None = None, *overrides: Mapping[str, object]) -> Experiment:
@@ -74,10 +76,15 @@ def _merge(values: TomlTable, overrides: Mapping[str, object]) -> None:
             continue
         if not isinstance(values.get(key), dict):
             values[key] = {}
-        if key == "class_weights":  # its keys are classes, which may be numbers or hold dots
-            values[key].update({str(name): weight for name, weight in value.items()})
-        else:
+        if key not in MAP_KEYS:
             _merge(values[key], value)
+            continue
+        if rest and key in ("labels", "columns") and (nested := _NESTED.fullmatch(rest)):
+            value = {nested[1]: {nested[2]: given}}
+        for name, entry in value.items():
+            earlier = values[key].get(str(name))
+            both_are_tables = isinstance(earlier, dict) and isinstance(entry, Mapping)
+            values[key][str(name)] = {**earlier, **entry} if both_are_tables else entry
 
 
 def anchored(values: Mapping[str, object], folder: Path = Path()) -> TomlTable:
@@ -98,9 +105,20 @@ def anchored(values: Mapping[str, object], folder: Path = Path()) -> TomlTable:
         elif mark := file_keys(AllSettings).get(key):
             is_path = text not in mark.names and (path.is_file() or bool(path.suffix))
         else:
-            is_path = key == "data" and (path.is_file() or bool(path.suffix))
+            is_path = key == "data" and (
+                path.is_file() or bool(path.suffix) or _is_folder(text, path)
+            )
         found[key] = str(path) if is_path else text
     return found
+
+
+def _is_folder(text: str, path: Path) -> bool:
+    """Whether `data` names a folder. A built-in table goes before a folder of its name."""
+    if not path.is_dir():
+        return False
+    from fedrig.datasets.builtin import BUILT_IN  # which imports pandas
+
+    return text not in (*BUILT_IN, OWN_DATA)
 
 
 def validated(model: type[S], values: Mapping[str, object]) -> S:
@@ -137,7 +155,11 @@ def dotted_keys(
     for name, field in model.model_fields.items():
         yield prefix + name, field
         for kind in (field.annotation, *get_args(field.annotation)):
-            if isinstance(kind, type) and issubclass(kind, BaseModel) and kind is not Device:
+            if (
+                isinstance(kind, type)
+                and issubclass(kind, BaseModel)
+                and kind not in (Device, DeclaredColumn)
+            ):
                 yield from dotted_keys(kind, f"{prefix}{name}.")
 
 

@@ -8,9 +8,10 @@ import numpy as np
 from fedrig.coordinator.plan import Plan
 from fedrig.coordinator.results.totals import PaperTotals
 from fedrig.datasets.partition import partition_rows
+from fedrig.datasets.reading.loader import read_table
+from fedrig.datasets.reading.options import ReadOptions
 from fedrig.datasets.split import Indices, Split, SplitRule, split
 from fedrig.datasets.tabular.column_groups import with_column_groups
-from fedrig.datasets.tabular.loader import ReadOptions, read_table
 from fedrig.datasets.tabular.table import Table
 from fedrig.errors import BadInput
 from fedrig.launch.papers import totals

@@ -6,7 +6,7 @@ from operator import attrgetter
 from fedrig.node.settings import OWNERS, AllSettings
 from fedrig.node.strategies.registry import strategy_of
 from fedrig.protocols.config import plugins
-from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.config.schema import OWN_DATA, Experiment
 from fedrig.protocols.config.section import UsedByEveryRun
 from fedrig.protocols.topologies.registry import BUILT_IN as TOPOLOGIES
 from fedrig.protocols.topologies.registry import topology_of
@@ -46,6 +46,10 @@ _NEEDS: dict[str, Rule] = {
     "synthetic": _with("augment", "gan", "oversample"),
     "layout": ("column groups", lambda s: bool(s.column_groups)),
     "fraction": ("a topology that federates", lambda s: bool(topology_of(s).aggregators)),
+    **dict.fromkeys(
+        ("columns", "classes", "accept"),
+        ("edges with their own data", lambda s: s.data == OWN_DATA),
+    ),
     "epochs": _IN_BATCHES,
     "batch_size": _IN_BATCHES,
     **_plugin_rules(),

@@ -57,6 +57,10 @@ def resume_run(
 ) -> Run:
     """Finishes the run in a folder, unless it is finished. `changes` are of `MAY_CHANGE`."""
     run = Run(path)
+    if run.is_site_folder:
+        raise BadInput(
+            f"{path} is one site's folder of a finished run. There is nothing to resume."
+        )
     if fixed := [key for key in changes if key not in MAY_CHANGE]:
         raise BadInput(
             f"A run cannot be resumed with another {fixed[0]}, only with another deadline, quorum "

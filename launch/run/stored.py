@@ -4,6 +4,7 @@ from os import PathLike
 from typing import TYPE_CHECKING
 
 from fedrig.coordinator.results.files import read_events, read_json
+from fedrig.coordinator.results.site import SITE_FILE, SiteResult
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,16 +41,26 @@ class Run:
     def __repr__(self) -> str:
         return f"fedrig.Run({str(self.folder)!r})"
 
+    @property
+    def is_site_folder(self) -> bool:
+        """Whether `fedrig node --out` wrote the folder. It then has that node's results only."""
+        return (self.folder / SITE_FILE).is_file()
+
     def file(self, name: str) -> Path:
         """The path of one of the folder's files, or `BadInput` if the run did not write it."""
         if not (self.folder / name).is_file():
-            raise BadInput(f"{self.folder} has no {name}, because its run did not finish.")
+            why = (
+                "it is one site's folder, and not the coordinator's"
+                if self.is_site_folder
+                else "its run did not finish"
+            )
+            raise BadInput(f"{self.folder} has no {name}, because {why}.")
         return self.folder / name
 
     @cached_property
     def result(self) -> dict[str, Any]:
-        """What `result.json` holds."""
-        return read_json(self.file(RESULT_FILE))
+        """What `result.json` holds, or in a site's folder `site.json`."""
+        return read_json(self.file(SITE_FILE if self.is_site_folder else RESULT_FILE))
 
     @cached_property
     def typed_result(self) -> RunResult:
@@ -135,6 +146,12 @@ class TrainedModel:
         """The global model, or the personalised one of an edge given by name, number or site."""
         if edge is None:
             return cls(run.settings, run.encoding, run.model_file("model"), None)
+        # A site may have had another name in each run, so it can ask for its "own".
+        site = SiteResult.read(run.file(SITE_FILE)).name if run.is_site_folder else None
+        if site and str(edge) in ("own", site, site.removeprefix("edge-")):
+            return cls(run.settings, run.encoding, run.model_file(site), None)
+        if site:
+            raise BadInput(f"This is the folder of {site}. Give --edge {site}, or --edge own.")
         edges = run.typed_result.edges
         edge = f"edge-{edge}" if str(edge).isdigit() else edge
         edge = next((name for name in edges if edges[name].site == edge), edge)

@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from fedrig.datasets.tabular.files import from_frame
-from fedrig.datasets.tabular.parsing import tidy
+from fedrig.datasets.formats.raw import from_frame
+from fedrig.datasets.tabular.cells import tidy
 from fedrig.errors import BadInput
 from fedrig.protocols.config.files import FRAME_FILE
 
@@ -28,10 +28,12 @@ def as_file(data: object) -> Iterator[object]:
     for name, column in frame.items():  # with its empty rows, so that row numbers still hold
         if isinstance(column.dtype, pd.SparseDtype):
             frame[name] = column.to_numpy()
-        elif (
-            column.dtype.kind == "O" and column.dtype != "str"
-        ):  # Parquet has no column of mixed types, or of intervals
-            frame[name] = column.astype(object).map(tidy, na_action="ignore").astype("str")
+        elif isinstance(column.dtype, pd.CategoricalDtype):  # Parquet has none of intervals
+            frame[name] = column.map(tidy, na_action="ignore").astype("category")
+        elif (column := column.infer_objects()).dtype.kind == "O" and column.dtype != "str":
+            frame[name] = column.astype(object).map(tidy, na_action="ignore").astype("str")  # mixed
+        else:
+            frame[name] = column
     with tempfile.TemporaryDirectory() as folder:
         frame.to_parquet(path := Path(folder, FRAME_FILE), index=False)
         yield path

@@ -3,16 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
+from fedrig.datasets.formats.raw import RawTable
+from fedrig.datasets.reading.loader import read_cells, understand
+from fedrig.datasets.reading.options import ReadOptions
 from fedrig.datasets.tabular.table import Table
 from fedrig.launch.run import loading
-from fedrig.launch.run.planning import table_for
+from fedrig.launch.run.planning import TABLE_KEYS
 from fedrig.launch.tables.dataframes import as_file
 from fedrig.protocols.config.schema import Experiment
 
 
-def read_given(table: object, settings: Mapping[str, Any]) -> tuple[Experiment, Table]:
-    """The settings, and the table. It may have no target."""
-
+def read_given(table: object, settings: Mapping[str, Any]) -> tuple[Experiment, RawTable, Table]:
+    """The settings, the table's cells, and the table. It may have no target."""
     with as_file(table) as source:
         given = loading.load(None, settings, {"data": source})
-        return given, table_for(given, least_classes=0)
+        raw, request = read_cells(ReadOptions(**given.model_dump(include=TABLE_KEYS)))
+        return given, raw, understand(raw, request, least_classes=0)

@@ -10,7 +10,7 @@ from fedrig.coordinator.report.format import number
 from fedrig.launch.terminal.output import console
 from fedrig.launch.terminal.streams import say
 from fedrig.launch.terminal.wording import message_of, status_of
-from fedrig.protocols.events.run import JoinCodeIssued, RoundFinished, RunResumable
+from fedrig.protocols.events.run import JoinCodeIssued, RoundFinished, RunResumable, TablesCompared
 from fedrig.protocols.events.stream import Event, EventSink
 from fedrig.protocols.text import printable
 
@@ -19,7 +19,8 @@ class ProgressBar:
     """An event sink, and a context manager in which its bar is drawn.
 
     The bar is gone when it is done, and is not drawn where there is no terminal. Unless `shown`,
-    nothing is printed but a join code, without which the run could not start.
+    nothing is printed but what the run could not start without: a join code, and how the sites'
+    tables differ.
     """
 
     def __init__(self, total: int, shown: bool) -> None:
@@ -72,9 +73,14 @@ class ProgressBar:
     def _show(self, event: Event, prefix: str) -> None:
         if status := status_of(event):
             self.update(prefix + status)
-        elif (self._shown or isinstance(event, JoinCodeIssued)) and (message := message_of(event)):
+        elif (self._shown or _is_needed_to_start(event)) and (message := message_of(event)):
             with suppress(OSError, ValueError):  # a closed stream is no reason to end a run
                 self._progress.console.print(prefix + message)
+
+
+def _is_needed_to_start(event: Event) -> bool:
+    differs = isinstance(event, TablesCompared) and bool(event.differences)
+    return differs or isinstance(event, JoinCodeIssued)
 
 
 def show_to_owner(event: Event) -> None:

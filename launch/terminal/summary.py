@@ -2,9 +2,16 @@
 
 from rich.table import Table
 
-from fedrig.coordinator.report.findings import METRIC_NAMES, findings, scores_table
+from fedrig.coordinator.report.findings import (
+    METRIC_NAMES,
+    findings,
+    scores_table,
+    site_findings,
+    site_table,
+)
 from fedrig.coordinator.report.format import number, quantity, seconds
 from fedrig.coordinator.results.result import CountedMetrics, PartResult, RunResult
+from fedrig.coordinator.results.site import SiteResult
 from fedrig.launch.terminal.output import console, plain_table, show_tables, shown_path
 
 MOST_SITES = 12  # more are left to result.json
@@ -42,6 +49,13 @@ def show_summary(result: RunResult) -> None:
     lines["Folder"] = shown_path(result.folder)
     for label, text in lines.items():
         out.print(f"{label:<9}{text}")
+
+
+def show_site_summary(result: SiteResult) -> None:
+    """Prints the scores on one site's own test rows."""
+    show_tables(filter(None, [site_table(result)]))
+    for text in site_findings(result):
+        console().print(f"\n{text}")
 
 
 def _accuracy_table(result: RunResult) -> Table:

@@ -3,6 +3,8 @@
 import os
 import shlex
 
+from tabulate import tabulate
+
 from fedrig.coordinator.report.format import count_of, data_name
 from fedrig.launch.terminal.output import shown_path
 from fedrig.protocols.events import owner, run
@@ -39,6 +41,8 @@ def message_of(event: Event) -> str | None:
         case run.NodeJoined(node, host, has_data=has_data, by_hand=(present, expected)):
             own = ", with its own data" if has_data else ""
             return f"{node} joined from {host!r:.60}{own} ({present} of {expected})"
+        case run.TablesCompared():
+            return _compared(event)
         case run.NodeLeft(node, reason):
             return f"{node} left: {reason}"
         case run.NodeLost(node, reason, is_news=True):
@@ -58,6 +62,22 @@ def message_of(event: Event) -> str | None:
         case owner.ModelsSaved(folder):
             return f"Saved the models in {folder}"
     return None
+
+
+def _compared(event: run.TablesCompared) -> str:
+    heading, *rows = event.table or [[]]
+    table = tabulate(rows, heading, disable_numparse=True)
+    lines = ["", f"The sites' tables{' differ' if event.differences else ''}:", table, ""]
+    lines += event.differences
+    if event.is_waiting:
+        lines.append(
+            "Training waits until they agree.\nThe site that changes stops its node with "
+            "Ctrl-C, and joins again with the same code. The others need do nothing."
+        )
+    if event.may_be_real:
+        option = shlex.quote(f"accept={','.join(event.may_be_real[:20])}")
+        lines.append(f"If a difference is real, start the coordinator with --set {option}")
+    return "\n".join(lines)
 
 
 def _planned(event: run.RunPlanned) -> str:

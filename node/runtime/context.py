@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from fedrig.errors import BadInput, PeerError
@@ -26,7 +25,6 @@ class NodeOptions:
     ports: tuple[int, int] = (0, 0)
     host: str | None = None  # what to call this machine, if not its own name
     data: Mapping[str, Any] | None = None  # the fields of `ReadOptions`, for a node's own table
-    out: Path | None = None  # where to save its models
     emit: EventSink = lambda event: None  # for what its owner should see
 
 

@@ -16,6 +16,7 @@ from fedrig.node.serving.load_generator import LoadGenerator
 from fedrig.node.serving.tier import TierServer
 from fedrig.node.training.session import TrainingSession
 from fedrig.protocols.config import plugins
+from fedrig.protocols.events.run import TablesCompared
 from fedrig.protocols.messages import control, inference
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.version import build
@@ -87,6 +88,8 @@ class Daemon:
                 self._ended.set_result(message)
         elif isinstance(message, control.PeerLost):
             self.training.lose(message.name)
+        elif isinstance(message, control.Compared):
+            self._context.options.emit(TablesCompared(**vars(message)))
         elif not isinstance(message, control.Heartbeat):
             self._orders.put_nowait(message)
 

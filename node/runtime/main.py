@@ -14,7 +14,6 @@ from fedrig.protocols.events.owner import (
     CoordinatorAwaited,
     CoordinatorLost,
     JoinedRun,
-    ModelsSaved,
 )
 from fedrig.protocols.messages.control import Stop
 from fedrig.protocols.wire.certificates import name_in
@@ -74,8 +73,6 @@ async def run_node(
         if daemon.failure:
             raise daemon.failure
         if stop:
-            if options.out and daemon.training.save_models(options.out):
-                options.emit(ModelsSaved(options.out))
             return stop
         give_up, said = time.monotonic() + retry_seconds, False
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedrig.datasets.synthetic.counts import class_counts, oversampled
+from fedrig.datasets.synthetic.transform import TableTransform
 from fedrig.datasets.tabular.table import Rows, Schema
 from fedrig.node.synthesis.synthesiser import Synthesiser
 from fedrig.protocols.config.schema import Experiment
@@ -21,7 +22,10 @@ class Augmenter:
         self._name, self._settings, self._real = name, settings, real
         self._classes = len(schema.classes)
         trains_gan = name == CLOUD if settings.has_pooled_gan else settings.augment == "gan"
-        self._synthesiser = Synthesiser(schema.columns, self._classes, real) if trains_gan else None
+        self._synthesiser = None
+        if trains_gan:
+            latent = TableTransform(schema.columns, real.values, real.labels)
+            self._synthesiser = Synthesiser(latent, self._classes, real)
 
     def rows_for(self, order: Augment) -> tuple[Rows, RowsAugmented]:
         """The rows that an order calls for, and the event that records them."""

@@ -1,6 +1,5 @@
 """Making rows: train a GAN on real ones, stop when it is closest to them, and sample."""
 
-from collections.abc import Sequence
 from itertools import islice
 
 import numpy as np
@@ -8,8 +7,10 @@ from numpy.typing import NDArray
 
 from fedrig.datasets.split import row_hashes
 from fedrig.datasets.synthetic.counts import Counts
+from fedrig.datasets.synthetic.ruled import RuledTransform
 from fedrig.datasets.synthetic.transform import TableTransform
-from fedrig.datasets.tabular.table import Column, Rows
+from fedrig.datasets.tabular.table import Rows
+from fedrig.errors import BadInput
 from fedrig.node.engine import tf_setup
 from fedrig.node.engine.gan import STEPS, Gan
 from fedrig.protocols.arrays import Floats
@@ -20,14 +21,15 @@ PATIENCE = 4  # judgings without gain before training stops
 MANY_ROWS = 2000  # from here on there is more to learn, so both are doubled
 MOST_COPIES = 0.5  # of the draws; beyond it, the table has too few possible rows to avoid them
 SPARE_ROWS = 16_384
+MOST_DRAWS = 100
 JUDGED_CLASSES = 8  # the largest ones
 
 
 class Synthesiser:
     """A GAN for one set of real rows. It compiles when it is made, and trains in `make`."""
 
-    def __init__(self, columns: Sequence[Column], classes: int, real: Rows) -> None:
-        self._real, self._latent = real, TableTransform(columns, real.values, real.labels)
+    def __init__(self, latent: TableTransform | RuledTransform, classes: int, real: Rows) -> None:
+        self._real, self._latent = real, latent
         self._gan = Gan(self._latent.blocks, classes, len(real))
         self.is_compiled = self._gan.is_compiled
         self.kept_copies = False
@@ -74,8 +76,16 @@ class Synthesiser:
         real = row_hashes(self._real.values)
 
         def drawn(count: int) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-            points = self._gan.sample(generator, label, count, random)
-            rows = self._latent.decoded(points, label, random)
+            parts: list[NDArray[np.float64]] = []
+            while sum(map(len, parts)) < count:  # rows that break a rule are left out
+                if len(parts) == MOST_DRAWS:
+                    raise BadInput(
+                        "Hardly any made row keeps the rules that hold in all the real ones. Give "
+                        "more rows, or leave out with --drop the columns that follow from others."
+                    )
+                points = self._gan.sample(generator, label, count, random)
+                parts.append(self._latent.decoded(points, label, random))
+            rows = np.concatenate(parts)
             return rows, np.isin(row_hashes(rows), real)
 
         rows, is_copy = drawn(count)
@@ -109,9 +119,9 @@ def _moments(points: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def synthesise(
-    columns: Sequence[Column], real: Rows, counts: Counts, most_steps: int | None, seed: int
+    latent: RuledTransform, real: Rows, counts: Counts, most_steps: int | None, seed: int
 ) -> tuple[Rows, int]:
     """For `fedrig synth`: the rows, and the steps behind them."""
     tf_setup.use_threads(1)
-    synthesiser = Synthesiser(columns, len(counts), real)
+    synthesiser = Synthesiser(latent, len(counts), real)
     return synthesiser.make(counts, most_steps, keyed(seed, "gan")), synthesiser.steps

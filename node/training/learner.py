@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fedrig.datasets.split import Indices
 from fedrig.datasets.tabular.encoding import Encoder, Encoding
 from fedrig.datasets.tabular.table import Rows, Schema
 from fedrig.errors import BadInput
@@ -25,11 +24,9 @@ from fedrig.protocols.messages.control import (
     Augment,
     Compile,
     Evaluate,
-    Evaluated,
     RowsScored,
     ScoreRows,
 )
-from fedrig.protocols.messages.evaluation import ScoreCounts, unit_moments
 from fedrig.protocols.messages.training import Examples, Model, Update, UpdateBundle
 from fedrig.protocols.rng import keyed, seed_global_generators
 from fedrig.protocols.topologies.base import Topology
@@ -63,7 +60,6 @@ class Learner:
         personal: The weights after the last local training.
         counts: The model's integer weights, which never leave the node but for a checkpoint.
         trained_on: The edges whose rows this node trains on: itself, or those that sent theirs.
-        own_test_units: On a node with its own table, which test rows are one patient's.
     """
 
     def __init__(
@@ -93,8 +89,6 @@ class Learner:
         self.personal: Floats | None = None
         self.counts: list[Array] = trainer.counts if trainer else []
         self.trained_on: list[str] = []
-        self.own_test_units: Indices | None = None
-        self._is_local = topology.is_local
         self._pooled: dict[str, Examples] = {}
         self._is_steady = (
             self.programs.is_compiled is not False and "strategy" not in settings.files
@@ -192,26 +186,18 @@ class Learner:
         self._vector(stepped.weights)
         return stepped
 
-    def evaluate(self, order: Evaluate) -> Evaluated:
-        """Scores the given model, and if asked the personalised one, on the test rows."""
-        test, decide = self.examples["test"], self.encoding.decide
-        shared, personal = (
-            None if weights is None or not len(test.labels) else self._probabilities(weights, test)
-            for weights in (order.weights, self.personal if order.personal else None)
-        )
-        shared_counts, personal_counts = (
-            None if found is None else ScoreCounts.of(found, test.labels, decide(found))
-            for found in (shared, personal)
-        )
-        details: dict[str, Any] = {"personal_weights": self.personal} if order.final else {}
-        judged = personal if self._is_local and personal is not None else shared
-        if order.final and self.own_test_units is None:
-            details |= {"shared_rows": shared, "personal_rows": personal}
-        elif order.final and self.own_test_units is not None and judged is not None:
-            details["moments"] = unit_moments(
-                self.own_test_units, test.labels, decide(judged), self.net.classes
-            )
-        return Evaluated(shared=shared_counts, personal=personal_counts, **details)
+    def evaluate(self, order: Evaluate) -> dict[str, FloatRows]:
+        """The test rows' probabilities by the "global" and, if asked, the "personalised" model."""
+        test = self.examples["test"]
+        models = {
+            "global": order.weights,
+            "personalised": self.personal if order.personal else None,
+        }
+        return {
+            name: self._probabilities(weights, test)
+            for name, weights in models.items()
+            if weights is not None and len(test.labels)
+        }
 
     def score_rows(self, order: ScoreRows) -> RowsScored:
         """Stands in for an edge that cannot score its own test rows."""

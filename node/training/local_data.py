@@ -1,12 +1,14 @@
-"""A node's own table, of which only names, counts and merged summaries ever leave it."""
+"""A node's own table, of which only names, and figures of five rows or more, ever leave it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedrig.datasets.split import Indices, SplitRule, split
-from fedrig.datasets.tabular.encoding import COMMON
-from fedrig.datasets.tabular.table import Rows, Schema, Table, folded
+from fedrig.datasets.split import Indices, Split, SplitRule, split
+from fedrig.datasets.tabular.encoding import COMMON, Encoding, TableSummary
+from fedrig.datasets.tabular.profile import SiteProfile, as_categories
+from fedrig.datasets.tabular.spelling import Names, folded, meanings
+from fedrig.datasets.tabular.table import Rows, Schema, Table
 from fedrig.errors import BadInput, PeerError
 from fedrig.node.runtime.context import NodeOptions
 from fedrig.protocols.config.schema import Experiment
@@ -16,66 +18,117 @@ from fedrig.protocols.privacy import rows_leave_edges
 from fedrig.protocols.rng import keyed
 from fedrig.protocols.topologies.base import Topology
 
+_LISTS = ("drop", "keep", "categories", "numbers")  # the coordinator's add to the owner's
+
+
+@dataclass(frozen=True)
+class OwnRows:
+    """A site's rows in the run's columns and classes."""
+
+    schema: Schema  # with this site's own categories, in the run's spellings
+    by_use: dict[str, Rows]
+    summary: TableSummary
+    test_units: Indices  # a number for each test row, equal for a patient's rows
+    test_row_numbers: Indices  # in the site's file
+
 
 class LocalData:
-    """The table that a node's owner gave it.
+    """The table that a node's owner gave it."""
 
-    Attributes:
-        test_units: Once it is split, a number for each test row, equal for a patient's rows.
-    """
-
-    def __init__(self, options: NodeOptions) -> None:
-        self._options = options
-        self._table: Table | None = None
-        self.test_units: Indices = np.zeros(0, np.intp)
+    def __init__(self, name: str, options: NodeOptions) -> None:
+        self._name, self._options = name, options
+        self._read: tuple[Table, Split, np.random.Generator] | None = None
 
     def describe(self, settings: Experiment) -> Described:
-        """Reads the table, and says which columns and classes it has."""
-        from fedrig.datasets.tabular.loader import ReadOptions, read_table
+        """Reads the table, sets its test rows aside, and gives the profile of the rest."""
+        from fedrig.datasets.reading.loader import read_table
+        from fedrig.datasets.reading.options import ReadOptions
 
-        asked = settings.model_dump(
-            include={"target", "group", "drop", "keep", "bins", "conventions"}
-        )
-        table = read_table(ReadOptions(**asked | dict(self._options.data or {})), least_classes=1)
-        self._table = table
+        own = dict(self._options.data or {})
+        asked = settings.model_dump(include={"target", "group", "bins", "conventions"}) | own
+        asked |= {key: [*getattr(settings, key), *own.get(key, ())] for key in _LISTS}
+        table = read_table(ReadOptions(**asked), least_classes=1, strict=False)
         for note in table.notes:
             self._options.emit(Note(note))
-        counts = zip(table.schema.classes, np.bincount(table.rows.labels).tolist(), strict=True)
-        empty = [name for name, why in table.left_out.items() if why == "empty"]
-        return Described(
-            target=table.schema.target,
-            classes={name: count for name, count in counts if count >= COMMON},
-            columns={c.name: c.kind for c in table.schema.columns} | dict.fromkeys(empty, "empty"),
-            units={column.name: column.unit for column in table.schema.columns if column.unit},
-            left_out=[name for name in table.left_out if name not in empty],
-        )
+        random = keyed(settings.seed, "split", self._name)
+        parts = split(replace(table, sites=None), SplitRule.of(settings), random)
+        self._read = table, parts, random
+        return Described(profile=SiteProfile.of(table, parts.train).model_dump_json())
 
-    def rows(
-        self, settings: Experiment, topology: Topology, agreed: Schema, name: str
-    ) -> tuple[Schema, dict[str, Rows]]:
-        """The agreed columns with this node's own categories, and its rows in them, by use."""
+    def rows(self, settings: Experiment, topology: Topology, agreed: Schema) -> OwnRows:
+        """The rows, for the schema that all sites have agreed on.
+
+        The summary is of the very rows that the profile was. Were it of a few fewer, the difference
+        between the two would describe those few.
+        """
         if reason := rows_leave_edges(settings, topology):
             raise BadInput(f"This node keeps its rows to itself, and {reason}.")
-        if (table := self._table) is None:
+        if self._read is None:
             raise PeerError("the coordinator did not ask this node to describe its table")
-        own = {folded(column.name): at for at, column in enumerate(table.schema.columns)}
-        values = np.full((len(table.rows), len(agreed.columns)), np.nan, order="F")
-        columns = list(agreed.columns)
-        for index, column in enumerate(agreed.columns):
-            if (at := own.get(folded(column.name))) is not None:
-                columns[index], values[:, index] = (
-                    table.schema.columns[at],
-                    table.rows.values[:, at],
-                )
-        number = {folded(label): index for index, label in enumerate(agreed.classes)}
-        labels = np.array([number.get(folded(c), -1) for c in table.schema.classes], np.int32)
-        rows = Rows(values, labels[table.rows.labels])
-        random = keyed(settings.seed, "split", name)
-        parted = split(replace(table, sites=None), SplitRule.of(settings), random)
-        train, own_validation = parted.hold_out(parted.train, settings.edge_validation or 0, random)
-        uses = {"train": train, "test": parted.test, "edge_validation": own_validation}
+        table, parts, random = self._read
+        schema, rows = _conformed(table, agreed, settings.conventions)
+        train, own_validation = parts.hold_out(parts.train, settings.edge_validation or 0, random)
+        uses = {"train": train, "test": parts.test, "edge_validation": own_validation}
         if unknown := int((rows.labels < 0).sum()):
             self._options.emit(Note(f"Left out {unknown} rows, of classes too rare to be named."))
-        kept = {use: rows.take(which[rows.labels[which] >= 0]) for use, which in uses.items()}
-        self.test_units = parted.units[parted.test[rows.labels[parted.test] >= 0]]
-        return agreed.model_copy(update={"columns": columns}), kept
+        uses = {use: which[rows.labels[which] >= 0] for use, which in uses.items()}
+        if len(uses["train"]) < COMMON or 0 < len(uses["edge_validation"]) < COMMON:
+            raise BadInput(
+                f"{table.name} leaves fewer than {COMMON} rows to train or to validate on, and "
+                "what this node sends would describe them. Give more rows."
+            )
+        people = table.groups.codes[parts.train].astype(np.intp) if table.groups else None
+        return OwnRows(
+            schema,
+            {use: rows.take(which) for use, which in uses.items()},
+            TableSummary.of(schema, rows.values[parts.train], COMMON, people),
+            parts.units[uses["test"]],
+            np.asarray(table.row_numbers, np.intp)[uses["test"]],
+        )
+
+    def as_written_here(self, encoding: Encoding) -> Encoding:
+        """The run's encoding, such that new rows are read as this site's own table was."""
+        assert self._read
+        table = self._read[0]
+        names, own = (
+            Names(c.name for c in table.schema.columns),
+            {c.name: c for c in table.schema.columns},
+        )
+        columns = [
+            column.model_copy(update={"date_order": own[name].date_order})
+            if (name := names.find(column.name))
+            else column
+            for column in encoding.columns
+        ]
+        return encoding.model_copy(update={"columns": columns, "written": table.written})
+
+
+def _conformed(table: Table, agreed: Schema, conventions: int) -> tuple[Schema, Rows]:
+    """The table in the agreed columns and spellings. A class that is not agreed on is -1."""
+
+    def respelled(name: str, values: list[str]) -> list[str]:
+        known = agreed.synonyms.get(name, {})
+        key_of = meanings([*known, *values], conventions)  # a rare spelling was not sent
+        by_key = {key_of[value]: spelling for value, spelling in known.items()}
+        return [known.get(value) or by_key.get(key_of[value], value) for value in values]
+
+    position = {column.name: at for at, column in enumerate(table.schema.columns)}
+    values = np.full((len(table.rows), len(agreed.columns)), np.nan, order="F")
+    columns, names = list(agreed.columns), Names(position)
+    for index, wanted in enumerate(agreed.columns):
+        if (name := names.find(wanted.name)) is not None:
+            column, cells = (
+                table.schema.columns[position[name]],
+                table.rows.values[:, position[name]],
+            )
+            if wanted.kind == "category" and column.kind != "category":
+                column, cells = as_categories(column, cells)
+            categories = respelled(wanted.name, column.categories)
+            columns[index], values[:, index] = (
+                wanted.model_copy(update={"categories": categories}),
+                cells,
+            )
+    number = {folded(label): index for index, label in enumerate(agreed.classes)}
+    classes = [number.get(folded(c), -1) for c in respelled(agreed.target, table.schema.classes)]
+    labels = np.array(classes, np.int32)[table.rows.labels]
+    return agreed.model_copy(update={"columns": columns}), Rows(values, labels)

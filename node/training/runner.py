@@ -24,18 +24,21 @@ from typing import Any
 
 import numpy as np
 
+from fedrig.datasets.split import Indices
 from fedrig.errors import BadInput, PeerError
 from fedrig.node.metering.meter import Meter
 from fedrig.node.metering.rapl import HostEnergy
 from fedrig.node.network.neighbours import Neighbours
 from fedrig.node.training.round import NodeResources, RoundContext
 from fedrig.node.training.state import pack_state, restore_state
-from fedrig.protocols.arrays import Array, Floats
+from fedrig.protocols.arrays import Array
 from fedrig.protocols.emulation.devices import device_of
 from fedrig.protocols.emulation.readings import AUGMENTATION, EXCHANGE, WAITING
-from fedrig.protocols.events.owner import RoundPlayed
+from fedrig.protocols.events.owner import OwnRowsScored, RoundPlayed
 from fedrig.protocols.messages import control
+from fedrig.protocols.messages.evaluation import ScoreCounts
 from fedrig.protocols.messages.training import Model, RoundEnded
+from fedrig.protocols.privacy import coarse_counts, design_effect, may_be_counted
 from fedrig.protocols.rng import seed_global_generators
 from fedrig.protocols.topologies.base import Missing, State, Topology
 from fedrig.protocols.topologies.names import CLOUD, role_of
@@ -47,11 +50,16 @@ FLUSH_SECONDS = 5.0  # so that a round's sending is metered in that round, but h
 class RoundRunner:
     """Holds a node's state from round to round, and reports on each.
 
-    Attributes:
-        final_weights: The global model, once the last round has been evaluated.
+    `own_test_units` is for a node with its own table: it says which test rows are one patient's.
     """
 
-    def __init__(self, resources: NodeResources, topology: Topology, reads_counters: bool) -> None:
+    def __init__(
+        self,
+        resources: NodeResources,
+        topology: Topology,
+        reads_counters: bool,
+        own_test_units: Indices | None,
+    ) -> None:
         self.resources, self._name = resources, resources.context.name
         self._learner, self._peers, self._worker = (
             resources.learner,
@@ -68,12 +76,12 @@ class RoundRunner:
         self._state = State(
             Model(weights=self._learner.net.weights()) if starts_with_model else None
         )
-        self.final_weights: Floats | None = None
+        self._own_test_units, self._is_local, self._round = own_test_units, topology.is_local, 0
 
     async def play(self, order: control.StartRound, neighbours: Neighbours) -> control.RoundReport:
         """Runs this node's program for one round."""
         peers, settings = self._peers, self.resources.settings
-        self._owes_round_ended = None
+        self._owes_round_ended, self._round = None, order.round
         peers.begin(order.round, neighbours.dialed_by)
         if self._energy:
             self._energy.start()
@@ -111,10 +119,30 @@ class RoundRunner:
 
     async def evaluate(self, order: control.Evaluate) -> control.Evaluated:
         """Scores the global model, and perhaps the personalised one, on this edge's test rows."""
-        if order.final:
-            self.final_weights = order.weights
-        return await self._worker(
-            partial(self._learner.evaluate, order), self._learner.cost_key("evaluate")
+        learner = self._learner
+        found = await self._worker(partial(learner.evaluate, order), learner.cost_key("evaluate"))
+        final = {"model": order.weights, self._name: learner.personal} if order.final else {}
+        weights = {name: each for name, each in final.items() if each is not None}
+        self.resources.context.options.emit(OwnRowsScored(self._round, found, weights))
+        labels, units = learner.examples["test"].labels, self._own_test_units
+        said = {name: learner.encoding.decide(rows) for name, rows in found.items()}
+        count = ScoreCounts.of if units is None else coarse_counts
+        counts = {name: count(rows, labels, said[name]) for name, rows in found.items()}
+        details: dict[str, Any] = {"personal_weights": weights.get(self._name)}
+        if order.final and units is None:
+            details |= {
+                "shared_rows": found.get("global"),
+                "personal_rows": found.get("personalised"),
+            }
+        elif order.final and units is not None and any(counts.values()):
+            judged = said.get("personalised" if self._is_local else "global", said["global"])
+            kept = may_be_counted(labels)
+            details["units"] = len(np.unique(units[kept]))
+            details["design_effect"] = design_effect(
+                units[kept], labels[kept], (judged == labels)[kept]
+            )
+        return control.Evaluated(
+            shared=counts.get("global"), personal=counts.get("personalised"), **details
         )
 
     async def augment(self, order: control.Augment) -> control.Augmented:

@@ -3,7 +3,6 @@
 import time
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -11,17 +10,17 @@ from fedrig.datasets.tabular.encoding import COMMON, TableSummary
 from fedrig.datasets.tabular.table import Rows, Schema
 from fedrig.errors import PeerError
 from fedrig.node.engine import tf_setup
-from fedrig.node.engine.export import export
 from fedrig.node.metering.host import HostMonitor
 from fedrig.node.network.neighbours import Neighbours
 from fedrig.node.network.peers import Peers
 from fedrig.node.runtime.context import NodeContext
 from fedrig.node.training.learner import Learner
-from fedrig.node.training.local_data import LocalData
+from fedrig.node.training.local_data import LocalData, OwnRows
 from fedrig.node.training.round import NodeResources
 from fedrig.node.training.runner import RoundRunner
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.events.node import NodeEvent
+from fedrig.protocols.events.owner import NodePrepared
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.topologies.base import Topology
@@ -38,6 +37,7 @@ class _SetUp:
     rows: dict[str, Rows]  # by use; emptied once they are encoded
     peers: Peers
     reads_counters: bool
+    own: OwnRows | None  # on a node with its own table
 
 
 class TrainingSession:
@@ -50,7 +50,9 @@ class TrainingSession:
 
     def __init__(self, context: NodeContext) -> None:
         self._context = context
-        self._local_data = None if context.options.data is None else LocalData(context.options)
+        self._local_data = (
+            None if context.options.data is None else LocalData(context.name, context.options)
+        )
         self._events: list[NodeEvent] = []  # until they go out with the next report
         self._set_up: _SetUp | None = None
         self._runner: RoundRunner | None = None
@@ -102,39 +104,23 @@ class TrainingSession:
         if self._runner:
             self._runner.close()
 
-    def save_models(self, folder: Path) -> bool:
-        """Writes the global and personalised models for the node's owner, if the run finished."""
-        if not self._runner or self._runner.final_weights is None:
-            return False
-        resources = self._runner.resources
-        encoding = resources.learner.encoding
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "encoding.json").write_text(encoding.as_json(), "utf-8")
-        models = {
-            "model": self._runner.final_weights,
-            self._context.name: resources.learner.personal,
-        }
-        export(resources.settings, encoding, folder, models)
-        return True
-
     async def _take_setup(self, order: control.Setup) -> control.SetupDone:
         context, local_data = self._context, self._local_data
         settings = context.settings_from(order.settings)
         topology, schema = topology_of(settings), Schema.model_validate_json(order.table)
+        own = None
         if local_data:
-            schema, rows = await context.worker(
-                partial(local_data.rows, settings, topology, schema, context.name)
-            )
+            own = await context.worker(partial(local_data.rows, settings, topology, schema))
+            schema, rows = own.schema, own.by_use
         else:
             rows = {use: Rows(**vars(raw)) for use, raw in order.rows.items()}
         peers = Peers(context.name, settings, context.network, self._events.append)
-        self._set_up = _SetUp(settings, topology, schema, rows, peers, order.reads_counters)
+        self._set_up = _SetUp(settings, topology, schema, rows, peers, order.reads_counters, own)
         summary, classes = "", []
         if "train" in rows:
-            least = COMMON if local_data else 1
-            made = await context.worker(
-                partial(TableSummary.of, schema, rows["train"].values, least)
-            )
+            least = COMMON if own else 1
+            summarise = partial(TableSummary.of, schema, rows["train"].values)
+            made = own.summary if own else await context.worker(summarise)
             summary = made.model_dump_json()
             counts = np.bincount(rows["train"].labels, minlength=len(schema.classes))
             classes = np.where(counts < least, 0, counts).tolist()
@@ -157,12 +143,13 @@ class TrainingSession:
             )
         )
         set_up.rows.clear()
-        if self._local_data:
-            learner.own_test_units = self._local_data.test_units
+        if "test" in learner.examples:
+            self._tell_owner(learner, set_up)
         resources = NodeResources(
             settings, set_up.peers, learner, context, HostMonitor(), self._events
         )
-        self._runner = RoundRunner(resources, set_up.topology, set_up.reads_counters)
+        own_units = set_up.own.test_units if set_up.own else None
+        self._runner = RoundRunner(resources, set_up.topology, set_up.reads_counters, own_units)
         learner.net.drop_model()
         tf_setup.settle_memory()
         return control.Compiled(
@@ -172,4 +159,18 @@ class TrainingSession:
             wall_seconds=time.monotonic() - wall,
             cpu_seconds=time.process_time() - cpu,
             memory_bytes=resources.host.memory_bytes(),
+        )
+
+    def _tell_owner(self, learner: Learner, set_up: _SetUp) -> None:
+        own, encoding = set_up.own, learner.encoding
+        self._context.options.emit(
+            NodePrepared(
+                self._context.name,
+                set_up.settings,
+                self._local_data.as_written_here(encoding) if self._local_data else encoding,
+                len(learner.examples["train"].labels),
+                learner.examples["test"].labels,
+                own.test_units if own else None,
+                own.test_row_numbers if own else None,
+            )
         )

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
 
+from fedrig.protocols.config.columns import MAP_KEYS, DeclaredColumn, Factors, Labels, Spellings
 from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.config.section import Names, Numbers, Section, _listed, setting
 
@@ -138,13 +139,34 @@ class Fault(Section):
 class Experiment(Section):
     """The settings of one run. One whose default is None is worked out from the others."""
 
-    data: str = setting("heart", "A built-in table (heart, breast-cancer, hemodialysis) or a file.")
+    data: str = setting(
+        "heart", "A built-in table (heart, breast-cancer, hemodialysis), a file or a folder."
+    )
     target: str | None = setting(None, "The column to predict.")
     site: str | None = setting(None, "The column that says where each row comes from.")
     group: str | None = setting(None, "The column whose rows stay together, such as a patient.")
     drop: Names = setting([], "Columns to leave out, separated by commas.")
     keep: Names = setting(
         [], "Columns to use though they look like identifiers, or give the target away."
+    )
+    categories: Names = setting([], "Columns to read as categories, though they hold digits.")
+    numbers: Names = setting([], "Columns to read as numbers. Any other cell in them is missing.")
+    rename: Spellings = setting({}, 'New names for columns, as {Alter = "age"}.')
+    labels: Labels = setting(
+        {},
+        'New spellings for the target\'s values, as {1 = "no", 2 = "yes"}, or for a column\'s, as '
+        '{sex = {1 = "M"}}. A value that is given as "" is missing.',
+    )
+    factors: Factors = setting(
+        {},
+        "Converts columns to another unit: a factor, as {glucose = 18.016}, or a factor and then "
+        "an offset, as {temperature = [1.8, 32]}.",
+    )
+    encoding: str | None = setting(
+        None, "A text file's encoding, such as cp1252. Default: detected."
+    )
+    header: bool | None = setting(
+        None, "Whether the first row holds names. Default: unless it is like the other rows."
     )
     sheet: str | None = setting(None, "The sheet to read, in a workbook with several.")
     decimal: Literal[".", ","] | None = setting(
@@ -158,6 +180,17 @@ class Experiment(Section):
         None,
         "Of two classes, the one that precision and recall are for. Default: yes, true or 1, and "
         "with other labels the rarer.",
+    )
+    columns: dict[str, DeclaredColumn] = setting(
+        {},
+        'For edges with their own data: the inputs that each must have, as {age = "number", sex = '
+        '["F", "M"], glucose = {unit = "mg/dL", range = [40, 600]}}. Default: those that all have.',
+    )
+    classes: Names = setting([], "For edges with their own data: the classes that they may have.")
+    accept: Names = setting(
+        [],
+        "Columns whose values really differ between the edges' own tables, or between training and "
+        "new rows, and are to be taken as they are.",
     )
     threshold: float | None = setting(
         None, "Of two classes, predict the positive one above this probability.", gt=0, lt=1
@@ -264,8 +297,8 @@ class Experiment(Section):
 
     conventions: int = setting(
         2,
-        "With 1, rows are split, the positive class is chosen and a model starts as in the first "
-        "release. Its stored runs imply this.",
+        "With 1, a table is read and split, the positive class is chosen and a model starts "
+        "as in the first release. Its stored runs imply this.",
         ge=1,
         le=2,
     )
@@ -298,14 +331,16 @@ class Experiment(Section):
 
 
 def expand_shorthand(key: str, value: object) -> object:
-    """`links = "4g"` and `devices = "jetson-nano"` stand for tables."""
+    """`links = "4g"`, `devices = "jetson-nano"` and `labels = "1=no,2=yes"` stand for tables."""
     if not isinstance(value, str):
         return value
     if key == "links":
         return {"profile": value}
-    if key != "devices":
+    if key != "devices" and key not in MAP_KEYS:
         return value
     if "=" in value:
         pairs = (pair.partition("=") for pair in value.split(","))
         return {role.strip(): device.strip() for role, _, device in pairs}
+    if key != "devices":
+        return value
     return dict.fromkeys(("edge", "fog", "cloud") if value == "none" else ("edge",), value)

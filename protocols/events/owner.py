@@ -2,7 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from fedrig.protocols.arrays import FloatRows, Floats, Ints
+from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.events.stream import Event
 
 
@@ -34,6 +40,28 @@ class RoundPlayed(Event):
 
     round: int
     rounds: int
+
+
+@dataclass(frozen=True)
+class NodePrepared(Event):
+    """An edge has built its model. Only one with its own table knows the last two fields."""
+
+    name: str
+    settings: Experiment
+    encoding: Any  # a `datasets.tabular.encoding.Encoding`
+    train_rows: int
+    test_labels: Ints
+    test_units: NDArray[np.intp] | None
+    test_row_numbers: NDArray[np.intp] | None
+
+
+@dataclass(frozen=True)
+class OwnRowsScored(Event):
+    """An edge has scored models on its test rows, exactly. What it sends may be coarser."""
+
+    round: int
+    probabilities: dict[str, FloatRows]  # of the "global" and the "personalised" model
+    final_weights: dict[str, Floats]  # after the last round, by the names of their files
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,16 @@ class NodeLeft(Event):
 
 
 @dataclass(frozen=True)
+class TablesCompared(Event):
+    """The sites' own tables have been set side by side."""
+
+    table: list[list[str]]  # a heading, and then a row for each column
+    differences: list[str]  # each with its remedy
+    is_waiting: bool  # whether the run waits until one of the sites has mended its table
+    may_be_real: list[str] = field(default_factory=list)  # the columns that `accept` can let pass
+
+
+@dataclass(frozen=True)
 class NodeLost(Event):
     """A node died, froze or broke the protocol."""
 

@@ -14,11 +14,11 @@ After its `Hello`, a node speaks only to answer an order, and it carries out one
     ScoreRows     -> RowsScored     the test rows of an absent edge, for another to score
     SaveState     -> StateSaved     for a checkpoint
 
-A node may give `Failed` in place of any answer. `Heartbeat`, `PeerLost` and `Stop` get no answer,
-and take effect even while the node is busy with an order.
+A node may give `Failed` in place of any answer. `Heartbeat`, `Compared`, `PeerLost` and `Stop` get
+no answer, and take effect even while the node is busy with an order.
 """
 
-from typing import Literal
+from pydantic import Field
 
 from fedrig.protocols.arrays import Array, DoubleRows, FloatRows, Floats, Ints
 from fedrig.protocols.events.node import NodeEvents
@@ -50,13 +50,18 @@ class Describe(Message):
 
 
 class Described(Message):
-    """The names in a node's own table."""
+    """The names and summaries of a node's own table."""
 
-    target: str
-    classes: dict[str, int]  # those with enough rows to be named
-    columns: dict[str, Literal["number", "category", "date", "empty"]]
-    units: dict[str, str] = {}  # of the columns whose cells have one
-    left_out: list[str]
+    profile: LongText  # a `datasets.tabular.profile.SiteProfile`
+
+
+class Compared(Message):
+    """Tells a node's owner how its table differs from others. The fields are `TablesCompared`'s."""
+
+    table: list[list[str]]
+    differences: list[str]
+    is_waiting: bool
+    may_be_real: list[str]
 
 
 class RawRows(Message):
@@ -201,8 +206,10 @@ class Evaluated(Message):
     # From an edge whose rows are the coordinator's: both models' probabilities for each test row.
     shared_rows: FloatRows | None = None
     personal_rows: FloatRows | None = None
-    # From one with its own table, in their place: `evaluation.unit_moments` of the model judged.
-    moments: DoubleRows | None = None
+    # From one with its own table, in their place: how many patients or distinct rows its figures
+    # are of, and `privacy.design_effect` for the model that is judged.
+    units: int = Field(0, ge=0)
+    design_effect: Amount = 1.0
 
 
 class ScoreRows(Message):

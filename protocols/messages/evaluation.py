@@ -1,7 +1,7 @@
 """Evaluation as counts, which add up across edges.
 
-They hold no inputs. But scores are binned so finely that a bin often has one row, so the counts do
-show single rows' scores and labels.
+They hold no inputs. But scores are binned so finely that a bin often has one row, so exact counts
+show single rows' scores and labels. A node with its own data sends `privacy.coarse_counts`.
 """
 
 from collections.abc import Sequence
@@ -41,6 +41,10 @@ class ScoreCounts(Message):
     brier_sum: Amount
     cells: Ints
     counts: Ints
+    # From `privacy.coarse_counts` only:
+    withheld: Ints | None = None  # cells of the confusion matrix that have 1 to 4 rows
+    withheld_sums: Ints | None = None  # by true class; 0 if they are counted in its largest cell
+    spreads: Ints | None = None  # for each cell, the deviation in bins of the scores pooled in it
 
     @classmethod
     def of(cls, probabilities: FloatRows, labels: Ints, said: NDArray[np.intp]) -> Self:
@@ -64,13 +68,54 @@ class ScoreCounts(Message):
             counts=counts.astype(np.int32),
         )
 
+    def estimated(self, classes: int) -> Self:
+        """Coarse counts made fine again, as nearly as can be.
+
+        A withheld count is put at the middle of what it may be. A pool's rows are laid out evenly
+        with its spread: left at their mean, the classes would overlap less, and the AUC be
+        flattered.
+        """
+        if self.withheld is None or self.withheld_sums is None or self.spreads is None:
+            return self
+        counts, guesses = self.counts.copy(), np.zeros(len(self.withheld), np.int32)
+        for label in np.unique(self.withheld // classes):
+            small = np.flatnonzero(self.withheld // classes == label)
+            total, own = self.withheld_sums[label], counts * (self.cells // classes == label)
+            if not total and own.any():
+                total = min((len(small) + 4) // 2, own.max())
+                counts[own.argmax()] -= total
+            guesses[small] = np.diff(np.arange(len(small) + 1) * total // len(small))
+        parts = np.where((self.spreads > 0) & (self.cells >= classes**2), counts.clip(1, 9), 1)
+        pool = np.repeat(np.arange(len(parts)), parts)
+        rank, size = np.arange(len(pool)) - (np.cumsum(parts) - parts)[pool], parts[pool]
+        deviations = (rank - (size - 1) / 2) / np.sqrt(np.maximum(size**2 - 1, 1) / 12)
+        bins = (self.cells[pool] - classes**2) % BINS
+        moves = np.rint(deviations * self.spreads[pool]).clip(-bins, BINS - 1 - bins)
+        shares = counts[pool] * (rank + 1) // size - counts[pool] * rank // size
+        cells = np.append(self.cells[pool] + moves, self.withheld).astype(np.int32)
+        return self.model_copy(
+            update={
+                "cells": cells,
+                "counts": np.append(shares, guesses).astype(np.int32),
+                "spreads": None,
+            }
+        )
+
     def labels(self, classes: int) -> Ints:
-        """The true class of each row that was counted, in class order."""
+        """The true class of each row that was counted."""
         in_confusion = self.cells < classes**2
         return np.repeat(self.cells[in_confusion] // classes, self.counts[in_confusion])
 
     def fits(self, classes: int) -> bool:
         """Whether these can be the counts of so many classes."""
+        if self.withheld is not None and not (
+            self.withheld_sums is not None
+            and self.spreads is not None
+            and (len(self.withheld_sums), len(self.spreads)) == (classes, len(self.cells))
+            and min(self.withheld.min(initial=0), self.withheld_sums.min()) >= 0
+            and self.withheld.max(initial=0) < classes**2
+        ):
+            return False
         return bool(
             len(self.cells) == len(self.counts)
             and (self.cells | self.counts).min(initial=0) >= 0
@@ -107,9 +152,3 @@ def unit_moments(
     ]
     vectors = np.hstack([*counts, np.ones((len(known), 1))])
     return np.asarray(vectors.T @ vectors, np.float64)
-
-
-def moments_shape(classes: int) -> tuple[int, int]:
-    """The shape of `unit_moments`."""
-    side = 3 * (1 if classes > MOST_CLASSES else classes) + 1
-    return side, side

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedrig import BadInput
+from fedrig.datasets.reading.loader import read_table
+from fedrig.datasets.reading.options import ReadOptions
 from fedrig.datasets.split import positions
-from fedrig.datasets.tabular.loader import ReadOptions, read_table
 from fedrig.launch.run import loading, planning
 
 

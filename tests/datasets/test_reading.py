@@ -1,4 +1,7 @@
+import bz2
+import gzip
 import io
+import lzma
 from pathlib import Path
 
 import numpy as np
@@ -6,10 +9,12 @@ import pandas as pd
 import pytest
 from shell import fedrig as command
 from shell import write
+from tables import zipped
 
 import fedrig
-from fedrig.datasets.tabular import files
-from fedrig.datasets.tabular.loader import ReadOptions, read_table
+from fedrig.datasets.formats import files
+from fedrig.datasets.reading.loader import read_table
+from fedrig.datasets.reading.options import ReadOptions
 from fedrig.errors import BadInput
 
 
@@ -80,6 +85,15 @@ SAVINGS = {
     "a row of totals": lambda: csv() + "Total,123456,,,\n",
     "xlsx": lambda: binary("to_excel", startrow=2, startcol=1),
     "Parquet": lambda: binary("to_parquet"),
+    "gzip": lambda: gzip.compress(csv().encode()),
+    "xz": lambda: lzma.compress(csv(sep=";", decimal=",").encode("utf-16")),
+    "bzip2": lambda: bz2.compress(binary("to_parquet")),
+    "zip": lambda: zipped({"a/t.csv": csv(), "README.txt": "Hello", "__MACOSX/._t.csv": "\0"}),
+    "spaces": lambda: csv(sep=" ", na_rep="NA").replace(" ill", " \t  ill"),
+    "spaces and decimal commas": lambda: csv(sep=" ", na_rep="NA", decimal=","),
+    "dates as one number": lambda: csv(date_format="%Y%m%d"),
+    "a row of means with a label": lambda: csv() + "Mean,900,,,ill\n",
+    "a row of formulas": lambda: csv() + "55,900,3,,60\n",
 }
 
 
@@ -99,7 +113,7 @@ def test_a_clean_file_is_read_as_it_was_made():
     assert [table.schema.classes[label] for label in table.rows.labels] == list(frame.outcome)
 
 
-UNITS = {"columns": {"__all__": {"unit"}}}
+UNITS = {"columns": {"__all__": {"unit", "date_order"}}}
 
 
 @pytest.mark.parametrize("saving", SAVINGS)
@@ -161,11 +175,14 @@ def two_sheets():
     [
         (lambda: "", "is empty"),
         (lambda: csv(clean()[:0]), "no rows below its header"),
-        (lambda: "63,1,145,0\n67,1,160,1\n", "has no header"),
+        (
+            lambda: "63,1,145,0\n67,1,160,1\n",
+            "no header, so give a column by its position, from 1 to 4",
+        ),
         (lambda: b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a table of text"),
         (lambda: b"PK\x03\x04broken", "cannot be read as a workbook"),
         (lambda: b"PAR1broken", "damaged Parquet"),
-        (lambda: csv().replace("ward", "Age", 1), '2 columns called "age"'),
+        (lambda: csv().replace("ward", "age", 1), '2 columns called "age"'),
         (lambda: csv() + "50,1,5,Nord,2024-01-01,ill\n", "row 62, has more cells"),
         (lambda: csv() + '50,1,"Nord,2024-01-01,ill\n', "quote that is not closed"),
         (lambda: with_cell(40, "outcome", "wel"), 'only row 42 has "outcome" = "wel"'),

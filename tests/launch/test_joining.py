@@ -17,7 +17,6 @@ from memory import messages_in, play
 from shell import ROOT, fedrig, gated_star, rows_of, started, wait_for
 
 import fedrig as api
-from fedrig.coordinator.setup.schema import mismatch
 from fedrig.protocols.messages import control
 
 HEART = pd.read_csv(ROOT / "datasets/builtin/heart.csv")
@@ -58,47 +57,45 @@ def test_a_node_stays_for_the_next_run_and_dealt_rows_give_the_local_bits(addres
     assert not any(code[:9].encode() in file.read_bytes() for file in Path("runs").rglob("*.*"))
 
 
-def test_hospitals_train_on_their_own_files_and_a_mismatch_is_explained_on_both_sides(address):
-    for name, rows in HEART.groupby("hospital"):
-        rows.drop(columns="hospital").to_csv(f"{name}.csv", index=False)
-    HEART.drop(columns=["hospital", "age"]).to_csv("other.csv", index=False)
+def test_a_site_mends_its_table_while_the_other_waits_and_then_uses_what_it_trained(address):
+    tables = {name: rows.drop(columns="hospital") for name, rows in HEART.groupby("hospital")}
+    tables["Cleveland"].to_csv("us.csv", index=False)
+    theirs = tables["Hungary"].assign(target=lambda f: f.target + 1, chol=lambda f: f.chol / 38.67)
+    theirs.to_csv("hu.csv", index=False)
+    mends = "--set", "labels=1=0,2=1", "--set", "factors.chol=38.67"
     with ExitStack() as stack:
         launcher, code = stack.enter_context(
-            listening(address, 2, "--target", "target", "--topology", "mesh")
+            listening(
+                address, 2, "--target", "target", "--topology", "mesh", "--set", "accept=slope,thal"
+            )
         )
         joining, environment = ("node", "--join", address), os.environ | {"FEDRIG_JOIN_CODE": code}
-        swiss = stack.enter_context(
-            started(*joining, "--data", "Switzerland.csv", "--out", "kept", env=environment)
-        )
+        odd = stack.enter_context(started(*joining, "--data", "hu.csv", env=environment))
         assert "with its own data (1 of 2)" in until(launcher, "joined")
-        refused = fedrig(*joining, "--data", "other.csv", env=environment)
-        assert (
-            refused.returncode == 2
-            and "lacks age" in refused.stderr
-            and "lacks age" in until(launcher, "left")
-        )
-        assert fedrig(*joining, "--data", "Cleveland.csv", env=environment).returncode == 0
+        other = stack.enter_context(started(*joining, "--data", "us.csv", env=environment))
+        for process in (launcher, odd, other):
+            said = "".join(iter(process.stderr.readline, "Training waits until they agree.\n"))
+            assert all(text in said for text in ("1, 2", "0, 1", "labels=", "factors.chol=FACTOR"))
+        odd.send_signal(signal.SIGINT)
+        until(launcher, "edge-0 left")
+        mended = fedrig(*joining, "--data", "hu.csv", "--out", "kept", *mends, env=environment)
         result = json.loads(launcher.communicate(timeout=60)[0])
-        assert swiss.wait(20) == 0
-    assert result["data"] == {"rows": 426, "features": 13, "classes": {"0": 172, "1": 254}}
-    assert result["test"]["auc"] > 0.8 and sorted(os.listdir("kept")) == [
-        "edge-0.keras",
-        "encoding.json",
-        "model.keras",
-    ]
-    assert api.predict(result["folder"], HEART[:5]).shape == (5, 3)
-
-
-def test_other_differences_between_tables_are_named():
-    def table(target="y", classes=("no", "yes"), **columns):
-        return control.Described(
-            target=target, classes=dict.fromkeys(classes, 9), columns=columns, left_out=[]
-        )
-
-    assert mismatch(table(Age="empty"), table(age="number")) is None
-    assert 'column "age" holds a category' in mismatch(table(age="category"), table(age="number"))
-    assert "its classes are 0, 1" in mismatch(table(classes="01"), table())
-    assert 'its target is "z"' in mismatch(table("z"), table())
+        assert other.wait(20) == 0 and "On this site's own 6" in other.stdout.read()
+    assert result["data"] == {"rows": 597, "features": 13, "classes": {"0": 352, "1": 245}}
+    assert result["test"]["auc"] > 0.8 and api.predict(result["folder"], HEART[:5]).shape == (5, 3)
+    site = api.Run("kept")
+    scores, tested = site.result["models"]["global"]["test"], site.predictions.set_index("row")
+    assert f"{scores['accuracy']:.3f}" in mended.stdout and len(site.result["rounds"]) == 20
+    assert scores["accuracy"] == (tested.label == tested.prediction).mean()
+    again = api.predict(site, "hu.csv").loc[tested.index]  # in the site's own unit
+    np.testing.assert_allclose(again.probability_1, tested.probability_1, atol=1e-5)
+    assert not again.equals(api.predict(site, "hu.csv", edge="own").loc[tested.index])
+    assert "edge-0&#39;s own results" in api.report(site).read_text()
+    with started("serve", "kept", "--listen", "127.0.0.1:0") as server:
+        where, code = re.search(r"on (\S+) .* code (\S+)", server.stdout.readline()).groups()
+        with api.Client(where, code) as client:
+            served = client.predict("hu.csv").loc[tested.index]
+    np.testing.assert_allclose(served.probability_1, tested.probability_1, atol=1e-5)
 
 
 def with_own_rows(**settings):
@@ -124,7 +121,7 @@ def own_rows():
     return frame
 
 
-def test_an_own_data_node_sends_only_weights_names_counts_sums_and_binned_scores(own_rows):
+def test_an_own_data_node_sends_only_weights_names_counts_sums_and_pooled_scores(own_rows):
     written = with_own_rows(rounds=3, augment="oversample").world.written
     streams = [bytes(data) for (sender, _), data in written.items() if sender == "edge-0"]
     messages = [message for stream in streams for message in messages_in(stream)]
@@ -145,15 +142,21 @@ def test_an_own_data_node_sends_only_weights_names_counts_sums_and_binned_scores
     weights = 4 * 32 + 32 + 33
     assert set().union(*(arrays(message.model_dump()) for message in messages)) == {
         *[(name, weights) for name in ("weights", "personal_weights", "personal/weights")],
-        *[(name, 0) for name in ("summary", "meters", "cells", "counts", "moments", "events")],
+        *[(name, 0) for name in ("summary", "meters", "profile", "cells", "counts", "events")],
+        *[(name, 0) for name in ("withheld", "withheld_sums", "spreads")],
     }
     [summary] = [
         json.loads(m.summary)["columns"] for m in messages if isinstance(m, control.SetupDone)
     ]
-    assert set(summary["level"]) == {"count", "mean", "squares", "categories"}
+    assert set(summary["level"]) == {"count", "mean", "squares", "categories", "range"}
+    assert summary["level"]["range"] == []
     assert (
         set(summary["ward"]["categories"]) == {"east", "west"} and summary["rarely"]["count"] == 0
     )
+    scores = [
+        c for m in messages if isinstance(m, control.Evaluated) for c in (m.shared, m.personal) if c
+    ]
+    assert len(scores) == 4 and min(each.counts.min() for each in scores) >= 5
     sent = b"".join(streams)
     assert b"secret" not in sent and b"77123" not in sent
     assert not any(

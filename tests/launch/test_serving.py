@@ -20,12 +20,10 @@ from shell import fedrig as command
 import fedrig
 from fedrig.coordinator.latency.measurement import compare_tiers, response_times
 from fedrig.coordinator.latency.result import ResponseTimes
-from fedrig.coordinator.setup.schema import mismatch
 from fedrig.datasets.builtin import BUILT_IN
 from fedrig.node.engine.export import build_net
 from fedrig.node.serving.batcher import Batcher
 from fedrig.node.serving.model import ServedModel
-from fedrig.protocols.messages.control import Described
 from fedrig.protocols.messages.inference import PredictRequest
 from fedrig.protocols.wire import mlsocket
 
@@ -234,10 +232,3 @@ def test_a_column_in_another_unit_is_refused():
     run = fedrig.run(data=doses("mg"), target="y", edges=1, rounds=1)
     with pytest.raises(fedrig.BadInput, match="is in g, and the model was trained on mg"):
         fedrig.predict(run, doses("g"))
-    ours, theirs = (
-        Described(
-            target="y", classes={}, columns={"dose": "number"}, units={"dose": unit}, left_out=[]
-        )
-        for unit in ("mmol/l", "mg/dl")
-    )
-    assert mismatch(ours, theirs) == 'its column "dose" is in mmol/l, and the others\' in mg/dl'

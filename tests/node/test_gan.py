@@ -12,6 +12,7 @@ from shell import fedrig as command
 import fedrig
 from fedrig.datasets.synthetic.counts import class_counts
 from fedrig.datasets.synthetic.fidelity import fidelity
+from fedrig.datasets.synthetic.transform import TableTransform
 from fedrig.datasets.tabular.table import Column, Rows
 from fedrig.launch.terminal.csv_output import write_csv
 from fedrig.node.engine import gan
@@ -65,7 +66,8 @@ def test_made_rows_keep_the_columns_types_ranges_and_dependence_and_compile_once
     made = pd.read_csv("made.csv", parse_dates=["seen"])
     assert "3,000 synthetic rows" in done.stdout and len(list(Path("cache").glob("*/*"))) == 2
     assert all(
-        f"\n{label} " in done.stdout for label in ("Columns", "Pairs", "Accuracy", "Nearest")
+        f"\n{label} " in done.stdout
+        for label in ("Columns", "Pairs", "People", "Accuracy", "Nearest")
     )
     assert list(made) == list(real) and made.height.dtype == int and made.id.is_unique
     assert made.outcome.value_counts().to_dict() == {"well": 2250, "ill": 750}
@@ -148,7 +150,8 @@ def test_csv_output_keeps_text_as_text():
 
 def synthesised(values, labels, count):
     columns = [Column(name=str(index), kind="number") for index in range(values.shape[1])]
-    maker = Synthesiser(columns, 2, Rows(values, np.array(labels, np.int32)))
+    real = Rows(values, np.array(labels, np.int32))
+    maker = Synthesiser(TableTransform(columns, real.values, real.labels), 2, real)
     return maker.make(np.array([0, count]), 250, np.random.default_rng(0)).values, maker.kept_copies
 
 

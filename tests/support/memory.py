@@ -20,7 +20,7 @@ from fedrig.coordinator.results.folder import RunFolder
 from fedrig.coordinator.results.recorder import Recorder
 from fedrig.coordinator.results.summary import Ending
 from fedrig.coordinator.results.totals import Totals
-from fedrig.coordinator.setup.schema import SchemaAgreement
+from fedrig.coordinator.setup.agreement import SchemaAgreement
 from fedrig.launch.run import loading, planning
 from fedrig.node.runtime.context import NodeContext, NodeOptions
 from fedrig.node.runtime.daemon import Daemon
@@ -172,7 +172,8 @@ def play(meddle=None, real=False, own_tables=None, disorder=None, **settings):
 
     `meddle(world, name, work, round)` is awaited before each piece of a node's computing, where
     `work` is "train", "combine", "aggregate", "evaluate" and so on. `own_tables` gives each edge a
-    file of its own, by name. `disorder` seeds random delays on every link.
+    file of its own, or the options to read one with, by name. `disorder` seeds random delays on
+    every link.
     """
     given = loading.load(None, settings)
     plan = None if own_tables else planning.plan_for(given, planning.table_for(given))
@@ -194,8 +195,7 @@ async def _play(settings, plan, folder, meddle, world, own_tables):
     emit = EventStream(EventLog(folder, totals), follow)
     names = topology_of(settings).names(settings.edges, settings.fogs)
     world.nodes = nodes = expect_nodes(names, code, emit, list(own_tables), settings.quorum)
-    agreement = SchemaAgreement(nodes, settings, bool(own_tables))
-    nodes.admission.checks.append(agreement.check)
+    agreement = SchemaAgreement(nodes, settings, bool(own_tables), emit)
     listener = await MemoryNetwork(world, "coordinator").listen(None, nodes)
 
     def start(name):
@@ -205,7 +205,8 @@ async def _play(settings, plan, folder, meddle, world, own_tables):
                 await meddle(world, name, work.func.__name__, world.round)
             return work()
 
-        data = {"data": own_tables[name]} if name in own_tables else None
+        data = own_tables.get(name)
+        data = {"data": data} if isinstance(data, str) else data
         options = NodeOptions(code=code, data=data)
         network, address = MemoryNetwork(world, nodes.assign(name)), Address("", listener.port)
         daemon = Daemon(NodeContext(name, network, options, worker, address))

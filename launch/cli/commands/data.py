@@ -42,6 +42,7 @@ def _show(found: "TableDescription") -> None:
             f"{end:.6g}" if isinstance(end, float) else str(end) for end in column.get("range", ())
         ]
         values = " to ".join(ends) or listing(column["categories"], 5)
+        values = f"{values} {column.get('unit', '')}".strip()
         table.add_row(column["name"], column["kind"], values, f"{column['missing']:.1%}")
     out.print(table, soft_wrap=False)
     out.print()

@@ -26,7 +26,7 @@ from fedrig.launch.terminal.streams import say
 @click.option("--address", default="", metavar="HOST", help="In a mesh, what others should dial.")
 @click.option("--ports", metavar="FIRST-LAST", help="In a mesh, the ports to choose from.")
 @click.option(
-    "--out", metavar="FOLDER", help="A new folder for the global and personalised models."
+    "--out", metavar="FOLDER", help="A new folder for the models and this node's own results."
 )
 @click.option("--stay", is_flag=True, help="Join the coordinator's next run too, and so on.")
 @click.option(
@@ -41,10 +41,9 @@ def node(
     """
     from fedrig.launch.cluster.by_hand import join_runs, node_options
 
-    options = node_options(
-        overrides(given), own, given["bind"], given["address"], given["ports"], given["out"]
-    )
-    join_runs(join, lambda: _join_code(code_file), name, options, stay, given["patience"])
+    options = node_options(overrides(given), own, given["bind"], given["address"], given["ports"])
+    out = Path(given["out"]) if given["out"] else None
+    join_runs(join, lambda: _join_code(code_file), name, options, out, stay, given["patience"])
 
 
 def _join_code(file: str | None) -> str:

@@ -1,11 +1,13 @@
 """fedrig predict, and fedrig serve"""
 
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
 import click
 
+from fedrig.errors import UnusualValues
 from fedrig.launch import api
 from fedrig.launch.cli.options import overrides, set_option
 from fedrig.launch.terminal.streams import say
@@ -18,7 +20,8 @@ from fedrig.launch.terminal.streams import say
 @set_option
 def predict(run: str, table: str, edge: str | None, **given: Any) -> None:
     """Predict for a table's rows. Prints CSV: the row's number, the prediction, probabilities."""
-    frame = api.predict(run, table, edge=edge, **overrides(given))
+    with warnings.catch_warnings(action="ignore", category=UnusualValues):  # they are notes too
+        frame = api.predict(run, table, edge=edge, **overrides(given))
 
     from fedrig.launch.terminal.csv_output import write_csv
 

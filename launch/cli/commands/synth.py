@@ -45,7 +45,7 @@ def synth(
 
     try:
         with path.open("xb") as file:
-            write_csv(frame, file)
+            write_csv(frame, file, frame.attrs["decimal"])
     except OSError as error:
         raise BadInput(f"Cannot write {out}: {error.strerror}. Choose another --out.") from None
     facts = {str(key): value for key, value in frame.attrs.items()}
@@ -70,6 +70,13 @@ def _show(facts: dict[str, Any], out: str) -> None:
         "Pairs": f"correlations drift by {facts['pair_error']:.3f} on average",
         "Copies": copies,
     }
+    if "near_share" in facts:
+        lines["People"] = (
+            f"the nearest real person is {facts['distance_to_a_person']:.2f} from a synthetic row, "
+            f"and {facts['distance_between_people']:.2f} from another person, at the median; "
+            f"{facts['near_share']:.1%} of the synthetic rows are as near to one as the nearest "
+            f"{facts['near_share_of_real']:.1%} of the real rows are"
+        )
     if facts.get("accuracy_from_real") is not None:
         lines["Accuracy"] = (
             f"{facts['accuracy_from_synthetic']:.3f} on held-out real rows, for a random forest "

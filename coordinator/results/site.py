@@ -1,0 +1,32 @@
+"""The layout of `site.json`: what a node that was started by hand knows of a run.
+
+Its figures are of that node's own test rows, and exact, since they stay on its machine.
+"""
+
+from pydantic import BaseModel
+
+from fedrig.coordinator.results.files import StoredFile
+from fedrig.coordinator.results.result import CountedMetrics, Interval, Metrics
+
+SITE_FILE = "site.json"
+
+
+class SiteScores(BaseModel):
+    """How one model does on the site's test rows."""
+
+    test: CountedMetrics
+    intervals: dict[str, Interval | None]
+    roc: list[list[float]]
+
+
+class SiteResult(StoredFile):
+    """One site's results in a finished run."""
+
+    name: str  # in the run, such as edge-1
+    data_name: str
+    classes: list[str]
+    train_rows: int
+    models: dict[str, SiteScores]  # "global" and "personalised", if there are test rows
+    constant: Metrics | None  # what the best constant answer gets
+    beats_constant: bool | None  # the global model
+    rounds: dict[int, Metrics]  # the scores after each round that the node was in

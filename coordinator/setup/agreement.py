@@ -1,0 +1,153 @@
+"""Holding a run back until the edges that keep their own rows have tables that fit together.
+
+Who joined first decides nothing. A site is turned away if it departs from what the coordinator has
+declared, or from a majority of all the sites that are expected. Where there is no such majority,
+as between two sites, nobody knows who is wrong: all are told, and wait until one of them leaves and
+comes back mended.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from pydantic import ValidationError
+
+from fedrig.coordinator.membership.connections import NodeConnections
+from fedrig.coordinator.setup.common_table import common_table, side_by_side
+from fedrig.coordinator.setup.differences import Difference, between, from_declared
+from fedrig.datasets.tabular.profile import SiteProfile
+from fedrig.datasets.tabular.table import Table
+from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.events.run import TablesCompared
+from fedrig.protocols.events.stream import EventSink
+from fedrig.protocols.messages.control import Compared, Describe, Described, Hello
+
+DECLARED = "the coordinator's schema"
+MOST_DIFFERENCES = 10  # that are spelled out
+Conflicts = dict[str, list[Difference]]  # one site's, by the other site
+
+
+class SchemaAgreement:
+    """Adds itself to the admission of edges that are started by hand.
+
+    `has_data` says whether they must bring rows of their own. If it is None, the first one decides.
+    """
+
+    def __init__(
+        self, nodes: NodeConnections, settings: Experiment, has_data: bool | None, emit: EventSink
+    ) -> None:
+        self._nodes, self._settings, self._has_data, self._emit = nodes, settings, has_data, emit
+        self._by_hand = nodes.membership.by_hand
+        self._profiles: dict[str, SiteProfile] = {}
+        self._conflicts: dict[str, Conflicts] = {}
+        nodes.admission.checks.append(self._check)
+        nodes.admission.conditions.append(lambda: not any(self._among(nodes.hellos).values()))
+
+    def table(self) -> Table | None:
+        """The agreed columns and classes, with no rows. None if the edges brought no table."""
+        if not self._profiles or not self._nodes.hellos[self._by_hand[0]].has_data:
+            return None
+        sites = {name: self._profiles[name] for name in self._by_hand}
+        self._emit(TablesCompared(side_by_side(sites), [], is_waiting=False))
+        return common_table(sites, self._settings)
+
+    async def _check(self, name: str, hello: Hello) -> str | None:
+        """Why this node's table, or its lack of one, does not fit."""
+        if name not in self._by_hand:
+            return None
+        if not hello.has_data or self._other_kind(hello):
+            return self._other_kind(hello)
+        order = Describe(settings=self._settings.model_dump_json())
+        described = await self._nodes.ask_joining(name, order, Described)
+        try:
+            profile = SiteProfile.model_validate_json(described.profile)
+        except ValidationError:
+            return "its table's profile is malformed"
+        if reason := self._other_kind(hello):  # another may have joined meanwhile
+            return reason
+        if self._nodes.membership.has_started:
+            is_same = not between(profile, self._profiles[name], self._settings)
+            return None if is_same else f"its table is not the one that {name} had"
+        self._profiles[name] = profile
+        if departures := from_declared(profile, self._settings):
+            return self._tell({name: {DECLARED: departures}}, is_waiting=False)[name]
+        return self._compare(name)
+
+    def _other_kind(self, hello: Hello) -> str | None:
+        hellos = self._nodes.hellos
+        expected = next(
+            (hellos[name].has_data for name in self._by_hand if name in hellos), self._has_data
+        )
+        if expected in (None, hello.has_data):
+            return None
+        if expected:
+            return "this run needs each edge's own table; add --data"
+        return "this run hands out its own rows; leave --data out"
+
+    def _among(self, names: Collection[str]) -> dict[str, Conflicts]:
+        return {
+            name: {
+                other: found
+                for other, found in self._conflicts[name].items()
+                if found and other in names
+            }
+            for name in self._by_hand
+            if name in names and name in self._conflicts
+        }
+
+    def _compare(self, newcomer: str) -> str | None:
+        """Compares a site with those that are in. Returns why it is turned away, if it is."""
+        present = [name for name in self._by_hand if name in self._nodes.hellos]
+        profiles, self._conflicts[newcomer] = self._profiles, {}
+        for other in present:
+            for a, b in ((newcomer, other), (other, newcomer)):
+                self._conflicts[a][b] = between(profiles[a], profiles[b], self._settings)
+        conflicts, half = self._among([*present, newcomer]), len(self._by_hand) / 2
+        outvoted = {name: found for name, found in conflicts.items() if len(found) > half}
+        rest = self._among(conflicts.keys() - outvoted.keys())
+        if outvoted and len(rest) > half and not any(rest.values()):
+            against_the_rest = {
+                n: {o: found[o] for o in rest if o in found} for n, found in outvoted.items()
+            }
+            reasons = self._tell(against_the_rest, is_waiting=False)
+            for name in reasons.keys() - {newcomer}:
+                self._nodes.turn_away(name, reasons[name])
+            return reasons.get(newcomer)
+        if conflicts[newcomer] or len(conflicts) == len(self._by_hand):
+            self._tell({name: found for name, found in conflicts.items() if found}, is_waiting=True)
+        return None
+
+    def _tell(self, conflicts: Mapping[str, Conflicts], is_waiting: bool) -> dict[str, str]:
+        """Shows these sites' differences here and to each of them. Returns each one's in brief."""
+        briefs, lines, columns, sites = {}, list[str](), set[str](), list(conflicts)
+        for name, by_other in conflicts.items():
+            found = _by_difference(by_other)
+            own = [
+                f'In "{each.column}", {name} has {each.ours}, and {", ".join(others[:4])} '
+                f"{'has' if len(others) == 1 else 'have'} {each.theirs}. At {name}, {each.remedy}."
+                for each, others in found.items()
+            ][:MOST_DIFFERENCES]
+            names, others = {each.column for each in found}, [o for o in by_other if o != DECLARED]
+            real = sorted({each.column for each in found if each.may_be_real})
+            event = TablesCompared(self._table_of([name, *others], names), own, is_waiting, real)
+            self._nodes.send([name], Compared(**vars(event)))
+            briefs[name] = f"its table differs in {', '.join(sorted(names)):.200}"
+            lines, columns, sites = lines + own, columns | names, sites + others
+        if conflicts:
+            real = sorted(
+                {d.column for c in conflicts.values() for d in _by_difference(c) if d.may_be_real}
+            )
+            table = self._table_of(sites, columns)
+            self._emit(TablesCompared(table, lines[: 2 * MOST_DIFFERENCES], is_waiting, real))
+        return briefs
+
+    def _table_of(self, sites: Iterable[str], columns: Collection[str]) -> list[list[str]]:
+        return side_by_side({name: self._profiles[name] for name in sites}, columns)
+
+
+def _by_difference(conflicts: Conflicts) -> dict[Difference, list[str]]:
+    """One difference for each column, and the sites that the column differs from."""
+    first: dict[str, Difference] = {}
+    found: dict[Difference, list[str]] = {}
+    for other, differences in conflicts.items():
+        for each in differences:
+            found.setdefault(first.setdefault(each.column, each), []).append(other)
+    return found

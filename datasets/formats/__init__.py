@@ -1,0 +1,1 @@
+"""File formats: from a file, as it was saved, to named columns of cells."""

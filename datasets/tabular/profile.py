@@ -1,0 +1,71 @@
+"""What a site tells the coordinator about its own table, before it is let into a run."""
+
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from fedrig.datasets.tabular.cells import tidy
+from fedrig.datasets.tabular.encoding import COMMON, ColumnSummary, common_counts
+from fedrig.datasets.tabular.table import Column, Table, Values
+
+FEW_NUMBERS = 12  # a column with so few different numbers may be codes, so they are listed
+
+
+class ColumnProfile(ColumnSummary, frozen=True):
+    """One column's summary. Its `categories` are as the site spells them, or its few numbers."""
+
+    kind: Literal["number", "category", "date", "empty"]
+    unit: str = ""
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether nearly all its rows have a value that is common enough to be named."""
+        return sum(self.categories.values()) > 0.9 * self.count > 0
+
+
+class SiteProfile(BaseModel, frozen=True):
+    """No figure in it is of fewer than `COMMON` rows."""
+
+    target: str
+    classes: dict[str, int]  # with their rows in the whole table
+    columns: dict[str, ColumnProfile]  # of the training rows
+    left_out: list[str]
+
+    @classmethod
+    def of(cls, table: Table, train: NDArray[np.intp]) -> Self:
+        """The profile of a table, of which these rows are not for testing."""
+        people = table.groups.codes[train].astype(np.intp) if table.groups else None
+        columns = {
+            column.name: _profile(column, cells, people)
+            for column, cells in zip(table.schema.columns, table.rows.values[train].T, strict=True)
+        }
+        empty = [name for name, why in table.left_out.items() if why == "empty"]
+        return cls(
+            target=table.schema.target,
+            classes={name: n for name, n in table.counts()["classes"].items() if n >= COMMON},
+            columns=columns | dict.fromkeys(empty, ColumnProfile(kind="empty")),
+            left_out=[name for name in table.left_out if name not in empty],
+        )
+
+
+def as_categories(column: Column, cells: Values) -> tuple[Column, Values]:
+    """A column of numbers as categories, for a run in which other sites have words in it."""
+    levels, codes = np.unique(cells, return_inverse=True)
+    names = [tidy(level) for level in levels if not np.isnan(level)]
+    return Column(name=column.name, kind="category", categories=names), np.where(
+        np.isnan(cells), np.nan, codes
+    )
+
+
+def _profile(column: Column, cells: Values, people: NDArray[np.intp] | None) -> ColumnProfile:
+    summary = ColumnSummary.of(column, cells, COMMON, people).model_dump()
+    listed, codes = column, cells
+    if column.kind == "number" and len(np.unique(cells)) <= FEW_NUMBERS:
+        listed, codes = as_categories(column, cells)
+    summary["categories"] = (
+        common_counts(listed, codes, COMMON, people) if listed.categories else {}
+    )
+    summary["count"] = filled if (filled := int(np.isfinite(cells).sum())) >= COMMON else 0
+    return ColumnProfile(**summary, kind=column.kind, unit=column.unit)
