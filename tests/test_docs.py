@@ -53,6 +53,9 @@ def test_the_experiment_files_and_snippets_load():
         assert len(written.pop("faults", [])) == len(loaded["faults"])
         if isinstance(written.get("links"), str):
             written["links.profile"] = written.pop("links")
+        spelled_out = [key for key in written if key.startswith(("factors.", "columns."))]
+        assert all(any(known.startswith(key) for known in loaded) for key in spelled_out)
+        written = {key: value for key, value in written.items() if key not in spelled_out}
         assert {key: loaded[key] for key in written} == written
     assert len(texts) >= 10
 

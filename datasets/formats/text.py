@@ -81,7 +81,9 @@ def _in_utf_8(source: Source, options: FileOptions) -> tuple[bytes, str]:
         )["encoding"]
     )
     try:
-        content = source.content.decode(encoding).encode() if encoding else b""
+        content = source.content
+        if encoding and not (encoding == "ascii" and content.isascii()):
+            content = content.decode(encoding).encode()
     except UnicodeError:
         raise BadInput(
             f"{source.name} is not text in {encoding}. Name its encoding with --set encoding=NAME, "

@@ -32,8 +32,7 @@ def read_workbook(source: Source, options: FileOptions) -> RawTable:
     """The one sheet that has cells, or that has the wanted columns, or that the user names."""
     name = source.name
     with _as_bad_input(name):
-        if source.content.startswith(b"PK"):
-            _check_parts(source)
+        may_merge = _check_parts(source) if source.content.startswith(b"PK") else True
         book = CalamineWorkbook.from_filelike(io.BytesIO(source.content))
         titles = book.sheet_names
         if options.sheet is not None:
@@ -41,7 +40,7 @@ def read_workbook(source: Source, options: FileOptions) -> RawTable:
         if not titles:
             listed = ", ".join(book.sheet_names)
             raise BadInput(f'{name} has no sheet "{options.sheet}". It has {listed}.')
-        shows_merged = options.conventions > 1 and b"opendocument" not in source.content[:200]
+        shows_merged = options.conventions > 1 and may_merge
         sheets = {t: book.get_sheet_by_name(t, load_merged_cells=shows_merged) for t in titles}
         sheets = {title: sheet for title, sheet in sheets.items() if sheet.height}
         for sheet in sheets.values():
@@ -105,11 +104,13 @@ def _fill_merged(sheet: Any, rows: list[list[Any]], first_row: int) -> set[int]:
     return columns
 
 
-def _check_parts(source: Source) -> None:
+def _check_parts(source: Source) -> bool:
     """Refuses a workbook that would fill the memory, before the library opens it.
 
     The library holds a sheet as one rectangle up to its farthest cell, and a copy of a shared text
     for each cell that refers to it. So a few kilobytes can ask for gigabytes.
+
+    Returns whether it has merged cells that the library can find, which takes it a second reading.
     """
     archive, most_bytes = zipfile.ZipFile(io.BytesIO(source.content)), source.most(MAX_BYTES)
     if (size := sum(part.file_size for part in archive.infolist())) > most_bytes:
@@ -117,28 +118,24 @@ def _check_parts(source: Source) -> None:
     parts = {name.lower(): name for name in archive.namelist() if name.lower().endswith(".xml")}
     shared = b"".join(archive.read(parts[name]) for name in parts if "sharedstrings" in name)
     lengths = [len(text) for text in re.split(rb"<(?:\w+:)?si[ >/]", shared)[1:]]
-    text_bytes = 0
+    text_bytes, has_merged = 0, source.name.lower().endswith(".xlsb")
     for sheet in (archive.read(parts[name]) for name in parts if "worksheets/" in name):
         _check_extent(source, sheet)
+        has_merged |= sheet.rfind(b"mergeCell ") > 0
         if max(lengths, default=0) * sheet.count(b't="s"') > most_bytes:
             used = (int(index) for index in _SHARED_TEXT.findall(sheet))
             text_bytes += sum(lengths[index] for index in used if index < len(lengths))
     if text_bytes > most_bytes:
         raise source.too_packed(f"{text_bytes:,} bytes of text")
+    return has_merged
 
 
 def _check_extent(source: Source, sheet: bytes) -> None:
     """Names a stray cell far from the table. Only a sheet that may have one is searched."""
     last_row = re.match(rb'row [^>]*?\br="(\d+)"', sheet[sheet.rfind(b"row ") :][:200])
-    most_columns = next(
-        (
-            count
-            for letters, count in ((3, 16_384), (2, 702))
-            if re.search(rb' r="[A-Z]{%d}' % letters, sheet)
-        ),
-        26,
-    )
-    if last_row and int(last_row[1]) * most_columns <= source.most(MAX_CELLS):
+    room = source.most(MAX_CELLS) // max(1, int(last_row[1])) if last_row else 0  # in columns
+    letters = sum(room >= columns for columns in (26, 702, 16_384))  # as in Z, ZZ and XFD
+    if letters == 3 or (letters and not re.search(rb' r="[A-Z]{%d}' % (letters + 1), sheet)):
         return
     lowest = widest = (b"A", b"1")
     for found in _FILLED_CELL.finditer(sheet):

@@ -21,6 +21,7 @@ STRAY_SHARE = 0.05  # of a column of numbers that may be text, and is then read 
 FEW_VALUES = 30  # a column of so few mixed values, such as 0, 1, 2 and "many", is categories
 FEW_FORMS = 10  # so few values such as 1st, 3+, 1:40 or 6/6 are names, and more are measurements
 SAMPLE_CELLS = 500
+HUGE = 1e150  # beyond, squares overflow
 DAYS_A_CENTURY = 36_525
 Form = Literal["number", "duration", "date", "category"]
 _COMPACT_DATE = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])")
@@ -68,9 +69,9 @@ class ColumnParser:
     @cached_property
     def sample(self) -> list[str]:
         """Filled cells from all over the column, as tidy text in lower case."""
-        filled = self.series.dropna()
-        some = filled.iloc[:: max(1, len(filled) // SAMPLE_CELLS)]
-        codes, texts = self.distinct_in(some)
+        some = self.series.iloc[:: max(1, len(self.series) // (20 * SAMPLE_CELLS))].dropna()
+        some = some if len(some) >= SAMPLE_CELLS else self.series.dropna()
+        codes, texts = self.distinct_in(some.iloc[:: max(1, len(some) // SAMPLE_CELLS)])
         texts = [text.lower() for text in texts]
         return [texts[code] for code in codes if code >= 0 and texts[code] not in NO_NUMBER]
 
@@ -146,8 +147,9 @@ class ColumnParser:
             return ParsedColumn(Column(name=self.name, kind="number", unit=HOURS), hours)
         if self._is_numeric and chosen != "date":
             values = series.to_numpy(np.float64, na_value=np.nan)
-            finite = np.where(np.abs(values) < 1e150, values, np.nan)  # beyond, squares overflow
-            return ParsedColumn(Column(name=self.name, kind="number"), finite)
+            if max(np.fmax.reduce(values), -np.fmin.reduce(values)) >= HUGE:
+                values = np.where(np.abs(values) < HUGE, values, np.nan)
+            return ParsedColumn(Column(name=self.name, kind="number"), values)
         values, is_text = np.full(len(series), np.nan), series.notna().to_numpy(copy=True)
         if chosen != "date":  # most cells need no closer look
             plain = series.astype(object)
@@ -162,7 +164,7 @@ class ColumnParser:
         parse = {"number": self._numbers, "duration": self._durations, "date": self._dates}[chosen]
         column, found = parse(texts)
         values[is_text] = np.append(found, np.nan)[codes]
-        values[~(np.abs(values) < 1e150)] = np.nan
+        values[~(np.abs(values) < HUGE)] = np.nan
         is_blank = np.array([text.lower() in NO_NUMBER for text in texts] + [True])
         is_stray = np.zeros(len(values), bool)
         is_stray[is_text] = np.isnan(values[is_text]) & ~is_blank[codes]
@@ -174,9 +176,15 @@ class ColumnParser:
 
     def categories(self) -> ParsedColumn:
         """Spellings of one value are one category, named as it is most often spelled."""
+        if self._is_numeric:  # they have one spelling each, and there may be a million
+            codes, found = pd.factorize(self.series, sort=True)
+            if found.dtype.kind != "f" or not (np.abs(found) >= 1e15).any() | (found % 1).any():
+                names = [str(int(number)) for number in found.tolist()]
+                column = Column(name=self.name, kind="category", categories=names)
+                return ParsedColumn(column, np.where(codes < 0, np.nan, codes))
         codes, texts = self.distinct_in(self.series)
         counts = np.bincount(codes[codes >= 0], minlength=len(texts))
-        texts = [re.sub(r"^(-?\d+)\.0+$", self._whole, text) for text in texts]
+        texts = [re.sub(r"^(-?\d+)\.0+$", self._whole, t) if t.endswith("0") else t for t in texts]
         present = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist()
         key_of = meanings((texts[at] for at in present), self._options.conventions)
         spelling: dict[str, str] = {}

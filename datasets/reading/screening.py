@@ -78,10 +78,12 @@ def _is_named_id(name: str) -> bool:
 
 def _is_coded_predictor(cells: ColumnParser) -> bool:
     """Whether a column such as admission_type_id sorts the rows into a few large classes."""
-    name, rows_each = words(cells.name), cells.series.count() / max(1, cells.distinct)
+    name = words(cells.name)
+    if not _is_named_id(cells.name) or " " not in name or _PERSON.search(name):
+        return False
+    rows_each = cells.series.count() / max(1, cells.distinct)
     is_few = cells.distinct <= FEW_LEVELS or (cells.distinct <= 100 and rows_each >= 20)
-    names_a_thing = _is_named_id(cells.name) and " " in name and not _PERSON.search(name)
-    return names_a_thing and rows_each >= 2 and (is_few or bool(_KIND_OF_THING.search(name)))
+    return rows_each >= 2 and (is_few or bool(_KIND_OF_THING.search(name)))
 
 
 def identifier_by_name(cells: ColumnParser, conventions: int) -> Identifies | None:

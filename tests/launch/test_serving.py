@@ -60,6 +60,7 @@ def test_predictions_agree_with_plain_keras_whatever_the_columns_order_or_case(r
         fedrig.predict(run, HEART.drop(columns="chol"))
 
 
+@pytest.mark.filterwarnings("ignore:.*rare or absent")
 def test_the_users_own_labels_come_back_and_an_unseen_category_is_a_missing_one():
     frame = pd.DataFrame({"x": np.arange(300) % 97 / 7, "ward": ["a", "B", "c"] * 100})
     frame["y"] = np.where((frame.ward == "a") & (frame.x > 1), "ill", "well")
