@@ -51,6 +51,9 @@ def _by_row(confusion: Doubles) -> Intervals:
         counts = margins(drawn.reshape(-1, *confusion.shape).astype(float))
         for name, values in from_counts(*counts, importance(confusion.sum(1))).items():
             found[name] = np.quantile(values, [0.025, 0.975]).tolist()
+            if not np.ptp(values):  # with no mistake to draw again, a bootstrap claims certainty
+                fewest = float(confusion.sum(1)[confusion.sum(1) > 0].min())
+                found[name] = wilson(float(values[0]) * fewest, fewest)
     found["accuracy"] = wilson(float(confusion.trace()), float(rows))
     if len(confusion) == 2:
         (cleared, false_alarms), (misses, hits) = confusion.tolist()

@@ -27,6 +27,7 @@ REPLACED = (
     "experiment.toml",
     "inputs.json",
     "nodes.csv",
+    "profiles.json",
     "encoding.json",
     "synthetic.json",
     "predictions.csv",

@@ -7,39 +7,67 @@ comes back mended.
 """
 
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 
 from pydantic import ValidationError
 
 from fedrig.coordinator.membership.connections import NodeConnections
+from fedrig.coordinator.results.files import StoredFile
 from fedrig.coordinator.setup.common_table import common_table, side_by_side
 from fedrig.coordinator.setup.differences import Difference, between, from_declared
 from fedrig.datasets.tabular.profile import SiteProfile
+from fedrig.datasets.tabular.spelling import folded
 from fedrig.datasets.tabular.table import Table
 from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.events.run import TablesCompared
+from fedrig.protocols.events.run import Note, TablesCompared
 from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.messages.control import Compared, Describe, Described, Hello
 
+PROFILES_FILE = "profiles.json"
 DECLARED = "the coordinator's schema"
 MOST_DIFFERENCES = 10  # that are spelled out
 Conflicts = dict[str, list[Difference]]  # one site's, by the other site
+
+
+class SiteProfiles(StoredFile):
+    """What `profiles.json` holds."""
+
+    sites: dict[str, SiteProfile]  # by edge
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> dict[str, SiteProfile]:
+        """None for a run with no own tables, or from the first release."""
+        return cls.read(folder / PROFILES_FILE).sites if (folder / PROFILES_FILE).exists() else {}
 
 
 class SchemaAgreement:
     """Adds itself to the admission of edges that are started by hand.
 
     `has_data` says whether they must bring rows of their own. If it is None, the first one decides.
+    A run that is resumed has the profiles of `before`, and takes back those very tables only.
     """
 
     def __init__(
-        self, nodes: NodeConnections, settings: Experiment, has_data: bool | None, emit: EventSink
+        self,
+        nodes: NodeConnections,
+        settings: Experiment,
+        has_data: bool | None,
+        emit: EventSink,
+        before: Mapping[str, SiteProfile] | None = None,
     ) -> None:
         self._nodes, self._settings, self._has_data, self._emit = nodes, settings, has_data, emit
         self._by_hand = nodes.membership.by_hand
-        self._profiles: dict[str, SiteProfile] = {}
+        self._before, self._profiles = before or {}, dict[str, SiteProfile]()
         self._conflicts: dict[str, Conflicts] = {}
         nodes.admission.checks.append(self._check)
         nodes.admission.conditions.append(lambda: not any(self._among(nodes.hellos).values()))
+
+    def record(self, folder: Path) -> None:
+        """Writes the sites' profiles, if there are any, for a resumed run to check them by."""
+        if self._profiles:
+            SiteProfiles(format=SiteProfiles.FORMAT, sites=self._profiles).write(
+                folder / PROFILES_FILE
+            )
 
     def table(self) -> Table | None:
         """The agreed columns and classes, with no rows. None if the edges brought no table."""
@@ -63,9 +91,21 @@ class SchemaAgreement:
             return "its table's profile is malformed"
         if reason := self._other_kind(hello):  # another may have joined meanwhile
             return reason
-        if self._nodes.membership.has_started:
-            is_same = not between(profile, self._profiles[name], self._settings)
-            return None if is_same else f"its table is not the one that {name} had"
+        has_started = self._nodes.membership.has_started
+        if (
+            known := (self._profiles if has_started else self._before).get(name)
+        ) and not known.is_of_same_rows(profile):
+            return (
+                f"its table is not the one that {name} had. Give the same table and settings, "
+                "and the --name that it had"
+            )
+        if has_started:
+            return None
+        for key in ("rename", "labels", "factors") if not self._profiles else ():
+            if getattr(self._settings, key):
+                self._emit(
+                    Note(f"{key} does nothing here. Give it to `fedrig node`, at each site.")
+                )
         self._profiles[name] = profile
         if departures := from_declared(profile, self._settings):
             return self._tell({name: {DECLARED: departures}}, is_waiting=False)[name]
@@ -149,5 +189,5 @@ def _by_difference(conflicts: Conflicts) -> dict[Difference, list[str]]:
     found: dict[Difference, list[str]] = {}
     for other, differences in conflicts.items():
         for each in differences:
-            found.setdefault(first.setdefault(each.column, each), []).append(other)
+            found.setdefault(first.setdefault(folded(each.column), each), []).append(other)
     return found

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from itertools import product
 
 import numpy as np
 
@@ -20,9 +21,10 @@ def _by_column(
 ) -> dict[str, list[ColumnProfile | None]]:
     """Each column's profile at each site, under the first spelling of its name."""
     every, lookups = list(names), [Names(site.columns) for site in sites]
-    for site in sites if not every else ():
+    # A column stands where the first site that fills it has it.
+    for kinds, site in product(({"number", "category", "date"}, {"empty"}), [] if every else sites):
         known = Names(every)
-        every += [name for name in site.columns if not known.find(name)]
+        every += [n for n, each in site.columns.items() if each.kind in kinds and not known.find(n)]
     return {
         name: [
             site.columns.get(own.find(name) or "") for site, own in zip(sites, lookups, strict=True)
@@ -104,8 +106,6 @@ def _notes(
             yield f'In "{name}", the sites\' spellings are made one: {", ".join(pairs):.300}.'
     if settings.accept:
         yield f"The sites' values are taken as they are in: {', '.join(settings.accept):.300}."
-    for key in (key for key in ("rename", "labels", "factors") if getattr(settings, key)):
-        yield f"{key} does nothing here. Give it to `fedrig node`, at the site that needs it."
 
 
 def side_by_side(sites: Mapping[str, SiteProfile], only: Collection[str] = ()) -> list[list[str]]:
@@ -116,6 +116,7 @@ def side_by_side(sites: Mapping[str, SiteProfile], only: Collection[str] = ()) -
     rows += [[name, *map(shown, found)] for name, found in _by_column(profiles).items()]
     rows = [row for row in rows if not only or wanted.find(row[0])]
     if len(rows) > MOST_COLUMNS:
+        rows[1:] = sorted(rows[1:], key=lambda row: {shown(None), "empty"}.isdisjoint(row[1:]))
         rows[MOST_COLUMNS:] = [[f"and {len(rows) - MOST_COLUMNS:,} more", *[""] * len(names)]]
     return [["", *names], *rows]
 

@@ -9,7 +9,7 @@ from difflib import get_close_matches
 
 from fedrig.datasets.tabular import scales
 from fedrig.datasets.tabular.profile import FEW_NUMBERS, ColumnProfile, SiteProfile
-from fedrig.datasets.tabular.spelling import Names, folded, in_label_order, meanings
+from fedrig.datasets.tabular.spelling import Names, folded, in_label_order, is_same_unit, meanings
 from fedrig.protocols.config.schema import Experiment
 
 # A site names no value that it has under 5 times. So it is taken to lack one only if, at the other
@@ -36,8 +36,8 @@ def shown(column: ColumnProfile | None) -> str:
     if column.kind == "date":
         return "dates"
     if column.kind == "category" or column.is_listed:
-        return listed(column.categories) or "words"
-    return f"{column.spread if column.count else 'numbers'} {column.unit}".strip()
+        return listed(column.categories) or "rare values only"
+    return f"{column.spread} {column.unit}".strip() if column.count else "under 5 numbers"
 
 
 def listed(values: Counts, most: int = 6) -> str:
@@ -100,8 +100,14 @@ def _share_lacking(ours: Counts, theirs: Counts) -> float:
 
 def _relabelling(key: str, ours: Counts, theirs: Counts) -> str:
     """Which value is which only the site knows, so theirs are not guessed at."""
-    pairs = ", ".join(f'"{value:.24}" = "?"' for value in in_label_order(ours)[:4])
-    return f"give each value its spelling among {listed(theirs)}, with {_set(key, f'{{{pairs}}}')}"
+    values = in_label_order(ours)
+    pairs = ", ".join(f'"{value:.24}" = "?"' for value in values[:10]) + ", ..." * (
+        len(values) > 10
+    )
+    return (
+        f"if the values are only spelled otherwise, add {_set(key, f'{{{pairs}}}')}, with one of "
+        f'{listed(theirs)} for each ?, or with "" for a value that means missing'
+    )
 
 
 def _of_columns(
@@ -124,7 +130,7 @@ def _of_columns(
             yield from _of_values(
                 name, ours.columns[name], theirs.columns[match], has_range, settings
             )
-        elif twin := _twin(name, lacking):
+        elif twin := _twin(name, ours.columns[name], {n: theirs.columns[n] for n in lacking}):
             lacking.remove(twin)
             here, there = (
                 f'"{n}" ({shown(site.columns[n])})' for n, site in ((name, ours), (twin, theirs))
@@ -148,16 +154,21 @@ def _unit_in(name: str) -> bool:
     return bool(re.search(r"[(\[/]|_(?:mg|mmol|umol|g|kg|lbs?|cm|in|[cf])(?:_?d?l)?$", name, re.I))
 
 
-def _twin(name: str, others: list[str]) -> str | None:
-    """The column that is most likely this one under another name."""
+def _twin(name: str, column: ColumnProfile, others: Mapping[str, ColumnProfile]) -> str | None:
+    """The column that is most likely this one under another name: by the name, or the values."""
+    if len(others) > 100:
+        return None
     keys = {folded(other): other for other in others}
-    near = get_close_matches(folded(name), keys, n=1, cutoff=0.5) if len(others) <= 100 else []
-    return keys[near[0]] if near else None
-
-
-def _same_unit(one: str, other: str) -> bool:
-    plain = [re.sub("^(?:μ|mc)(?=g|mol|l)", "u", folded(unit)) for unit in (one, other)]
-    return not all(plain) or plain[0] == plain[1]
+    if near := get_close_matches(folded(name), keys, n=1, cutoff=0.5):
+        return keys[near[0]]
+    reach = column.spread.deviation / 2
+    alike = [
+        other
+        for other, each in others.items()
+        if (each.kind == column.kind == "number" and abs(each.mean - column.mean) < reach)
+        or (each.kind == column.kind == "category" and each.categories.keys() & column.categories)
+    ]
+    return alike[0] if len(alike) == 1 else None
 
 
 def _of_values(
@@ -171,7 +182,7 @@ def _of_values(
     if len(kinds) > 1 and ("date" in kinds or not are_listed):
         remedy = f"say what it holds, with {_set('categories', name)} or {_set('numbers', name)}"
         yield Difference(name, *both, remedy, False)
-    elif not _same_unit(ours.unit, theirs.unit):
+    elif not is_same_unit(ours.unit, theirs.unit):
         yield Difference(name, *both, convert)
     elif (
         ours.is_listed
@@ -184,7 +195,15 @@ def _of_values(
     elif kinds == {"number"} and ours.count and theirs.count and not has_range:
         spreads = ours.spread, theirs.spread
         if scales.ranges_are_apart(*spreads) or scales.is_rescaled(*spreads):
-            yield Difference(name, *both, f"if it is in another unit, {convert}")
+            yield Difference(
+                name, *both, f"if it is in another unit, {convert}. {_as_missing(name, ours)}"
+            )
+
+
+def _as_missing(name: str, column: ColumnProfile) -> str:
+    code = max(column.categories, key=column.categories.__getitem__, default="CODE")
+    code = code if column.is_listed and len(column.categories) == 1 else "CODE"
+    return f"If a code such as 0 or -9 stands for missing, add {_set(f'labels.{name}.{code}', '')}"
 
 
 def _are_other_codes(ours: Counts, theirs: Counts) -> bool:
@@ -197,8 +216,13 @@ def _are_other_codes(ours: Counts, theirs: Counts) -> bool:
     if max(len(ours), len(theirs)) > FEW_NUMBERS:
         shared = sum(count for value, count in ours.items() if value in theirs)
         return shared < 0.1 * sum(ours.values()) and _share_lacking(ours, theirs) > 0.5
-    are_two_each = len(ours) == len(theirs) == 2 and ours.keys() != theirs.keys()
-    return are_two_each or min(_share_lacking(ours, theirs), _share_lacking(theirs, ours)) > 0
+    if ours.keys() <= theirs.keys() or theirs.keys() <= ours.keys():
+        return False
+    if ours.keys() | theirs.keys() in ({"no", "yes"}, {"female", "male"}):
+        return False
+    return len(ours) == len(theirs) == 2 or bool(
+        _share_lacking(ours, theirs) + _share_lacking(theirs, ours)
+    )
 
 
 def from_declared(site: SiteProfile, settings: Experiment) -> list[Difference]:
@@ -230,7 +254,7 @@ def from_declared(site: SiteProfile, settings: Experiment) -> list[Difference]:
             key = "categories" if wanted.kind == "category" else "numbers"
             remedy = "write dates in it" if wanted.kind == "date" else f"add {_set(key, name)}"
             found.append(Difference(name, shown(column), f"a {wanted.kind}", remedy, False))
-        elif not _same_unit(column.unit, wanted.unit):
+        elif not is_same_unit(column.unit, wanted.unit):
             found.append(Difference(name, shown(column), wanted.unit, convert))
         elif wanted.range and column.count and not low <= column.mean <= high:
             found.append(

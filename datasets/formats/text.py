@@ -55,8 +55,11 @@ def read_text(source: Source, options: FileOptions) -> RawTable:
     raw = (_arff if _ARFF.match(source.content) else _delimited)(source, options)
     if options.encoding or encoding in _UNICODE:
         return replace(raw, encoding=encoding)
-    found = re.search(rb"[\w\x80-\xff]{0,20}[\x80-\xff][\w\x80-\xff]*", content[:200_000])
-    example = f', which gives "{found[0].decode(errors="ignore"):.30}"' if found else ""
+    letters: dict[str, str] = {}  # for each letter that could be wrong, a word that has it
+    for word in re.findall(r"[^\x00-\x40|]+", content[:200_000].decode(errors="ignore")):
+        letters |= {each: word[:20] for each in word if not each.isascii() and each not in letters}
+    words = [f'"{word}"' for word in dict.fromkeys(letters.values())]
+    example = f", which gives {', '.join(words[:6])}" if words else ""
     note = (
         f"The text is taken to be in {encoding}{example}. If that is garbled, name the encoding, "
         "as with --set encoding=cp1252 or --set encoding=gbk."

@@ -1,6 +1,7 @@
 """Files that declare their columns: Parquet, and those of SPSS, Stata and SAS."""
 
 import io
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,7 +17,7 @@ from fedrig.datasets.formats.raw import (
     Source,
     from_frame,
 )
-from fedrig.datasets.tabular.cells import MISSING, NO_NUMBER, tidy
+from fedrig.datasets.tabular.cells import tidy
 from fedrig.errors import BadInput
 
 # pyreadstat's name for each format, by a file's ending.
@@ -28,6 +29,11 @@ STATISTICAL = {
     ".xpt": "xport",
     ".sas7bdat": "sas7bdat",
 }
+_NO_ANSWER = re.compile(
+    r"refus|missing|unknown|declin|skip|inapplicable|n.t know|no (?:answer|data|response)|^n/?a$"
+    r"|not (?:measured|asked|applicable|known|done|available|recorded|stated|ascertained)",
+    re.IGNORECASE,
+)
 
 
 def read_parquet(source: Source, options: FileOptions) -> RawTable:
@@ -110,18 +116,21 @@ def read_statistical(
             f"{source.name} cannot be read ({error}). If its text is the cause, name the encoding "
             f"with --set encoding=NAME. Or: {SAVE_AS.lower()}"
         ) from None
+    notes: list[str] = []
     for name in frame:
         cells = frame[name] if frame[name].dtype.kind != "O" else frame[name].replace("", None)
-        frame[name] = _labelled(cells, labels[name]) if labels.get(name) else cells
-    return replace(from_frame(source.name, frame), decimal=options.decimal)
+        frame[name] = _labelled(cells, labels[name], notes) if labels.get(name) else cells
+    return replace(from_frame(source.name, frame), decimal=options.decimal, notes=notes)
 
 
-def _labelled(cells: "pd.Series[Any]", labels: Mapping[Any, str]) -> "pd.Series[Any]":
-    """Categories if most values have a label. Otherwise the labels mark a scale's ends or gaps."""
-    unknown = [code for code, label in labels.items() if label.lower() in MISSING | NO_NUMBER]
+def _labelled(
+    cells: "pd.Series[Any]", labels: Mapping[Any, str], notes: list[str]
+) -> "pd.Series[Any]":
+    """Categories if most values have a label. Otherwise the labels mark a scale's ends, or gaps."""
     values = cells.dropna().unique().tolist()
-    if 2 * sum(value in labels for value in values) <= len(values):
-        return cells.mask(cells.isin(unknown), np.nan)
-    return cells.map({value: labels.get(value) or tidy(value) for value in values}).astype(
-        "category"
-    )
+    if 2 * sum(value in labels for value in values) > len(values):
+        return cells.map({v: labels.get(v) or tidy(v) for v in values}).astype("category")
+    if gaps := [value for value in values if _NO_ANSWER.search(labels.get(value, ""))]:
+        listed = ", ".join(f"{tidy(value)} ({labels[value]:.40})" for value in gaps[:5])
+        notes.append(f'In "{cells.name}", these codes are read as missing: {listed}.')
+    return cells.mask(cells.isin(gaps), np.nan)

@@ -17,7 +17,7 @@ from fedrig.datasets.reading.options import column_in
 from fedrig.datasets.reading.parsing import FEW_FORMS, ColumnParser, ParsedColumn, ParseOptions
 from fedrig.datasets.tabular.cells import PAIR, as_number, tidy
 from fedrig.datasets.tabular.spelling import Names, folded
-from fedrig.errors import BadInput, suggestion
+from fedrig.errors import BadInput
 
 SUMMARY_ROWS = 8  # how many rows of totals and means there may be under a table
 _SUMMARY_WORD = re.compile(
@@ -53,15 +53,13 @@ def only_cases(raw: RawTable, conventions: int) -> RawTable:
     raw = _without(raw, is_header, "where the header is repeated")
     is_summary = np.zeros(len(raw.frame), bool)
     for at in range(1, min(SUMMARY_ROWS, len(raw.frame) // 2) + 1) if conventions > 1 else ():
-        first = raw.frame.iloc[-at].dropna()[:1]
-        above = raw.frame[first.index[0]].iloc[-SUMMARY_ROWS - 200 : -SUMMARY_ROWS]
-        if (
-            not _SUMMARY_WORD.fullmatch(folded(tidy(first.iloc[0])))
-            or (above == first.iloc[0]).any()
-        ):
+        cells = raw.frame.iloc[-at].dropna()
+        first, above = tidy(cells.iloc[0]), raw.frame[cells.index[0]].iloc[-208:-SUMMARY_ROWS]
+        is_remark = len(cells) == 1 and len(raw.frame.columns) > 2 and first.count(" ") > 1
+        if not (is_remark or _SUMMARY_WORD.fullmatch(folded(first))) or first in above.tolist():
             break
         is_summary[-at] = True
-    return _without(raw, is_summary, "with totals or the like")
+    return _without(raw, is_summary, "with totals or a remark")
 
 
 def renamed(raw: RawTable, rename: Mapping[str, str], strict: bool) -> RawTable:
@@ -85,7 +83,7 @@ def relabelled(
     plain = {old: to for old, to in labels.items() if isinstance(to, str)}
     if plain and target:
         maps[target] = maps.get(target, {}) | plain
-    frame, names = raw.frame.copy(deep=False), Names(raw.frame.columns)
+    frame, names, notes = raw.frame.copy(deep=False), Names(raw.frame.columns), list(raw.notes)
     for name in (name for name in maps if strict or names.find(name)):
         cells = frame[column_in(raw, name)]
         spelled = {
@@ -95,17 +93,16 @@ def relabelled(
         wanted = {folded(old): to for old, to in maps[name].items()}
         if strict and wanted.keys().isdisjoint(spelled.values()):
             old = next(iter(maps[name]))
-            raise BadInput(
-                f'labels names "{old}", which "{cells.name}" in {raw.name} does not have. '
-                f"{suggestion(old, map(tidy, spelled), 'It has')} For another column, write "
-                f"--set labels.COLUMN.{old}={maps[name][old]}"
+            notes.append(
+                f'labels changes nothing in "{cells.name}", which has no "{old}". For another '
+                f"column, write --set labels.COLUMN.{old}={maps[name][old]}"
             )
         new = {
             cell: _as_cell(wanted[key]) if key in wanted else cell for cell, key in spelled.items()
         }
         mapped = cells.astype(object).map(new).infer_objects()
         frame[cells.name] = mapped.astype("category") if cells.dtype == "category" else mapped
-    return replace(raw, frame=frame)
+    return replace(raw, frame=frame, notes=notes)
 
 
 def _as_cell(text: str) -> object:

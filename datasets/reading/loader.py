@@ -100,8 +100,9 @@ def understand(raw: RawTable, request: ReadOptions, least_classes: int = 2) -> T
     frame, notes = raw.frame, list(raw.notes)
     if not raw.has_header:
         notes.append(
-            f"There is no header, so the columns are called 1 to {len(frame.columns)}. If the "
-            "first row does hold names, add --set header=true."
+            "There is no header, so the columns are called 1 to "
+            f"{sum(map(str.isdigit, frame.columns))}. If the first row does hold names, add "
+            "--set header=true."
         )
     labels = Grouping("", [""], np.zeros(len(frame), np.int32))
     if target:
@@ -118,7 +119,10 @@ def understand(raw: RawTable, request: ReadOptions, least_classes: int = 2) -> T
     ]
     if decided:
         listed = ", ".join(decided[:20]) + (" and more" if len(decided) > 20 else "")
-        notes.append(f"Left out: {listed}. To use a column anyway, add --set keep=NAME.")
+        notes.append(
+            f"Left out: {listed}. To use a column anyway, add --set keep=NAME, or --set "
+            "numbers=NAME."
+        )
     if not found.inputs:
         raise BadInput(f"{raw.name} has no column to learn from. {' '.join(notes[-1:])}".strip())
     groups = None
@@ -155,12 +159,17 @@ def _sort_columns(
     )
     kept = {*request.keep, *request.categories, *request.numbers} - set(request.drop)
     has_numbers = raw.is_typed and any(dtype.kind in "iuf" for dtype in frame.dtypes)
-    for name in (
-        name for name in frame.columns if name not in (target, request.site, request.group)
-    ):
-        cells, is_dropped = ColumnParser(frame[name], options), name in request.drop
+    others = [name for name in frame.columns if name not in (target, request.site, request.group)]
+    parsers = {name: ColumnParser(frame[name], options) for name in others}
+    identifiers = _identifiers(raw, request, {n: parsers[n] for n in others if n not in kept})
+    for name, cells in parsers.items():
+        is_dropped = name in request.drop
         try:
-            read = _read_column(cells, raw, request, has_numbers, name in kept)
+            read = (
+                identifiers[name]
+                if name in identifiers
+                else _read_column(cells, request, has_numbers, name in kept)
+            )
         except BadInput:
             if is_dropped:
                 continue
@@ -200,8 +209,33 @@ def _sort_columns(
     return found
 
 
+def _identifiers(
+    raw: RawTable, request: ReadOptions, parsers: dict[str, ColumnParser]
+) -> dict[str, Identifies]:
+    """The columns that are identifiers whatever their cells are, and what each identifies."""
+    found = {}
+    for name, cells in parsers.items():
+        if name == raw.file_column:
+            found[name] = Identifies.FILE
+        elif (kind := screening.identifier_by_name(cells, request.conventions)) is not None:
+            found[name] = kind
+        elif (
+            name in raw.merged[:1] and cells.form != "date" and screening.is_in_blocks(cells.series)
+        ):
+            found[name] = Identifies.RECORD
+    has_patient = request.group or any(
+        kind < Identifies.DETAIL and parsers[name].distinct < parsers[name].series.count()
+        for name, kind in found.items()
+    )
+    if not has_patient and request.conventions > 1:
+        known = {*found, *raw.frame.columns.difference(list(parsers))}
+        if patient := screening.unnamed_patient(raw.frame, known):
+            found[patient] = Identifies.RECORD
+    return found
+
+
 def _read_column(
-    cells: ColumnParser, raw: RawTable, request: ReadOptions, is_typed: bool, is_kept: bool
+    cells: ColumnParser, request: ReadOptions, is_typed: bool, is_kept: bool
 ) -> ParsedColumn | Identifies:
     """A column's values, or what it identifies. The user's word comes before any rule."""
     name, conventions, factor = cells.name, request.conventions, request.factors.get(cells.name)
@@ -210,13 +244,6 @@ def _read_column(
     if name in request.numbers:
         form = cells.form if cells.form == "duration" else None
         return amendments.converted(cells.read(form or "number", forgiving=True), factor)
-    if not is_kept:
-        if name == raw.file_column:
-            return Identifies.FILE
-        if (kind := screening.identifier_by_name(cells, conventions)) is not None:
-            return kind
-        if name in raw.merged[:1] and cells.form != "date" and screening.is_in_blocks(cells.series):
-            return Identifies.RECORD
     why = conventions > 1 and cells.form == "number" and screening.why_codes(cells, is_typed)
     if (why or cells.form == "category") and not is_kept:  # noqa: SIM102
         if screening.is_free_text(cells, conventions) or (why and cells.distinct > MAX_CATEGORIES):
@@ -229,7 +256,7 @@ def _read_column(
             replace(cells.without_blanks().categories(), notes=(note,)), factor
         )
     read = cells.read()
-    if not is_kept and screening.is_counter(read):
+    if not is_kept and screening.is_counter(read, conventions):
         return Identifies.DETAIL
     return amendments.converted(read, factor)
 

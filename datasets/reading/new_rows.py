@@ -12,7 +12,7 @@ from fedrig.datasets.reading.options import ReadOptions
 from fedrig.datasets.reading.parsing import ColumnParser, Form, ParsedColumn, ParseOptions
 from fedrig.datasets.tabular import scales
 from fedrig.datasets.tabular.encoding import Encoding, Input
-from fedrig.datasets.tabular.spelling import Names, folded, meanings
+from fedrig.datasets.tabular.spelling import Names, folded, is_same_unit, meanings
 from fedrig.datasets.tabular.table import HOURS, Values
 from fedrig.errors import BadInput, suggestion
 
@@ -154,7 +154,7 @@ class _Check:
         """Names values far outside those seen, and refuses a column that is in another unit."""
         column, is_known = self.column, ~np.isnan(read.values)
         convert = f'Convert it, as with --set "factors.{column.name}=FACTOR"'
-        if column.unit and read.column.unit not in ("", column.unit):
+        if not is_same_unit(column.unit, read.column.unit):
             self._refuse(
                 f"is in {read.column.unit}, and the model was trained on {column.unit}", convert
             )
@@ -201,7 +201,7 @@ class _Check:
         )
         is_moved = factor >= scales.UNLIKE_FACTOR and len(np.unique(values)) > 10
         return bool(
-            is_far.mean() > 0.5
-            or (outside > 0.5 and factor >= 1.8)
+            (is_far.mean() > 0.5 and not 1 < factor < 1.5)  # a fever is far, but no other unit
+            or (outside > 0.5 and factor >= 1.8 and len(values) >= 10)
             or (is_moved and scales.ranges_are_apart(ours, theirs))
         )

@@ -71,5 +71,8 @@ def column_in(raw: RawTable, wanted: str) -> str:
         return name
     hint = suggestion(wanted, names, "Its columns are")
     if not raw.has_header:
-        hint = f"It has no header, so give a column by its position, from 1 to {len(names)}."
+        hint = (
+            "It has no header, so give a column by its position, from 1 to "
+            f"{sum(map(str.isdigit, names))}."
+        )
     raise BadInput(f'{raw.name} has no column "{wanted}". {hint}')

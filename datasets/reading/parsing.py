@@ -114,7 +114,7 @@ class ColumnParser:
         if 2 * sum(map(cells.is_date, texts)) > len(texts):
             return "date"
         parts, is_varied = (
-            {text: number_parts(text) for text in distinct},
+            {text: self._parts(text) for text in distinct},
             len(distinct) > FEW_FORMS,
         )
         numbers = {t for t, part in parts.items() if part and (is_varied or part[1] in SYMBOLS)}
@@ -124,6 +124,22 @@ class ColumnParser:
             if len(numbers) > 3:  # else they are bands, such as <30, 30-50 and >50
                 numbers |= set(filter(cells.limit_in, distinct))
         return "number" if 2 * sum(text in numbers for text in texts) > len(texts) else "category"
+
+    def _parts(self, text: str) -> tuple[dict[str, float], str] | None:
+        """As `number_parts`. The first release knew no unit such as kg/m2 or /min."""
+        parts = number_parts(text)
+        return parts if self._is_new or not (parts and re.search(r"\d|^/", parts[1])) else None
+
+    @cached_property
+    def _has_flags(self) -> bool:
+        """Whether H and L mark a lab's high and low values, and are not hours or litres."""
+        if not self._is_new or (
+            self._options.like and self._options.like.unit in ("h", "l", HOURS)
+        ):
+            return False
+        flags = [found for text in self.sample if (found := cells.FLAGGED.fullmatch(text))]
+        has_both = any(flag[2] for flag in flags) and any(flag[3] for flag in flags)
+        return has_both or len(flags) < 0.9 * len(self.sample) or self._options.like is not None
 
     def _holds_durations(self, is_varied: bool) -> bool:
         """Cells that all have one unit, such as "90 min", are plain numbers in that unit."""
@@ -214,8 +230,10 @@ class ColumnParser:
             if words - MISSING - NO_NUMBER <= YES_OR_NO.keys():  # 0 and 1, some spelled out
                 answers = [{"no": 0, "yes": 1}.get(YES_OR_NO.get(t.lower(), "")) for t in texts]
                 return Column(name=self.name, kind="number"), np.array(answers, float)
+        if self._has_flags:
+            texts = [flagged[1] if (flagged := cells.FLAGGED.fullmatch(t)) else t for t in texts]
         texts = [cells.limit_in(text) or text for text in texts] if self._is_new else texts
-        parts = [number_parts(text) for text in texts]
+        parts = list(map(self._parts, texts))
         mark = cells.decimal_mark(texts) or self._options.decimal
         units = pd.Series([part[1] for part in parts if part and part[1]], dtype=object)
         # One cell with a unit is a stray. A unit that most cells have is the column's.

@@ -2,6 +2,7 @@
 quantities, and the target in disguise."""
 
 import re
+from collections.abc import Collection
 from enum import IntEnum
 from typing import Any
 
@@ -37,18 +38,23 @@ _PERSON = re.compile(
     rf"(?:u?id|{_NUMBER_WORD}|code|key|name|identifier)$"
     r"|(?:^| )(?:individual|volunteer|respondent|member|customer|client|user|child|donor"
     r"|resident|animal|mouse|rat) ?id$"
-    r"|^(?:id )?(?:patient|subject|participant|person)$|^(?:pid|seqn|eid)$"
+    r"|^(?:id )?(?:patient|subject|participant|person)$|^(?:pid|seqn|eid)$|^patient\w*id$"
     rf"|(?:^| )(?:mrn|ssn|(?:nhs|social security|medical record|hospital) {_NUMBER_WORD})$"
 )
 _DETAIL = re.compile(
     r"(?:^| )(?:(?:tele|cell ?)?phone|tel|mobile|fax|e ?mail|address|street|passport|initials"
-    rf"|(?:first|last|given|family|middle|maiden|sur|fore) ?name)(?: {_NUMBER_WORD})?$"
+    rf"|(?:first|last|given|family|middle|maiden|sur|fore|vor|nach) ?name|prénom)"
+    rf"(?: {_NUMBER_WORD})?$"
 )
 _FULL_NAME = re.compile(r"(?:full ?)?name")
 _KIND_OF_THING = re.compile(r"(?:type|kind|class|category|status|source|disposition|reason) id$")
 _CODE = re.compile(
-    r"(?:^| )(?:codes?|cd|icd|icd ?\w{1,2}|zip|zipcode|postcode|snomed|drg|cpt|loinc|ndc|fips)$"
-    r"|^(?:(?:primary|principal|main|secondary|other|admit\w*|discharge) )?(?:diag|diagnosis|dx)$"
+    r"(?:^| )(?:codes?|icd|icd ?\w{1,2}|zip|zipcode|postcode|snomed|drg|cpt|loinc|ndc|fips)$"
+)
+_DIAGNOSIS = re.compile(r"(?:(?:primary|principal|main|secondary|admit\w*) )?(?:diag|diagnosis|dx)")
+_LIKE_AN_ID = re.compile(r"(?:id|num|nummer|no|nr)$|^(?:pt|case)$")  # too weak a sign on its own
+_TIME = re.compile(
+    r"time|date|epoch|stamp|\b(?:t|ms|sec|second|minute|hour|day|week|month|year)s?\b"
 )
 _ID_WORD = re.compile(r"(?:^|[\W_])(?:u?u?id|mrn|identifier)$|^id[\W_]", re.IGNORECASE)
 _ID_SUFFIX = re.compile(r"[a-z](?:ID|Id)$|^(?i:(?:patient|subject|user|customer|case)id)$")
@@ -69,7 +75,8 @@ def words(name: str) -> str:
 
 def is_named_as_code(name: str) -> bool:
     """Whether a name such as icd9, diag_1 or zip says that digits are no quantity."""
-    return bool(_CODE.search(words(name)))
+    plain = words(name)
+    return bool(_CODE.search(plain) or _DIAGNOSIS.fullmatch(plain) or name.lower().endswith("_cd"))
 
 
 def _is_named_id(name: str) -> bool:
@@ -120,12 +127,12 @@ def why_codes(cells: ColumnParser, is_typed: bool) -> str | None:
     lettered = {text for text in sample if _LETTERED_CODE.fullmatch(text)} if is_text else set()
     if len(lettered) > 1 or (lettered and sample.count(min(lettered)) > 2):
         return f'it has codes such as "{min(lettered).upper()}"'
-    if cells.share(_LONG_NUMBER) > 0.5 and not re.search(
-        "time|date|epoch|stamp", words(cells.name)
-    ):
+    if cells.share(_LONG_NUMBER) > 0.5 and not _TIME.search(words(cells.name)):
         return "its numbers are too long for quantities"
     padded = [text for text in sample if _LEADING_ZERO.fullmatch(text)] if is_text else []
-    if is_named_as_code(cells.name) and cells.distinct > 2:
+    # "diag" may also be the day of the diagnosis, whose values then seldom repeat.
+    most = series.count() / 3 if _DIAGNOSIS.fullmatch(words(cells.name)) else np.inf
+    if is_named_as_code(cells.name) and 2 < cells.distinct <= most:
         return "its name says that it holds codes"
     if len(padded) > len(sample) / 100 and not _is_measurement(cells, padded):
         return f'it has leading zeros, as in "{padded[0]}"'
@@ -156,13 +163,56 @@ def is_free_text(cells: ColumnParser, conventions: int) -> bool:
     return bool(cells.distinct > max(FEW_LEVELS, cells.series.count() / 2))
 
 
-def is_counter(read: ParsedColumn) -> bool:
+def is_counter(read: ParsedColumn, conventions: int) -> bool:
     """Whether whole numbers differ in every row, and count up or are called a row's number."""
     values, sample = read.values, read.values[:_SAMPLE_ROWS]
     if read.column.kind != "number" or (sample % 1).any() or _distinct(sample) < len(sample):
         return False
     is_counting = len(values) >= FEW_ROWS and bool((np.diff(values) == 1).all())
+    if conventions > 1 and len(values) >= FEW_ROWS:  # a number may be skipped, but time only rises
+        name = words(read.column.name)
+        is_rising = bool((np.diff(values) > 0).all()) and not _TIME.search(name)
+        is_counting |= is_rising or (len(values) >= 100 and bool(_LIKE_AN_ID.search(name)))
     return is_counting or bool(_COUNTER_WORD.search(read.column.name))
+
+
+def unnamed_patient(frame: pd.DataFrame, but: Collection[str | None]) -> str | None:
+    """A column that stands for the patient, though no rule knows its name.
+
+    It is one of the first, or is named a little like an id. It has many values that repeat, and
+    each goes with one age, one sex or the like, in no order. An age group fails on the order.
+    """
+    some = frame.iloc[: min(_SAMPLE_ROWS, 1_000_000 // frame.shape[1])].select_dtypes(
+        ["number", "str", "bool"]
+    )
+    for name in (name for name in some.columns if name not in but):
+        cells, is_hinted = some[name], bool(_LIKE_AN_ID.search(words(name)))
+        if not (is_hinted or name in frame.columns[:3]) or cells.dtype.kind not in "iuf":
+            continue
+        if (cells % 1).any() or is_named_as_code(name) or _TIME.search(words(name)):
+            continue
+        if FEW_LEVELS <= cells.nunique() <= len(cells) - FEW_ROWS:
+            evidence = _fixed_in_no_order(some, name)
+            is_enough = len(evidence) + (max(evidence, default=0) > 10) + is_hinted >= 2
+            is_enough |= is_hinted and is_in_blocks(cells)
+            if is_enough and cells.nunique() <= len(some.drop_duplicates()) - FEW_ROWS:
+                return str(name)
+    return None
+
+
+def _fixed_in_no_order(frame: pd.DataFrame, name: str) -> list[int]:
+    """The sizes of the columns that this one fixes, and that do not rise or fall with it."""
+    _, first, code = np.unique(
+        frame[name].to_numpy(float, na_value=np.nan), return_index=True, return_inverse=True
+    )
+    found = []
+    for other in frame.columns.drop(name):
+        values, levels = pd.factorize(frame[other], sort=True)
+        if np.array_equal(values[first][code], values):
+            turns = np.sign(np.diff(values[first]))
+            if min((turns > 0).sum(), (turns < 0).sum()) > len(first) / 10:
+                found.append(len(levels))
+    return found
 
 
 def is_in_blocks(series: "pd.Series[Any]") -> bool:

@@ -42,7 +42,9 @@ def labelled(
                     f'"{names[codes[at]]:.40}", and one row cannot be both learnt and tested. '
                     "Mend that cell, or empty it to leave the row out."
                 )
-        notes.append(f"Left out {rows_in_words(frame.index[lone])}, which describes the columns.")
+        notes.append(
+            f"Left out {rows_in_words(frame.index[lone])}, which describes or sums up the columns."
+        )
         unlabelled[lone], counts[codes[lone]] = True, 0
     present = {names[at]: int(counts[at]) for at in np.flatnonzero(counts)}
     order = list(map(names.index, positive_last(present, request.positive, request.conventions)))

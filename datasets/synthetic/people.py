@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 
 from fedrig.datasets.reading.screening import FEW_LEVELS, is_named_as_code, words
 from fedrig.datasets.tabular.encoding import COMMON, people_with
+from fedrig.datasets.tabular.spelling import meanings
 from fedrig.datasets.tabular.table import Column, Values
 
 Indices = NDArray[np.intp]
 _STAFF = re.compile(
-    r"(?:doctor|dr|physician|nurse|surgeon|clinician|consultant|midwife|gp)(?: name)?$"
+    r"(?:^| )(?:doctor|dr|physician|nurse|surgeon|clinician|consultant|midwife|gp|by)(?: name)?$"
 )
+_TITLE = re.compile(r"(?:dr|prof|mr|mrs|ms|miss|nurse|sister|herr|frau)\b\.? ?\w", re.IGNORECASE)
 _FEWEST_PEOPLE = 5
 COMMON_SHARE = 0.1
 
@@ -37,9 +39,10 @@ def may_name_people(
             continue
         rows = np.bincount(cells[~np.isnan(cells)].astype(np.intp), minlength=len(names))
         is_even = rows.max() < COMMON_SHARE * rows.sum()
-        are_words = not all(re.fullmatch(r"[\d.]{1,5}", name) for name in names)
+        are_words = any(re.search(r"[^\W\d_]{2}|\d{6}", name) for name in names)
+        is_staff = _STAFF.search(words(column.name)) or 2 * sum(map(_has_title, names)) > len(names)
         if (
-            (_STAFF.search(words(column.name)) and len(names) > 2)
+            (is_staff and not all(map(_is_plain_answer, names)))
             or (are_words and len(names) > FEW_LEVELS and is_even)
             or (are_words and len(names) >= _FEWEST_PEOPLE and _fixes_a_person(at, columns, values))
         ):
@@ -47,17 +50,33 @@ def may_name_people(
     return found
 
 
+def _has_title(value: str) -> bool:
+    return bool(_TITLE.match(value))
+
+
+def _is_plain_answer(value: str) -> bool:
+    """Whether it is a yes, a sex or a digit, which names nobody however rare it is."""
+    return len(value) == 1 or meanings([value])[value] in ("yes", "no", "female", "male")
+
+
+def _fixed_by(at: int, values: Values) -> list[int]:
+    """The other columns that have one value for each of this one's."""
+    _, first, code = np.unique(values[:, at], return_index=True, return_inverse=True)
+    return [
+        other
+        for other, cells in enumerate(values.T)
+        if other != at and np.array_equal(cells[first][code], cells, equal_nan=True)
+    ]
+
+
 def _fixes_a_person(at: int, columns: Sequence[Column], values: Values) -> bool:
     """A drug may fix its dose, and a ward its floor. It takes a person to fix more than that."""
-    _, first, code = np.unique(values[:, at], return_index=True, return_inverse=True)
-    measurements = others = 0
-    for other, column in enumerate(columns):
-        own = values[first, other]
-        if other != at and np.array_equal(own[code], values[:, other], equal_nan=True):
-            distinct = len(np.unique(own))
-            measurements += column.kind != "category" and 2 * distinct > len(first)
-            others += distinct > 1
-    return measurements > 0 and (others > 1 or len(first) > FEW_LEVELS // 2)
+    size = len(columns[at].categories)
+    distinct = {other: len(np.unique(values[:, other])) for other in _fixed_by(at, values)}
+    has_measurement = any(
+        columns[o].kind != "category" and 2 * n > size for o, n in distinct.items()
+    )
+    return has_measurement and (sum(n > 1 for n in distinct.values()) > 1 or size > FEW_LEVELS // 2)
 
 
 def without_rare_values(
@@ -65,15 +84,23 @@ def without_rare_values(
 ) -> tuple[Values, list[str]]:
     """The rows, with each category that under 5 people have replaced, and the columns that had any.
 
-    A row takes the replacement from one other row for all its columns, so that a code and its
-    description still agree. Where no value is common enough, the cell becomes missing.
+    A row takes the replacement from one other row, and with it all that the column fixes, so that a
+    ward still has its floor. Where no value is common enough, the cell becomes missing.
     """
-    is_rare = np.zeros(values.shape, bool)
+    is_rare, changed = np.zeros(values.shape, bool), []
     for at, column in enumerate(columns):
-        if len(column.categories) > 2:  # either of two, such as a sex or a yes, names nobody
-            holders = people_with(values[:, at], len(column.categories), people)
-            is_rare[:, at] = np.isin(values[:, at], np.flatnonzero(holders < COMMON))
-    if not (changed := [columns[at].name for at in np.flatnonzero(is_rare.any(axis=0)).tolist()]):
+        if names := column.categories:
+            holders = people_with(values[:, at], len(names), people)
+            rare = [
+                c
+                for c, name in enumerate(names)
+                if holders[c] < COMMON and not _is_plain_answer(name)
+            ]
+            if (has_one := np.isin(values[:, at], rare)).any():
+                follows = _fixed_by(at, values) if len(rare) < len(names) else []
+                is_rare[:, [at, *follows]] |= has_one[:, None]
+                changed.append(column.name)
+    if not changed:
         return values, []
     values, rows = values.copy(), np.flatnonzero(is_rare.any(axis=1))
     values[is_rare] = np.nan

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from fedrig.datasets.synthetic.gaps import gaps_in
 from fedrig.datasets.synthetic.grid import Grid
-from fedrig.datasets.synthetic.rules import Exclusions, Indices, Order, dependences_in, orders_in
+from fedrig.datasets.synthetic.rules import Exclusions, Indices, dependences_in, orders_in
 from fedrig.datasets.synthetic.transform import FEW_VALUES, TableTransform
 from fedrig.datasets.tabular.table import Column, Values
 
@@ -33,53 +34,26 @@ class RuledTransform:
             if column.kind != "category" and len(np.unique(values[:, at])) > FEW_VALUES
         }
         self._ends = np.fmin.reduce(values), np.fmax.reduce(values)
-        direct = dependences_in(columns, values, people)
-        self._gaps = self._choose_gaps({rule.fixed for rule in direct})
+        self._direct = dependences_in(columns, values, people)
+        fixed = {rule.fixed for rule in self._direct}
+        self._gaps = gaps_in(values, self._orders, self._grids.keys() - fixed)
         seen, seen_columns = values.copy(), list(columns)
-        for order in self._gaps:
-            gap = values[:, order.high] - values[:, order.low]
-            seen[:, order.high] = gap.round(self._grids[order.high].decimals or 10)
-            seen_columns[order.high] = Column(name=columns[order.high].name, kind="number")
-        # A length of stay may be a column too, and so fix a gap or be fixed by one.
-        highs, fixed = {order.high for order in self._gaps}, {rule.fixed for rule in direct}
-        self._of_gaps = [
-            rule
-            for rule in (dependences_in(seen_columns, seen, people) if self._gaps else [])
-            if {rule.source, rule.fixed} & highs and not {rule.source, rule.fixed} & fixed
-        ]
-        self._direct = direct
-        fixed |= {rule.fixed for rule in self._of_gaps}
+        for gap in self._gaps:
+            seen[:, gap.derived] = gap.of(values).round(self._grids[gap.derived].decimals or 10)
+            seen_columns[gap.derived] = Column(name=columns[gap.derived].name, kind="number")
+        self._of_gaps, self._derived = [], {gap.derived for gap in self._gaps}
+        for gap in self._gaps:
+            is_open = gap.measure not in (*fixed, *self._derived, *(g.base for g in self._gaps))
+            if is_open and (rule := gap.dependence(seen)):
+                self._of_gaps.append(rule)
+                fixed.add(rule.fixed)
         self._free = [at for at in range(len(columns)) if at not in fixed]
         self._inner = TableTransform(
             [seen_columns[at] for at in self._free], seen[:, self._free], labels
         )
-        self._seen_exclusions, self._exclusions = (
-            Exclusions(seen_columns, seen),
-            Exclusions(columns, values),
-        )
+        self._seen_exclusions = Exclusions(seen_columns, seen)
+        self._exclusions = Exclusions(columns, values)
         self.blocks = self._inner.blocks
-
-    def _choose_gaps(self, fixed: set[int]) -> list[Order]:
-        """The orders whose gap is simpler than their higher column, each base before its use."""
-        values, best = self._real, dict[int, tuple[float, Order]]()
-        for order in self._orders:
-            low, high = values[:, order.low], values[:, order.high]
-            is_usable = {order.low, order.high} <= self._grids.keys() - fixed
-            if not is_usable or (np.isnan(low) & ~np.isnan(high)).any():
-                continue
-            gap = high - low
-            is_a_column = any(
-                np.allclose(gap[:50], cells[:50], equal_nan=True)
-                and np.allclose(gap, cells, equal_nan=True)
-                for at, cells in enumerate(values.T)
-                if at not in (order.low, order.high)
-            )
-            spread = 0.0 if is_a_column else float(np.nanstd(gap) / np.nanstd(high))
-            if spread < best.get(order.high, (0.5,))[0]:
-                best[order.high] = spread, order
-        return sorted(
-            (order for _, order in best.values()), key=lambda o: np.nanmean(values[:, o.high])
-        )
 
     def encoded(self, random: np.random.Generator) -> NDArray[np.float32]:
         """The real rows as points."""
@@ -96,22 +70,24 @@ class RuledTransform:
 
     def _completed(self, rows: Values, random: np.random.Generator) -> Values:
         self._seen_exclusions.mend(rows, self._free, random)
-        highs = {order.high for order in self._gaps}
-        for at in self._grids.keys() & set(self._free) - highs:
+        for at in self._grids.keys() & set(self._free) - self._derived:
             rows[:, at] = self._grids[at].blurred(rows[:, at], self._real[:, at], random)
         for order in self._orders:  # where ranges barely overlap, a few rows cross
-            if not {order.low, order.high} & highs and order.high in self._grids:
+            if not {order.low, order.high} & self._derived and order.high in self._grids:
                 crossed = order.is_broken(rows)
                 rows[crossed, order.high] = (
                     rows[crossed, order.low] + order.is_strict * self._grids[order.high].step
                 )
         for rule in self._of_gaps:
             rule.apply(rows)
-        for order in self._gaps:
-            rows[:, order.high] += rows[:, order.low]
+        for gap in self._gaps:
+            rows[:, gap.derived] = rows[:, gap.base] + gap.sign * rows[:, gap.derived]
         for rule in self._direct:
             rule.apply(rows)
-        is_broken = self._exclusions.is_broken(rows)
+        seen = rows.copy()
+        for gap in self._gaps:
+            seen[:, gap.derived] = gap.of(rows).round(9)
+        is_broken = self._exclusions.is_broken(rows) | self._seen_exclusions.is_broken(seen)
         for at, grid in self._grids.items():
             rows[:, at] = grid.snapped(rows[:, at])
             is_broken |= grid.is_private(rows[:, at])

@@ -5,8 +5,8 @@ There are three kinds:
 - An *order*: one date or number is never above another, as admission and discharge.
 - A *dependence*: one column is fixed by another, as a city by its postcode, or an age group by age.
 - An *exclusion*: two states never meet, where a column's state is its value if it has few, and
-  otherwise whether it is present. So values that are missing together are exclusions, and so is
-  "no man is pregnant".
+  otherwise whether it is missing, at a value that many rows share such as 0, or at any other. So
+  values that are missing together are exclusions, and so is "no man is pregnant".
 
 A rule counts only with enough rows behind it that chance is an unlikely cause. Each is first tried
 on a sample of the rows, which nearly all false ones fail.
@@ -26,6 +26,7 @@ SAMPLE_ROWS = 300
 ORDER_ROWS = 20  # that have both values
 REPEATS = 8  # people who agree with an earlier one, in a dependence
 EXPECTED_ROWS = 5  # in which two states would meet by chance; 2 if one of them is "missing"
+SPIKE = 0.1  # the share of the rows from which one value of a measurement is a state of its own
 _ROWS_AT_ONCE = 8192
 
 
@@ -49,7 +50,7 @@ def _sample(values: Values) -> Values:
 
 
 def orders_in(columns: Sequence[Column], values: Values) -> list[Order]:
-    """Among columns of one kind whose ranges overlap. Others keep their order anyway."""
+    """Among dates, and among numbers whose ranges overlap: others keep their order anyway."""
     sample, found = _sample(values), []
     usable = [
         at
@@ -58,7 +59,9 @@ def orders_in(columns: Sequence[Column], values: Values) -> list[Order]:
     ]
     least, most = np.fmin.reduce(values), np.fmax.reduce(values)
     for low in usable:
-        is_below = ~(sample[:, [low]] > sample).any(axis=0) & (least <= most[low])
+        is_below = ~(sample[:, [low]] > sample).any(axis=0) & (
+            (least <= most[low]) | (columns[low].kind == "date")
+        )
         for high in (at for at in usable if is_below[at] and at != low):
             gap = values[:, high] - values[:, low]
             gap = gap[~np.isnan(gap)]
@@ -158,18 +161,22 @@ class Exclusions:
     """The pairs of states that no real row has, though chance would have brought them together."""
 
     def __init__(self, columns: Sequence[Column], values: Values) -> None:
-        self._levels = []
+        self._levels, self._spikes = [], []
         for column, cells in zip(columns, values.T, strict=True):
-            levels = np.unique(cells)
+            levels, counts = np.unique(cells, return_counts=True)
+            counts[np.isnan(levels)] = 0
+            self._spikes.append(
+                levels[counts.argmax()] if counts.max() >= SPIKE * len(cells) else np.nan
+            )
             is_measured = column.kind != "category" and len(levels) > FEW_VALUES
             self._levels.append(None if is_measured else levels)
-        self._starts = np.cumsum([0, *(2 if x is None else len(x) for x in self._levels)])
+        self._starts = np.cumsum([0, *(3 if x is None else len(x) for x in self._levels)])
         met = np.zeros((self._starts[-1],) * 2)
         for at in range(0, len(values), _ROWS_AT_ONCE):
             present = self._one_hot(self._states(values[at : at + _ROWS_AT_ONCE]))
             met += present.T @ present
         is_missing = np.concatenate(
-            [[False, True] if x is None else np.isnan(x) for x in self._levels]
+            [[False, True, False] if x is None else np.isnan(x) for x in self._levels]
         )
         owner = np.repeat(np.arange(len(columns)), np.diff(self._starts))
         expected = np.outer(met.diagonal(), met.diagonal()) / len(values)
@@ -178,10 +185,10 @@ class Exclusions:
 
     def _states(self, rows: Values) -> Indices:
         states = [
-            np.isnan(cells)
+            np.isnan(cells) + 2 * (np.abs(cells - spike) < 1e-9)
             if levels is None
             else np.searchsorted(levels, cells - 1e-9).clip(max=len(levels) - 1)
-            for levels, cells in zip(self._levels, rows.T, strict=True)
+            for levels, spike, cells in zip(self._levels, self._spikes, rows.T, strict=True)
         ]
         return np.asarray(np.column_stack(states) + self._starts[:-1], np.intp)
 

@@ -39,10 +39,10 @@ def as_written(
     texts = [cells.tidy(cell) for cell in known.iloc[:: 1 + len(known) // 500].tolist()]
     if column.kind == "date":
         return _dates(column, made, source, texts)
-    if source.dtype.kind == "m" or (
-        column.unit == HOURS and not all(map(cells.number_parts, texts))
-    ):
-        return _durations(made, source, texts)
+    units = {parts[1] if (parts := cells.number_parts(text)) else None for text in texts}
+    if column.unit == HOURS and units != {HOURS}:
+        in_words = source.dtype.kind != "m" and None not in units
+        return _in_units(made, real, source) if in_words else _durations(made, source, texts)
     is_whole = not (made % 1 > 0).any() and not (np.abs(made) >= 2**53).any()
     numbers = pd.Series(made).astype("Int64") if is_whole else pd.Series(made)
     return (
@@ -78,6 +78,24 @@ def _as_typed(
     return numbers.map(
         {value: written(float(value)) for value in numbers.dropna().unique()}
     ).astype("str")
+
+
+def _in_units(made: Values, real: Values, source: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Durations such as "13 months" and "3 years", each in the unit of the nearest real one."""
+    hours, first = np.unique(real, return_index=True)
+    known, spelled = hours[hours > 0], source.iloc[first[hours > 0]].map(cells.tidy).tolist()
+
+    def written(value: float) -> str:
+        at = int(np.abs(known - value).argmin())
+        count = re.match(r"[\d.]+", spelled[at])
+        if not count:
+            return str(spelled[at])
+        scaled = round(value / known[at] * float(count[0]), len(count[0].partition(".")[2]))
+        return f"{scaled:g}{spelled[at][count.end() :]}"
+
+    return (
+        pd.Series(made).map({v: written(v) for v in np.unique(made[~np.isnan(made)])}).astype("str")
+    )
 
 
 def _durations(made: Values, source: "pd.Series[Any]", texts: list[str]) -> "pd.Series[Any]":

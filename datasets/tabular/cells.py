@@ -18,7 +18,8 @@ LONGEST_NUMBER = 400  # characters, with its unit; a longer cell is not looked i
 
 _NUMBER = re.compile(
     r"(?P<sign>[-+]?)[$€£¥]? ?(?P<inner>-?)(?P<digits>\d(?:[\d.,' ]*\d)?\.?|[.,]\d+)"
-    r"(?P<power>e[-+]?\d+)? ?(?P<unit>[%$€£¥]|°?[^\W\d_][^\d\s]*)?"
+    r"(?P<power>e[-+]?\d+)? ?"
+    r"(?P<unit>[%$€£¥]|[x×] ?10\S+|°?[^\W\d_][^\d\s]*|[^\W\d_]*/[^\W\d_]\S*)?"
 )
 _GROUPED = {
     ".": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[,' ]\d\d\d?)*[,' ]\d{3})(?:\.\d*)?"),
@@ -27,6 +28,7 @@ _GROUPED = {
 _LIMIT = re.compile(
     r"(?:[<>≤≥]=?|=[<>]|(?:less|more|greater) than|below|above|under|over) ?(.+)|(\d+) ?\+"
 )
+FLAGGED = re.compile(r"(.*\d) ?\(?(?:(h)h?|(l)l?|hi|lo|high|low|\*+|↑|↓)\)?", re.IGNORECASE)
 PAIR = re.compile(r"(\d{1,3}(?:[.,]\d+)?) ?/ ?(\d{1,3}(?:[.,]\d+)?)( ?[^\W\d_][^\d/]*)?")
 DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(?:\d{4}|\d\d)(?:[ t,].*)?")
 _OTHER_DATE = re.compile(

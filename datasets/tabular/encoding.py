@@ -61,6 +61,9 @@ class ColumnSummary(BaseModel, frozen=True):
             for name, count in common_counts(column, cells, least, people).items():
                 counts[folded(name)] += count
             return cls(categories=counts)
+        if least > 1 and len(levels := np.unique(known)) <= 3:
+            # The mean and the squares would give the count of each value, however small.
+            known = known[np.isin(known, [x for x in levels if (known == x).sum() >= least])]
         if len(known) < least:
             return cls()
         mean, ends = known.mean(), [known.min(), known.max()] if least == 1 else []
@@ -107,7 +110,8 @@ class Input(Column, frozen=True):
         if self.kind == "number" and self.mean > 1 and self.mean > self.scale:  # as if log-normal
             width = np.log1p((self.scale / self.mean) ** 2) ** 0.5
             ends = self.mean * np.exp(np.array([-3, 3]) * width - width**2 / 2)
-            return float(ends[0]), max(high, float(ends[1]))
+            least = min(float(ends[0]), max(self.mean - 3 * self.scale, float(ends[0]) * 0.8))
+            return least, max(high, float(ends[1]))
         return (min(low, 0), max(high, 1)) if 0 <= self.mean <= 1 else (low, high)
 
     @property

@@ -1,5 +1,6 @@
 """What a site tells the coordinator about its own table, before it is let into a run."""
 
+from collections.abc import Collection
 from typing import Literal, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ from pydantic import BaseModel
 
 from fedrig.datasets.tabular.cells import tidy
 from fedrig.datasets.tabular.encoding import COMMON, ColumnSummary, common_counts
+from fedrig.datasets.tabular.spelling import Names
 from fedrig.datasets.tabular.table import Column, Table, Values
 
 FEW_NUMBERS = 12  # a column with so few different numbers may be codes, so they are listed
@@ -18,11 +20,7 @@ class ColumnProfile(ColumnSummary, frozen=True):
 
     kind: Literal["number", "category", "date", "empty"]
     unit: str = ""
-
-    @property
-    def is_listed(self) -> bool:
-        """Whether nearly all its rows have a value that is common enough to be named."""
-        return sum(self.categories.values()) > 0.9 * self.count > 0
+    is_listed: bool = False  # whether nine in ten of its rows have a value that is named
 
 
 class SiteProfile(BaseModel, frozen=True):
@@ -32,6 +30,21 @@ class SiteProfile(BaseModel, frozen=True):
     classes: dict[str, int]  # with their rows in the whole table
     columns: dict[str, ColumnProfile]  # of the training rows
     left_out: list[str]
+
+    def only(self, names: Collection[str]) -> Self:
+        """Without a word on any column but these."""
+        wanted = Names(names)
+        columns = {name: each for name, each in self.columns.items() if wanted.find(name)}
+        left_out = [name for name in self.left_out if wanted.find(name)]
+        return self.model_copy(update={"columns": columns, "left_out": left_out})
+
+    def is_of_same_rows(self, other: Self) -> bool:
+        """Whether the two agree, but for the rounding of another machine's sums."""
+        ours, theirs = ([each.mean for each in side.columns.values()] for side in (self, other))
+        return self._counts() == other._counts() and bool(np.allclose(ours, theirs, rtol=1e-9))
+
+    def _counts(self) -> object:
+        return self.classes, [(c.count, c.categories) for c in self.columns.values()]
 
     @classmethod
     def of(cls, table: Table, train: NDArray[np.intp]) -> Self:
@@ -67,5 +80,10 @@ def _profile(column: Column, cells: Values, people: NDArray[np.intp] | None) -> 
     summary["categories"] = (
         common_counts(listed, codes, COMMON, people) if listed.categories else {}
     )
-    summary["count"] = filled if (filled := int(np.isfinite(cells).sum())) >= COMMON else 0
-    return ColumnProfile(**summary, kind=column.kind, unit=column.unit)
+    filled = int(np.isfinite(cells).sum())
+    return ColumnProfile(
+        **summary,
+        kind=column.kind,
+        unit=column.unit if summary["count"] else "",
+        is_listed=sum(summary["categories"].values()) > 0.9 * filled,
+    )

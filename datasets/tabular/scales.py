@@ -25,7 +25,7 @@ class Spread(NamedTuple):
         return abs(self.deviation**2 - self.mean * (1 - self.mean)) < 1e-9
 
     def __str__(self) -> str:
-        return f"{self.mean:.4g} ± {self.deviation:.2g}"
+        return f"{self.mean:.4g} ± {float(f'{self.deviation:.2g}'):g}"
 
 
 def ranges_are_apart(one: Spread, other: Spread) -> bool:

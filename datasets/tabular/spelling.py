@@ -46,6 +46,13 @@ def meanings(values: Iterable[str], conventions: int = 2) -> dict[str, str]:
     return keys
 
 
+def is_same_unit(one: str, other: str) -> bool:
+    """Whether two units agree, as µg/L and ug/l or kg and kgs do. One that is not named agrees."""
+    micro = (re.sub("^(?:μ|mc)(?=g|mol|l)", "u", folded(unit)) for unit in (one, other))
+    plain = [re.sub(r"(?<=\w\w)s?\.?$", "", unit) for unit in micro]
+    return not all(plain) or plain[0] == plain[1]
+
+
 class Names:
     """Finds a column by its name, in any case. Where b and B are both there, case decides."""
 

@@ -85,6 +85,6 @@ def join_runs(
         options.emit(RunEnded(stop.finished))
         if not (stay and stop.next_code):
             if not stop.finished:
-                raise RunFailed("Ask its coordinator why.")
+                raise RunFailed(f"Ask its coordinator why.{recorder.how_to_come_back()}")
             return
         code, retry_seconds = JoinCode.read(stop.next_code), STAYING_SECONDS

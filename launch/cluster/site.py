@@ -49,6 +49,10 @@ class SiteRecorder:
         assert merged
         return merged
 
+    def how_to_come_back(self) -> str:
+        """A sentence for a node that had a place in a run that did not finish, or else nothing."""
+        return f" If it is resumed, join with --name {self._node.name}." if self._node else ""
+
     def result(self) -> SiteResult | None:
         """None unless the node saw the run to its end."""
         if not (node := self._node) or not self._final:

@@ -18,7 +18,7 @@ from fedrig.coordinator.results.result import RESULT_FILE, RunResult, Status
 from fedrig.coordinator.results.summary import Ending
 from fedrig.coordinator.results.totals import Totals
 from fedrig.coordinator.rounds.checkpoint import CHECKPOINT_FILE, Checkpoint
-from fedrig.coordinator.setup.agreement import SchemaAgreement
+from fedrig.coordinator.setup.agreement import SchemaAgreement, SiteProfiles
 from fedrig.datasets.tabular.table import Table
 from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.cluster.cluster import Cluster
@@ -118,9 +118,11 @@ class RunExecutor:
         has_data: bool | None = False
         if self._plan is None:
             has_data = True if settings.data == OWN_DATA else None
-        agreement = SchemaAgreement(nodes, settings, has_data, self._emit)
+        before = SiteProfiles.in_folder(self._folder.path) if self._start else None
+        agreement = SchemaAgreement(nodes, settings, has_data, self._emit, before)
         async with cluster.running(nodes, code, self._emit, self._folder.keep_log, settings):
             plan = self._plan or self._plan_for(agreement.table() or planning.table_for(settings))
+            agreement.record(self._folder.path)
             recorder = Recorder(plan, self._folder, self._totals)
             self._coordinator = Coordinator(plan, nodes, recorder, self._emit, self._start)
             await self._coordinator.run()

@@ -53,7 +53,12 @@ class LocalData:
         random = keyed(settings.seed, "split", self._name)
         parts = split(replace(table, sites=None), SplitRule.of(settings), random)
         self._read = table, parts, random
-        return Described(profile=SiteProfile.of(table, parts.train).model_dump_json())
+        profile = SiteProfile.of(table, parts.train)
+        return Described(
+            profile=profile.only(
+                settings.columns or [*profile.columns, *profile.left_out]
+            ).model_dump_json()
+        )
 
     def rows(self, settings: Experiment, topology: Topology, agreed: Schema) -> OwnRows:
         """The rows, for the schema that all sites have agreed on.

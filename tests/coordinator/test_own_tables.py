@@ -51,6 +51,7 @@ def in_unit(unit, factor=1):
         ({"sex": lambda f: f.sex.replace("M", "H")}, "sex", "labels.sex="),
         ({"sex": lambda f: (f.sex == "M").astype(int)}, "sex", "labels.sex="),
         ({"smoker": lambda f: f.smoker + 1}, "smoker", "labels.smoker="),
+        ({"glucose": 0}, "glucose", "labels.glucose.0="),
         ({"glucose": lambda f: f.glucose / 18}, "glucose", "factors.glucose="),
         ({"creatinine": lambda f: f.creatinine / 88.4}, "creatinine", "factors.creatinine="),
         (
@@ -95,6 +96,16 @@ def test_named_units_and_names_are_compared():
 )
 def test_synonyms_and_other_patients_are_no_difference(change):
     assert not differing(site(**change))
+
+
+def test_codes_that_are_shifted_by_one_differ_though_one_end_is_rare():
+    codes = [1] * 8 + [2, 3, 4, 4] * 48
+    assert list(differing(site(pain=codes), site(1, pain=np.array(codes) - 1))) == ["pain"]
+
+
+def test_a_mean_does_not_give_away_a_small_count():
+    found = profile(site(smoker=[1] * 2 + [0] * 198)).columns["smoker"]
+    assert (found.mean, found.squares, found.categories) == (0, 0, {"0": 198})
 
 
 def test_small_samples_of_one_population_never_differ():
@@ -167,6 +178,7 @@ def test_a_declared_schema_chooses_the_inputs_and_their_spelling():
     played = trained(
         site(0, extra=1), site(1), columns={"age": "number", "sex": ["male", "female"]}
     )
+    assert not any(b"glucose" in sent for sent in played.world.written.values())
     assert {name: each.categories for name, each in encoding_of(played).items()} == {
         "age": [],
         "sex": ["female", "male"],

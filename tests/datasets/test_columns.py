@@ -220,8 +220,7 @@ def test_rename_labels_and_factors_amend_a_table():
         found["classes"] == expected["classes"] and found["columns"][:3] == expected["columns"][:3]
     )
     assert found["columns"][3]["mean"] == pytest.approx(frame.temp.mean())
-    with pytest.raises(BadInput, match=r"labels\.COLUMN\.H=M"):
-        fedrig.data(theirs, target="Ausgang", labels="H=M")
+    assert "labels.COLUMN.H=M" in fedrig.data(theirs, target="Ausgang", labels="H=M")["notes"][0]
 
 
 def test_a_stored_run_s_table_is_read_as_the_first_release_read_it():
@@ -238,3 +237,43 @@ def test_a_stored_run_s_table_is_read_as_the_first_release_read_it():
     assert (
         table.sha256 == "a8a8a542b9e990f650773fbf14b5d8728bd12807ce6ea3478aabbb57791c5d04"
     )  # as the release gave
+
+
+@pytest.mark.parametrize("title", ["pidnum", "RID", "Fallnummer", "k"])
+def test_a_patient_is_found_by_what_the_column_fixes_whatever_it_is_called(title):
+    people = patients(60).assign(**{title: 10_000 + 7 * np.arange(60)})[[title, "age", "sex"]]
+    visits = people.loc[people.index.repeat(4)].assign(
+        **patients(240)[["bmi", "outcome"]].to_dict("list")
+    )
+    assert read(visits.sample(frac=1, random_state=0)).groups.column == title
+    assert list(read(people.assign(outcome=[0, 1] * 30)).left_out) == [title]
+
+
+def test_measurements_are_not_taken_for_patients_or_codes():
+    frame = patients(
+        500,
+        band=lambda r, f: f.age // 10,
+        months=lambda r, f: f.age * 12,
+        cd4=lambda r, f: r.integers(1200, size=500),
+        diag=lambda r, f: r.integers(9000, 12_000, 500),
+        fluid=lambda r, f: r.integers(20, 60, 500) * 50,
+        time=np.arange(500) * 20,
+    )
+    for table in (read(frame.sort_values("age")), read(pd.concat([frame] * 2)), read(frame)):
+        assert table.groups is None and not table.left_out
+        assert [each.name for each in table.schema.columns if each.kind != "number"] == ["sex"]
+
+
+@pytest.mark.parametrize(
+    ("form", "unit"),
+    [
+        (lambda x: f"{x} H" if x > 30 else f"{x} L" if x < 24 else x, ""),
+        (lambda x: f"{x} L" if x < 22 else x, ""),
+        ("{} L".format, "l"),
+        ("{} x10^9/L".format, "x10^9/l"),
+        ("{} kg/m²".format, "kg/m2"),
+    ],
+)
+def test_a_lab_s_flags_are_no_units_and_a_unit_may_hold_digits(form, unit):
+    found, cells = column(read(patients(x=lambda r, f: f.bmi.map(form))), "x")
+    assert found.unit == unit and cells.tolist() == patients().bmi.tolist()

@@ -94,7 +94,11 @@ def test_value_labels_name_categories_and_mark_gaps(ending):
     frame = patients()
     coded = frame.assign(sex=1 + (frame.sex == "M"), outcome=(frame.outcome == "yes").astype(int))
     coded.loc[3, "age"], frame.loc[3, "age"] = 999, np.nan
-    labels = {"sex": {1: "F", 2: "M"}, "outcome": {0: "no", 1: "yes"}, "age": {999: "Unknown"}}
+    labels = {
+        "sex": {1: "F", 2: "M"},
+        "outcome": {0: "no", 1: "yes"},
+        "age": {999: "Not measured", 20: "none"},
+    }
     getattr(pyreadstat, f"write_{ending}")(coded, f"t.{ending}", variable_value_labels=labels)
     assert_same(read(f"t.{ending}"), frame)
 

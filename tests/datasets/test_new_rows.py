@@ -114,6 +114,7 @@ def test_other_patients_are_not_taken_for_other_units(least):
     ):
         assert len(new(encoding, some).values) == len(some)
     assert not new(encoding, rows[:20]).doubts
+    assert "temperature" in new(encoding, rows[:6].assign(temperature=43.0)).doubts[0]
 
 
 def test_two_codes_that_the_model_never_saw_are_refused_until_they_are_named():

@@ -93,6 +93,7 @@ SAVINGS = {
     "spaces and decimal commas": lambda: csv(sep=" ", na_rep="NA", decimal=","),
     "dates as one number": lambda: csv(date_format="%Y%m%d"),
     "a row of means with a label": lambda: csv() + "Mean,900,,,ill\n",
+    "means and a remark": lambda: csv() + "Mean,900,,,0.8\nPrinted on the ward,,,,\n",
     "a row of formulas": lambda: csv() + "55,900,3,,60\n",
 }
 

@@ -210,6 +210,12 @@ def test_a_node_started_by_hand_comes_back_and_a_run_on_own_data_resumes(address
     with ExitStack() as stack:
         launcher = stack.enter_context(started("resume", "out", "--listen", address, "--wait", 2))
         code = until(launcher, "Join code").split()[-1]
+        own = pd.read_csv("own.csv")
+        own.assign(age=own.age + 1).to_csv("own.csv", index=False)
+        assert node("edge-1").wait(60) == 2 and "not the one that edge-1 had" in until(
+            launcher, "left"
+        )
+        own.to_csv("own.csv", index=False)
         node("edge-0"), node("edge-1")
         assert launcher.wait(120) == 0
     run = api.Run("out")

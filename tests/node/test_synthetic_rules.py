@@ -24,12 +24,15 @@ def test_nothing_that_names_a_person_comes_out():
         x=random.integers(10**5, 10**6, 40),
         born=pd.to_datetime(random.integers(-9000, 9000, 40), unit="D"),
         doctor=random.choice(["Dr A", "Dr B", "Dr C"], 40),
+        remark=["call Ann on 0770 900123", *[None] * 39],
+        team=random.choice(["Dr Lee", "Prof. Ito"], 40),
         disease=["one of a kind", *["flu", "gout", "mumps"] * 13],
     )
     real = people.loc[people.index.repeat(8)].assign(bmi=random.normal(27, 4, 320).round(1))
     for table in (real, real.drop(columns="patient_id")):
         made = fedrig.synth(table, 2000, target="outcome", **QUICK)
         assert list(made) == list(table) and set(made.disease) == {"flu", "gout", "mumps"}
+        assert made.remark.isna().all() and not made.team.isin(table.team).any()
         named = [
             name for name in ("patient_id", "wer", "phone", "x", "born", "doctor") if name in table
         ]
@@ -76,6 +79,12 @@ def test_rules_that_hold_in_every_real_row_hold_in_the_made_ones():
         floor=lambda r, f: f.ward.map(dict(zip("ABCDEFGH", [1, 1, 2, 3, 3, 2, 1, 4], strict=True))),
         band=lambda r, f: np.where(f.bmi >= 30, "obese", np.where(f.bmi >= 25, "over", "normal")),
         months=lambda r, f: 12 * f.age,
+        mother=lambda r, f: f.admitted - pd.to_timedelta(r.integers(7000, 30_000, 500), "D"),
+        her_age=lambda r, f: (f.admitted - f.mother).dt.days // 365.25,
+        visit=among(1, 1, 2, 3),
+        since=lambda r, f: r.integers(1, 400, 500) * (f.visit > 1),
+        unit=["rare"] * 3 + ["east", "west", "north"] * 165 + ["east"] * 2,
+        town=lambda r, f: f.unit.map({"rare": "X", "east": "X", "west": "Y", "north": "Y"}),
     )
     made = fedrig.synth(real, 3000, target="outcome", **QUICK)
     rules = {
@@ -87,6 +96,9 @@ def test_rules_that_hold_in_every_real_row_hold_in_the_made_ones():
         "one panel": made.ldl.isna() == made.hdl.isna(),
         "the floor": made.floor == made.ward.map(real.groupby("ward").floor.first()),
         "the band": (made.band == "obese") == (made.bmi >= 30),
+        "her age": ((made.admitted - made.mother).dt.days // 365.25 - made.her_age).abs() <= 1,
+        "the first visit": (made.visit == 1) == (made.since == 0),
+        "the town": (made.unit == "east") == (made.town == "X"),
         "the months": made.months == 12 * made.age,
     }
     assert [name for name, holds in rules.items() if not holds.all()] == []
@@ -119,6 +131,12 @@ def test_each_column_comes_out_as_it_was_written():
         "took": (
             lambda r, f: [f"{m // 60:02}:{m % 60:02}" for m in r.integers(600, size=200)],
             r"0\d:[0-5]\d",
+        ),
+        "child": (
+            lambda r, f: [
+                f"{m} months" if m < 24 else f"{m // 12} years" for m in r.integers(1, 120, 200)
+            ],
+            r"(1?\d|2[0-4]) months|\d years",
         ),
         "tiny": (lambda r, f: r.integers(1000, 9000, 200) / 1e9, r"0\.00000\d{1,4}"),
     }

@@ -77,6 +77,8 @@ def _show(facts: dict[str, Any], out: str) -> None:
             f"{facts['near_share']:.1%} of the synthetic rows are as near to one as the nearest "
             f"{facts['near_share_of_real']:.1%} of the real rows are"
         )
+        if facts["near_share"] > 3 * facts["near_share_of_real"]:
+            lines["Warning"] = "That is over three times as many, so rows resemble single people."
     if facts.get("accuracy_from_real") is not None:
         lines["Accuracy"] = (
             f"{facts['accuracy_from_synthetic']:.3f} on held-out real rows, for a random forest "
