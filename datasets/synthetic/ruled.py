@@ -11,6 +11,7 @@ from fedrig.datasets.synthetic.rules import Exclusions, Indices, dependences_in,
 from fedrig.datasets.synthetic.transform import FEW_VALUES, TableTransform
 from fedrig.datasets.tabular.table import Column, Values
 
+FEW_LEFT_OUT = 0.1  # a share of rows whose loss does not bend the columns' distributions
 _ROWS_AT_ONCE = 16_384
 
 
@@ -27,7 +28,7 @@ class RuledTransform:
     def __init__(
         self, columns: Sequence[Column], values: Values, labels: NDArray[np.int32], people: Indices
     ) -> None:
-        self._real, self._orders = values, orders_in(columns, values)
+        self._real, self._labels, self._orders = values, labels, orders_in(columns, values)
         self._grids = {
             at: Grid.of(column, values[:, at], people)
             for at, column in enumerate(columns)
@@ -66,7 +67,10 @@ class RuledTransform:
         rows = np.full((len(points), self._real.shape[1]), np.nan)
         rows[:, self._free] = self._inner.decoded(points, label, random)
         parts = np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE)
-        return np.concatenate([self._completed(part, random) for part in parts])
+        kept = np.concatenate([self._completed(part, random) for part in parts])
+        if not len(kept) or len(kept) > (1 - FEW_LEFT_OUT) * len(rows):
+            return kept
+        return kept[random.random(len(kept)) < _chances(kept, self._real[self._labels == label])]
 
     def _completed(self, rows: Values, random: np.random.Generator) -> Values:
         self._seen_exclusions.mend(rows, self._free, random)
@@ -96,3 +100,23 @@ class RuledTransform:
         (least, most), noise = self._ends, 1e-12 * np.abs(rows)
         is_broken |= ((rows < least - noise) | (rows > most + noise)).any(axis=1)
         return rows[~is_broken]
+
+
+def _chances(made: Values, real: Values) -> Values:
+    """How likely each row should be to stay, for each column to be distributed as the real one.
+
+    Rules strike some kinds of row more than others, such as those with more dates filled in. So
+    the rows are weighted by raking, on eighths of each column and on its gaps.
+    """
+    weights, margins = np.ones(len(made)), []
+    for ours, theirs in zip(made.T, real.T, strict=True):
+        known = theirs[~np.isnan(theirs)]
+        cuts = np.unique(known)
+        if len(cuts) > FEW_VALUES:
+            cuts = np.unique(np.quantile(known, np.arange(1, 9) / 8, method="lower"))
+        bins, wanted = (np.searchsorted([*cuts, np.inf], cells) for cells in (ours, theirs))
+        margins.append((bins, np.bincount(wanted, minlength=len(cuts) + 2) + 0.1))
+    for bins, wanted in margins * 5:
+        found = np.bincount(bins, weights, len(wanted))
+        weights *= (wanted / wanted.sum() * len(made) / np.maximum(found, 1e-9))[bins]
+    return np.asarray(weights / np.quantile(weights, 0.98))

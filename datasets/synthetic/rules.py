@@ -181,7 +181,15 @@ class Exclusions:
         owner = np.repeat(np.arange(len(columns)), np.diff(self._starts))
         expected = np.outer(met.diagonal(), met.diagonal()) / len(values)
         needed = np.where(is_missing | is_missing[:, None], 2, EXPECTED_ROWS)
-        self._excluded = (met == 0) & (expected >= needed) & (owner != owner[:, None])
+        # A state that always goes with one state of a column excludes all its others, even rare
+        # ones.
+        partners, unmet = (
+            np.add.reduceat(x, self._starts[:-1], axis=1)
+            for x in (1 * (met > 0), expected * (met == 0))
+        )
+        implies = ((partners == 1) & (unmet >= EXPECTED_ROWS))[:, owner]
+        is_clear = (expected >= needed) | implies | implies.T
+        self._excluded = (met == 0) & is_clear & (owner != owner[:, None])
 
     def _states(self, rows: Values) -> Indices:
         states = [

@@ -83,8 +83,10 @@ def synthesise_table(
 
     from fedrig.datasets.synthetic.usefulness import nearness  # scikit-learn takes a second
 
-    inputs = Rows(made.values[:, : len(read.schema.columns)], made.labels)
-    frame.attrs.update(**nearness(read.schema, read.rows, inputs, people), **checks.result())
+    seen, inputs = (
+        Rows(r.values[:, : len(read.schema.columns)], r.labels) for r in (material.rows, made)
+    )
+    frame.attrs.update(**nearness(read.schema, seen, inputs, people), **checks.result())
     if read.schema.target:
         columns = [*columns, Column(name=read.schema.target, kind="category")]
     sides = (np.column_stack([r.values, r.labels])[:, : len(columns)] for r in (real, made))
