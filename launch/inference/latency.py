@@ -29,7 +29,7 @@ from fedrig.launch.run.stored import Run, TrainedModel
 from fedrig.launch.terminal.progress import ProgressBar
 from fedrig.protocols.aio import in_own_loop
 from fedrig.protocols.config import plugins
-from fedrig.protocols.config.schema import Experiment, Links
+from fedrig.protocols.config.schema import OWN_DATA, Experiment, Links
 from fedrig.protocols.emulation.devices import check_devices, device_name, device_of
 from fedrig.protocols.emulation.links import any_shaped, leg_numbers
 from fedrig.protocols.messages.inference import CHAIN, TIERS
@@ -158,6 +158,8 @@ def _conditions(trained: Experiment, given: Mapping[str, Any], is_remote: bool) 
         {key: file for key, file in trained.files.items() if key == "model"}
     )
     settings = loading.changed(model_only.model_copy(update=start), loading.anchored(given))
+    if settings.data == OWN_DATA:
+        raise BadInput("This run's rows stayed at their sites. Name some with --set data=FILE.")
     check_devices(settings, [*CHAIN[1:-1], *trained.devices])
     return settings
 
