@@ -1,4 +1,4 @@
-"""Partitioning a table among edges: by site, evenly (IID), or with Dirichlet-skewed classes."""
+"""Partitioning a table among edges: by site, evenly (IID), or with skewed classes."""
 
 from dataclasses import dataclass, replace
 
@@ -11,11 +11,21 @@ from fedrig.errors import BadInput
 
 
 @dataclass(frozen=True)
+class PartitionRule:
+    """How rows are divided. The fields are the settings of the same names."""
+
+    partition: str
+    dirichlet_alpha: float = 0.5
+    shards_per_edge: int = 2
+
+
+@dataclass(frozen=True)
 class Shard:
     """One edge's rows, as positions in the table."""
 
     train: Indices
     test: Indices
+    validation: Indices
     site: str | None
 
 
@@ -23,14 +33,13 @@ def partition_rows(
     table: Table,
     split: Split,
     edges: int,
-    partition: str,
-    alpha: float,
+    rule: PartitionRule,
     random: np.random.Generator,
 ) -> list[Shard]:
     """One shard for each edge.
 
-    Test rows are divided by the same rule as training rows, so each edge is tested on its own kind
-    of row.
+    Test and validation rows are divided by the same rule as training rows, so each edge is tested
+    on its own kind of row.
     """
     # The rows of a group stay on one edge, as a patient's stay in one hospital.
     units = table.groups.codes.astype(np.intp) if table.groups else np.arange(len(table.rows))
@@ -40,7 +49,7 @@ def partition_rows(
             f"{table.name} has {count} {what} for training, too few for {edges} edges. "
             f"Use at most {count} edges."
         )
-    labels = table.rows.labels.astype(np.intp)
+    labels, partition = table.rows.labels.astype(np.intp), rule.partition
     sites: list[str | None] = [None] * edges
     if partition == "site":
         if table.sites is None:
@@ -48,12 +57,19 @@ def partition_rows(
                 f"To partition {table.name} by site, name the sites' column with --site."
             )
         strata = table.sites.codes.astype(np.intp)
-        shares = _site_shares(np.bincount(strata[split.train], minlength=strata.max() + 1), edges)
-        names = table.sites.names
-        sites = [" + ".join(names[site] for site in np.flatnonzero(held)) for held in shares.T]
+        names, trained = table.sites.names, table.training_sites()
+        sizes = np.bincount(strata[split.train], minlength=len(names))
+        shares = np.full((len(names), edges), 1 / edges)  # any edge scores a site that has none
+        shares[trained] = _site_shares(sizes[trained], edges)
+        sites = [
+            " + ".join(names[site] for site in trained[held > 0]) for held in shares[trained].T
+        ]
     elif partition == "dirichlet":
         strata = labels
-        shares = random.dirichlet(np.full(edges, alpha), len(table.schema.classes))
+        shares = random.dirichlet(np.full(edges, rule.dirichlet_alpha), len(table.schema.classes))
+    elif partition == "shards":
+        sizes = np.bincount(labels[split.train], minlength=len(table.schema.classes))
+        strata, shares = labels, _shard_shares(sizes, edges, rule.shards_per_edge, random)
     else:
         strata, shares = np.zeros_like(labels), np.full((1, edges), 1 / edges)
 
@@ -71,10 +87,29 @@ def partition_rows(
 
     train_owner = _leaving_none_empty(owners(split.train), units[split.train], edges)
     trains, tests = _by_owner(train_owner, edges), _by_owner(owners(split.test), edges)
+    held = split.validation
+    validations = _by_owner(owners(held) if len(held) else held, edges)
     return [
-        Shard(split.train[train], split.test[test], site)
-        for train, test, site in zip(trains, tests, sites, strict=True)
+        Shard(split.train[train], split.test[test], held[validation], site)
+        for train, test, validation, site in zip(trains, tests, validations, sites, strict=True)
     ]
+
+
+def _shard_shares(
+    sizes: Indices, edges: int, each: int, random: np.random.Generator
+) -> NDArray[np.float64]:
+    """Classes × edges. The rows are sorted by class and cut into equal shards, which are dealt out.
+
+    That is the non-IID partition of McMahan et al., "Communication-Efficient Learning of Deep
+    Networks from Decentralized Data".
+    """
+    cuts, ends = np.linspace(0, sizes.sum(), edges * each + 1), np.cumsum(sizes)[:, None]
+    overlaps = (np.minimum(cuts[1:], ends) - np.maximum(cuts[:-1], ends - sizes[:, None])).clip(0)
+    rows = (
+        overlaps[:, random.permutation(edges * each)].reshape(len(sizes), edges, each).sum(axis=2)
+    )
+    rows[sizes == 0] = 1  # a class that is only tested on
+    return np.asarray(rows / rows.sum(axis=1, keepdims=True))
 
 
 def _by_owner(owner: Indices, count: int) -> list[Indices]:

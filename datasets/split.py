@@ -2,17 +2,18 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedrig.datasets.tabular.spelling import folded, in_label_order
-from fedrig.datasets.tabular.table import Table, Values
+from fedrig.datasets.tabular.table import TEST, TRAIN, VALIDATION, Table, Values
 from fedrig.errors import BadInput
 
 Indices = NDArray[np.intp]
+VALIDATION_SHARE = 0.1  # where some rows are needed, and the user names no share
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,20 @@ class SplitRule:
     copies: str = "together"
     copies_without: Sequence[Sequence[str]] = ()
     conventions: int = 2
+    validation: float | None = None
+    early_stop: int | None = None
 
     @classmethod
     def of(cls, settings: object) -> Self:
         """From an experiment's settings."""
         return cls(**{known.name: getattr(settings, known.name) for known in fields(cls)})
+
+    @property
+    def validation_share(self) -> float:
+        """Of the training rows."""
+        return (
+            VALIDATION_SHARE * bool(self.early_stop) if self.validation is None else self.validation
+        )
 
     @property
     def test_stretch(self) -> tuple[float, float]:
@@ -153,10 +163,11 @@ def positions(units: Indices, strata: Indices, random: np.random.Generator) -> N
 
 @dataclass(frozen=True)
 class Split:
-    """A table's training and test rows, as positions in it."""
+    """A table's training, test and validation rows, as positions in it."""
 
     train: Indices
     test: Indices
+    validation: Indices
     units: Indices  # for every row of the table; rows with the same unit must not be parted
     labels: Indices  # for every row of the table
 
@@ -175,6 +186,25 @@ class Split:
 
 
 def split(table: Table, rule: SplitRule, random: np.random.Generator) -> Split:
+    """The split that the user gave, or else a drawn one. Validation rows are drawn after that."""
+    parts = _drawn(table, rule, random) if table.uses is None else _given(table, table.uses, rule)
+    if len(parts.validation):
+        return parts
+    train, validation = parts.hold_out(parts.train, rule.validation_share, random)
+    return replace(parts, train=train, validation=validation)
+
+
+def _given(table: Table, uses: NDArray[np.int8], rule: SplitRule) -> Split:
+    if rule.folds:
+        raise BadInput("With your own test rows there are no folds. Repeat over seeds instead.")
+    train, test, validation = (np.flatnonzero(uses == use) for use in (TRAIN, TEST, VALIDATION))
+    labels = table.rows.labels.astype(np.intp)
+    if len(np.unique(labels[train])) < min(2, len(table.schema.classes)):
+        raise BadInput(f"The training rows of {table.name} are all of one class. Check the split.")
+    return Split(train, test, validation, units_of(table, rule)[1], labels)
+
+
+def _drawn(table: Table, rule: SplitRule, random: np.random.Generator) -> Split:
     """The test rows, which are stratified by site and class, and the rest.
 
     They depend on the table's rows, and not on which columns are inputs. Only rows that become
@@ -202,7 +232,7 @@ def split(table: Table, rule: SplitRule, random: np.random.Generator) -> Split:
         or len(np.unique(labels[train])) < min(2, len(table.schema.classes))
     ):
         raise BadInput(_too_few(table, rule, len(first)))
-    return Split(train, test, units, labels)
+    return Split(train, test, train[:0], units, labels)
 
 
 def _too_few(table: Table, rule: SplitRule, units: int) -> str:

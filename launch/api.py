@@ -86,6 +86,7 @@ def compare(
     *,
     vary: Mapping[str, Iterable[Any]] | None = None,
     variants: Variants | None = None,
+    tune: Mapping[str, Iterable[Any]] | None = None,
     seeds: int | None = None,
     folds: int | None = None,
     target_accuracy: float | None = None,
@@ -98,8 +99,10 @@ def compare(
 ) -> Study:
     """Runs every combination of `vary`, or the named `variants`, over seeds or folds.
 
-    Each is tested against the first, or against every other with `all_pairs`. Runs that an earlier
-    call finished are not repeated. A run that fails is recorded in `cells`, and the others go on.
+    With `tune`, each variant tries every combination of those values, and validation rows choose.
+    Each variant is tested against the first, or against every other with `all_pairs`. Runs that an
+    earlier call finished are not repeated. A run that fails is recorded in `cells`, and the others
+    go on.
 
     Example:
         fedrig.compare(variants={"star": {}, "ring": {"topology": "mesh", "graph": "ring"}})
@@ -109,7 +112,7 @@ def compare(
     from fedrig.launch.study.design import StudyDesign
     from fedrig.launch.study.runner import run_study
 
-    design = StudyDesign(vary, variants, seeds, folds, target_accuracy, all_pairs)
+    design = StudyDesign(vary, variants, seeds, folds, target_accuracy, all_pairs, tune)
     return run_study(
         _path(experiment), settings, design, _path(out), Placement.chosen(hosts, slurm), progress
     )

@@ -166,9 +166,12 @@ def _variant(repeats: Repeats, judged_by: str, to_target: CostsToTarget) -> Vari
     if len(details) == 1:  # no spread between runs to go by, so the test rows' own
         for metric, interval in (details[0].intervals or {}).items():
             estimates[metric].interval = interval
-    curve = (
-        np.mean([run.curve(judged_by) for run in repeats.values()], 0).tolist() if repeats else []
-    )
+    longest = max((len(run.rounds) for run in repeats.values()), default=0)
+    curves = [  # a run that stopped early stays at the model that it kept
+        run.curve(judged_by) + [run.figures[judged_by] or np.nan] * (longest - len(run.rounds))
+        for run in repeats.values()
+    ]
+    curve = np.mean(curves, 0).tolist() if repeats else []
     return VariantResult(
         runs=len(repeats),
         **estimates,

@@ -66,6 +66,18 @@ def findings(result: RunResult) -> dict[str, str]:
     details, updates, found = result.test_details, result.updates, {}
     if details.beats_constant is False:
         found["Warning"] = NO_BETTER
+    if result.validation:
+        metric = result.headline_metric
+        found["Checked"] = (
+            f"On the validation rows, its {METRIC_NAMES[metric].lower()} is "
+            f"{number(getattr(result.validation, metric))}, and its loss "
+            f"{number(result.validation.loss)}."
+        )
+    if result.best_round:
+        found["Kept"] = (
+            f"It is the model of round {result.best_round} of {result.rounds}, whose "
+            "validation loss was lowest."
+        )
     if missing := details.unscored_edges:
         planned = details.planned_rows or 0
         of_all = f" of {planned:,}" if planned > details.rows else ""

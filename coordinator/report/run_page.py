@@ -87,6 +87,8 @@ def _sections(folder: Path, result: RunResult) -> list[PageSection]:
             "training": rounds.train_loss.tolist(),
         },
     }
+    if result.validation:
+        curves["Cross-entropy loss"]["validation"] = rounds.validation_loss.tolist()
     errors = histograms = None
     if details.confusion:
         confusion = details.confusion, list(result.data.classes)

@@ -42,6 +42,7 @@ class RoundRecord:
     late: Sequence[tuple[str, RoundReport]]  # stragglers' that came since the last line, by name
     participants: set[str]
     evaluation: Evaluation | None
+    validation: Metrics | None
     spread: float | None
     model_bits: int
 
@@ -70,6 +71,8 @@ class RoundRow(NamedTuple):
     specificity: float | None
     auprc: float | None
     brier: float | None
+    validation_accuracy: float | None
+    validation_loss: float | None
 
 
 class Recorder:
@@ -167,6 +170,8 @@ class Recorder:
             bytes=int(spent.bytes_sent),
             cloud_bytes=total(*(table for name, table in tables if name == CLOUD)).bytes_both_ways,
             joules=spent.joules,
+            validation_accuracy=record.validation.accuracy if record.validation else None,
+            validation_loss=record.validation.loss if record.validation else None,
         )
         shown = [float(f"{value:.9g}") if isinstance(value, float) else value for value in row]
         self.folder.append("rounds.csv", RoundRow._fields, [shown])

@@ -159,6 +159,8 @@ class RunResult(StoredFile):
     simulated_data: bool
     test: Metrics
     test_details: HeadlineDetails
+    validation: Metrics | None = None  # this and the next since format 2
+    best_round: int | None = None  # with early stopping, the round whose model was kept
     personalised: CountedMetrics | None
     sites: dict[str, PartResult]
     column_groups: dict[str, PartResult]

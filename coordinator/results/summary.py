@@ -30,6 +30,7 @@ from fedrig.coordinator.results.result import (
 from fedrig.coordinator.results.totals import Totals
 from fedrig.coordinator.rounds.evaluation import Evaluator
 from fedrig.coordinator.rounds.loop import RoundLoop
+from fedrig.coordinator.rounds.predictions import Predictions
 from fedrig.coordinator.setup.handshake import Handshake
 from fedrig.datasets.decision import has_rare_class
 from fedrig.datasets.split import rows_sha256
@@ -87,8 +88,10 @@ def summarise_run(
         simulated_data=plan.table.simulated,
         test=test,
         test_details=_details(handshake, loop.evaluator if loop else None, test),
+        validation=totals.validation,
+        best_round=totals.best_round if weights is not None else None,
         personalised=scores.of(plan.edges).personalised,
-        sites=scores.by_site(),
+        sites=scores.by_site(loop.evaluator.predictions if loop else None),
         column_groups=scores.by_column_group(),
         edges=scores.by_edge(),
         spread=totals.spread,
@@ -134,6 +137,7 @@ class _Scores:
 
     def __init__(self, handshake: Handshake, evaluated: Mapping[str, Evaluated]) -> None:
         self._plan, self._setups, self._evaluated = handshake.plan, handshake.setups, evaluated
+        self._handshake = handshake
 
     def _merged(self, counts: Iterable[ScoreCounts | None]) -> CountedMetrics | None:
         merged = Evaluation.merged(counts, len(self._plan.table.schema.classes))
@@ -149,11 +153,34 @@ class _Scores:
             else None,
         )
 
-    def by_site(self) -> dict[str, PartResult]:
+    def by_site(self, predictions: Predictions | None) -> dict[str, PartResult]:
         edges_at = defaultdict(list)
         for edge, site in self._plan.sites.items():
             edges_at[site].append(edge)
-        return {site: self.of(edges) for site, edges in edges_at.items()}
+        parts = {site: self.of(edges) for site, edges in edges_at.items()}
+        table = self._plan.table
+        if not parts or not table.sites or len(table.training_sites()) == len(table.sites.names):
+            return parts
+        # The edges also score the rows of sites that have none, so their counts are of no one site.
+        parts = {
+            name: PartResult(train_rows=part.train_rows, global_model=None, personalised=None)
+            for name, part in parts.items()
+        }
+        codes = table.sites.codes[predictions.rows] if predictions else np.zeros(0, np.int32)
+        for code in np.unique(codes).tolist() if predictions else ():
+            assert predictions
+            found, labels = (
+                predictions.probabilities[codes == code],
+                table.rows.labels[predictions.rows[codes == code]],
+            )
+            scores = self._merged(
+                [ScoreCounts.of(found, labels, self._handshake.encoding.decide(found))]
+            )
+            known = parts.get(name := table.sites.names[code])
+            parts[name] = PartResult(
+                train_rows=known.train_rows if known else 0, global_model=scores, personalised=None
+            )
+        return parts
 
     def by_column_group(self) -> dict[str, PartResult]:
         plan = self._plan

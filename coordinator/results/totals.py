@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, PlainSerializer, PlainValidator
 
-from fedrig.coordinator.results.result import AugmentationCost, UpdateCounts
+from fedrig.coordinator.results.result import AugmentationCost, Metrics, UpdateCounts
 from fedrig.protocols.arrays import DoubleRows
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.messages.control import RoundReport
@@ -32,6 +32,8 @@ class Totals(BaseModel):
     spread: float | None = None
     updates: UpdateCounts = UpdateCounts()
     augmentation: AugmentationCost | None = None
+    validation: Metrics | None = None  # of the model that would be kept if the run ended now
+    best_round: int | None = None  # with early stopping, that model's round
 
     def mark_irreproducible(self, reason: str) -> None:
         """Adds a reason why the run cannot be repeated exactly, unless it is there already."""

@@ -18,7 +18,7 @@ from fedrig.coordinator.results.recorder import Recorder
 from fedrig.coordinator.results.totals import Totals
 from fedrig.coordinator.setup.handshake import Handshake
 from fedrig.errors import BadInput
-from fedrig.protocols.arrays import Array
+from fedrig.protocols.arrays import Array, Floats
 from fedrig.protocols.messages import control
 
 CHECKPOINT_FILE = "checkpoint.npz"
@@ -38,14 +38,19 @@ class Checkpoint(BaseModel):
     file_bytes: dict[str, int]  # how long the folder's tables were
     round_seconds: float  # the median so far
     nodes: NodeArrays
+    best_weights: Floats | None = None  # with early stopping
 
     def write(self, folder: Path) -> None:
         """Replaces the folder's checkpoint whole, or not at all."""
         keys = [(name, key) for name, arrays in self.nodes.items() for key in arrays]
-        facts = self.model_dump(exclude={"nodes"}) | {"format": FORMAT, "nodes": keys}
+        facts = self.model_dump(exclude={"nodes", "best_weights"}) | {
+            "format": FORMAT,
+            "nodes": keys,
+        }
         index = np.frombuffer(json.dumps(facts).encode(), np.uint8)
         with replacing(folder / CHECKPOINT_FILE) as path, path.open("wb") as file:
-            np.savez(file, *(self.nodes[name][key] for name, key in keys), index=index)
+            named: dict[str, Any] = {} if self.best_weights is None else {"best": self.best_weights}
+            np.savez(file, *(self.nodes[name][key] for name, key in keys), index=index, **named)
             file.flush()
             os.fsync(file.fileno())
 
@@ -61,7 +66,9 @@ class Checkpoint(BaseModel):
                     nodes: NodeArrays = {}
                     for number, (name, key) in enumerate(facts["nodes"]):
                         nodes.setdefault(name, {})[key] = file[f"arr_{number}"]
-                    return cls.model_validate(_migrated(facts) | {"nodes": nodes})
+                    return cls.model_validate(
+                        _migrated(facts) | {"nodes": nodes, "best_weights": file.get("best")}
+                    )
         except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
             raise BadInput(
                 f"{path} is damaged ({error!s:.200}). Remove it to start from round 1."
@@ -93,7 +100,9 @@ class Checkpointer:
         """From the disk, since it is seldom needed and holds a model for each edge."""
         return last.nodes if (last := Checkpoint.read(self._recorder.folder.path)) else {}
 
-    async def save(self, played: Iterable[str], round_seconds: float) -> None:
+    async def save(
+        self, played: Iterable[str], round_seconds: float, best_weights: Floats | None
+    ) -> None:
         """Writes a checkpoint, unless one of the nodes that `played` this round is lost over it.
 
         Some of the round's work would then be missing, so the last checkpoint stands. A node that
@@ -121,6 +130,7 @@ class Checkpointer:
             file_bytes=folder.file_bytes(),
             round_seconds=round_seconds,
             nodes=arrays,
+            best_weights=best_weights,
         ).write(folder.path)
         took = self._now() - began
         self._due_at = self._now() + max(CHECKPOINT_SECONDS, took / CHECKPOINT_SHARE)

@@ -87,7 +87,7 @@ class Evaluator:
             personal=final or is_local,
             final=final,
         )
-        answers = await nodes.ask(self._idle_edges(), order, control.Evaluated)
+        answers = await nodes.ask(self.idle_edges(), order, control.Evaluated)
         for name, answer in answers.items():
             if not self._is_well_formed(name, answer, final):
                 nodes.drop(name, "its scores are malformed")
@@ -99,7 +99,7 @@ class Evaluator:
             if name not in nodes.membership.lost
         }
         if plan.split and (absent := [edge for edge in plan.edges if edge not in answers]):
-            answers |= await self._stand_in(absent, order.weights)
+            answers |= await self.stand_in(absent, order.weights)
         self.by_edge = {edge: answers[edge] for edge in plan.edges if edge in answers}
         if final:
             self._add_final_details()
@@ -117,7 +117,8 @@ class Evaluator:
             update={key: counts and counts.estimated(self._classes) for key, counts in both.items()}
         )
 
-    def _idle_edges(self) -> list[str]:
+    def idle_edges(self) -> list[str]:
+        """Those that can be given an order now."""
         return with_role("edge", self._nodes.membership.having(ACTIVE))
 
     def _is_well_formed(self, edge: str, answer: control.Evaluated, final: bool) -> bool:
@@ -131,11 +132,11 @@ class Evaluator:
             for rows in (answer.shared_rows, answer.personal_rows)
         )
 
-    async def _stand_in(
-        self, absent: list[str], weights: Floats | None
+    async def stand_in(
+        self, absent: list[str], weights: Floats | None, use: str = "test"
     ) -> dict[str, control.Evaluated]:
         """The answers that the absent edges would have given. None if no edge is left to ask."""
-        rows, answers = {edge: self._plan.rows_for(edge, "test") for edge in absent}, {}
+        rows, answers = {edge: self._plan.rows_for(edge, use) for edge in absent}, {}
         try:
             shared = await self._probabilities(weights, rows)
             for edge in absent:
@@ -158,7 +159,7 @@ class Evaluator:
             return {}
         together = Rows.joined(list(rows.values()))
         order = control.ScoreRows(weights=weights, rows=control.RawRows(**vars(together)))
-        while idle := self._idle_edges()[:1]:
+        while idle := self.idle_edges()[:1]:
             if answer := (await self._nodes.ask(idle, order, control.RowsScored)).get(idle[0]):
                 if answer.probabilities.shape == (len(together), self._classes):
                     ends = np.cumsum([len(part) for part in rows.values()])

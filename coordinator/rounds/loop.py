@@ -16,6 +16,7 @@ from fedrig.coordinator.results.recorder import Recorder, RoundRecord
 from fedrig.coordinator.rounds.checkpoint import Checkpoint, Checkpointer
 from fedrig.coordinator.rounds.evaluation import Evaluator
 from fedrig.coordinator.rounds.quorum import Quorum
+from fedrig.coordinator.rounds.validation import Validator
 from fedrig.coordinator.setup.handshake import Handshake
 from fedrig.protocols.arrays import Array, Floats
 from fedrig.protocols.emulation.readings import SHAPE
@@ -29,7 +30,7 @@ class RoundLoop:
     """Runs the rounds that are left, on nodes that are set up.
 
     Attributes:
-        weights: The global model after the last finished round.
+        weights: The global model after the last finished round, or at the end the one that is kept.
     """
 
     def __init__(self, handshake: Handshake, recorder: Recorder, start: Checkpoint | None) -> None:
@@ -46,6 +47,8 @@ class RoundLoop:
         self._round_seconds: list[float] = []  # from one round's start to the next's
         self._late: list[tuple[str, RoundReport]] = []
         self.evaluator = Evaluator(handshake)
+        best = start.best_weights if start else None
+        self._validator = Validator(handshake, self.evaluator, recorder.totals, best)
         self.weights: Floats | None = None
         if start:  # only the holders' models are in a checkpoint, so all others are newcomers
             self._members.end_round(dict.fromkeys(self._holders & start.nodes.keys(), True), ())
@@ -75,14 +78,26 @@ class RoundLoop:
             if self._quorum.short_rounds:
                 self._bring_fogs_into_step(reports)
             self.weights, spread = self.evaluator.global_model(round, reports)
-            if round == last:
+            validation = await self._validator.validate(self.weights, round)
+            is_last = round == last or self._validator.should_stop(round)
+            if is_last:
                 await self._wait_for_stragglers()
             self._take_late_reports()
-            await self.evaluator.evaluate(self.weights, final=round == last)
+            best = self._validator.best_weights
+            is_final = is_last and (best is None or best is self.weights)
+            await self.evaluator.evaluate(self.weights, final=is_final)
             evaluation, bits = self.evaluator.overall, 32 * self.evaluator.model_size
             row = self._recorder.add_round(
                 RoundRecord(
-                    round, seconds, reports, self._late, participants, evaluation, spread, bits
+                    round,
+                    seconds,
+                    reports,
+                    self._late,
+                    participants,
+                    evaluation,
+                    validation,
+                    spread,
+                    bits,
                 )
             )
             self._late = []
@@ -91,9 +106,14 @@ class RoundLoop:
                     round, row.accuracy, row.loss, row.test_rows, self.evaluator.planned_rows
                 )
             )
-            if self._checkpointer.is_due and round < last:
-                await self._checkpointer.save(reports, self.round_median or 0.0)
+            if self._checkpointer.is_due and not is_last:
+                await self._checkpointer.save(reports, self.round_median or 0.0, best)
             self._round_seconds.append(self._now() - began)
+            if is_last:
+                if not is_final and best is not None:
+                    self.weights = best
+                    await self.evaluator.evaluate(best, final=True)
+                return
 
     async def _update_links(self) -> None:
         """Readmits the nodes that have come back, and sends the roster to those who lack it."""

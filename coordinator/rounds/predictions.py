@@ -37,7 +37,11 @@ def are_its_own(plan: Plan, edge: str) -> NDArray[np.bool_]:
     the edge stands for a set of sensors. Without federation there is no other model to judge.
     """
     table, rows = plan.table, plan.rows[edge]
-    if plan.topology.is_local or not table.groups:
+    if plan.topology.is_local:
+        return np.ones(len(rows["test"]), bool)
+    if table.sites and not table.groups:  # a site that is only tested on has no model of its own
+        return np.isin(table.sites.codes[rows["test"]], table.training_sites())
+    if not table.groups:
         return np.ones(len(rows["test"]), bool)
     if plan.settings.partition == "site" and table.sites:
         return np.isin(table.sites.codes[rows["test"]], table.sites.codes[rows["train"]])

@@ -11,6 +11,7 @@ from fedrig.coordinator.membership.connections import NodeConnections
 from fedrig.coordinator.plan import Plan
 from fedrig.datasets.synthetic.counts import apportioned, class_counts
 from fedrig.datasets.tabular.encoding import Encoding, TableSummary
+from fedrig.datasets.tabular.table import USES
 from fedrig.errors import BadInput, RunFailed
 from fedrig.protocols.arrays import shard_capacity
 from fedrig.protocols.events.run import NodesCompiling
@@ -46,9 +47,15 @@ class Handshake:
 
     def _never_set_up(self, name: str) -> control.SetupDone:
         """What is known of a node that was lost before it could say."""
-        train, test = (len(self.plan.rows[name].get(use, ())) for use in ("train", "test"))
+        train, test, validation = (len(self.plan.rows[name].get(use, ())) for use in USES)
         return control.SetupDone(
-            host="", port=0, rows=train, test_rows=test, classes=[], summary=""
+            host="",
+            port=0,
+            rows=train,
+            test_rows=test,
+            validation_rows=validation,
+            classes=[],
+            summary="",
         )
 
     async def try_links(self) -> int:

@@ -10,6 +10,7 @@ import pandas as pd
 from fedrig.datasets.builtin import BUILT_IN
 from fedrig.datasets.formats.raw import RawTable
 from fedrig.datasets.reading import amendments, screening
+from fedrig.datasets.reading.given_split import given_uses, row_numbers, with_test_file
 from fedrig.datasets.reading.options import ReadOptions, column_in
 from fedrig.datasets.reading.parsing import ColumnParser, ParsedColumn, ParseOptions
 from fedrig.datasets.reading.screening import Identifies
@@ -41,14 +42,18 @@ def read_table(request: ReadOptions, least_classes: int = 2, strict: bool = True
 
 def read_cells(request: ReadOptions, strict: bool = True) -> tuple[RawTable, ReadOptions]:
     """The amended cells, and the request with each column named as they name it."""
-    raw = request.raw_table([request.target] if request.target else [])
-    raw = amendments.renamed(amendments.only_cases(raw, request.conventions), request.rename, True)
+    wanted = [request.target] if request.target else []
+    raw = amendments.only_cases(request.raw_table(wanted), request.conventions)
+    if request.test_data:
+        test = replace(request, data=request.test_data, header=raw.has_header).raw_table(wanted)
+        raw = with_test_file(raw, amendments.only_cases(test, request.conventions))
+    raw = amendments.renamed(raw, request.rename, True)
     built_in = BUILT_IN.get(request.data)
     roles: dict[str, Any] = {
         key: column_in(raw, name)
         if (name := getattr(request, key) or getattr(built_in, key, None))
         else None
-        for key in ("target", "site", "group")
+        for key in ("target", "site", "group", "split")
     }
     raw = amendments.relabelled(raw, request.labels, roles["target"], True)
     whole = [*roles.values(), *map(Names(raw.frame.columns).find, request.categories)]
@@ -94,7 +99,7 @@ def understand(raw: RawTable, request: ReadOptions, least_classes: int = 2) -> T
         listed = ", ".join(raw.frame.columns[:40])
         how = "--target" if raw.has_header else "its position, since there is no header"
         raise BadInput(f"Say which column of {raw.name} to predict, with {how}: {listed:.600}.")
-    if target and (target in request.drop or target in (site, group)):
+    if target and (target in request.drop or target in (site, group, request.split)):
         raise BadInput(f'"{target}" is the target, so it cannot also be dropped, or sort the rows.')
     options = ParseOptions(raw.name, raw.decimal, request.dates, request.conventions)
     frame, notes = raw.frame, list(raw.notes)
@@ -130,18 +135,20 @@ def understand(raw: RawTable, request: ReadOptions, least_classes: int = 2) -> T
         cells = _filled_down(raw.frame[group], notes) if request.conventions > 1 else frame[group]
         groups = _sorting(cells.loc[frame.index], options, None)
     built_in = BUILT_IN.get(request.data)
+    sites = _sorting(frame[site], options, NO_SITE) if site else None
     return Table(
         raw.name,
         Schema(columns=found.inputs, target=target or "", classes=labels.names),
         Rows(found.values[:, : len(found.inputs)], labels.codes),
-        sites=_sorting(frame[site], options, NO_SITE) if site else None,
+        sites=sites,
+        uses=given_uses(frame, request, sites, options),
         groups=groups,
         simulated=bool(built_in and built_in.simulated),
         notes=tuple(notes),
         header=tuple(frame.columns),
         left_out=found.left_out,
         giveaways=tuple(found.giveaways),
-        row_numbers=frame.index.to_numpy(np.int64),
+        row_numbers=row_numbers(frame),
         measured=found.measured,
         written=Written.model_validate(
             {key: getattr(request, key) for key in Written.model_fields}
@@ -159,7 +166,11 @@ def _sort_columns(
     )
     kept = {*request.keep, *request.categories, *request.numbers} - set(request.drop)
     has_numbers = raw.is_typed and any(dtype.kind in "iuf" for dtype in frame.dtypes)
-    others = [name for name in frame.columns if name not in (target, request.site, request.group)]
+    others = [
+        name
+        for name in frame.columns
+        if name not in (target, request.site, request.group, request.split)
+    ]
     parsers = {name: ColumnParser(frame[name], options) for name in others}
     identifiers = _identifiers(raw, request, {n: parsers[n] for n in others if n not in kept})
     for name, cells in parsers.items():

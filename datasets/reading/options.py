@@ -21,6 +21,9 @@ class ReadOptions:
     target: str | None = None
     site: str | None = None
     group: str | None = None
+    split: str | None = None
+    test_data: str | None = None
+    test_sites: Sequence[str] = ()
     drop: Sequence[str] = ()
     keep: Sequence[str] = ()
     categories: Sequence[str] = ()

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fedrig.datasets.split import copy_codes
-from fedrig.datasets.tabular.table import SECONDS_A_DAY, Column, Table, TableCounts, Values
+from fedrig.datasets.tabular.table import SECONDS_A_DAY, USES, Column, Table, TableCounts, Values
 
 
 class ColumnDescription(TypedDict):
@@ -36,6 +36,7 @@ class TableDescription(TableCounts):
     target: str | None
     columns: list[ColumnDescription]
     sites: dict[str, int]
+    split: dict[str, int]  # the rows of each use, if the user has said which they are
     groups: GroupDescription | None
     copies: int  # rows with the same inputs as an earlier one
     left_out: dict[str, str]  # why, by column
@@ -57,6 +58,13 @@ def describe(table: Table) -> TableDescription:
         sites=dict(zip(sites.names, np.bincount(sites.codes).tolist(), strict=True))
         if sites
         else {},
+        split={}
+        if table.uses is None
+        else {
+            use: rows
+            for use, rows in zip(USES, np.bincount(table.uses).tolist(), strict=False)
+            if rows
+        },
         groups={"column": groups.column, "count": len(groups.names)} if groups else None,
         copies=len(table.rows) - int(copy_codes(table.rows.values.T, len(table.rows)).max()) - 1,
         left_out=dict(table.left_out),

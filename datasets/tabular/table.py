@@ -14,6 +14,8 @@ from fedrig.datasets.tabular.spelling import YES_OR_NO, folded
 from fedrig.errors import BadInput
 
 IDENTIFIER = "an identifier"
+USES = ("train", "test", "validation")
+TRAIN, TEST, VALIDATION = range(3)
 HOURS = "hours"  # the unit of a duration
 SECONDS_A_DAY = 86_400
 Values = NDArray[np.float64]  # cells as numbers: see `Rows`
@@ -138,6 +140,7 @@ class Table:
     rows: Rows
     sites: Grouping | None = None
     groups: Grouping | None = None
+    uses: NDArray[np.int8] | None = None  # places in `USES`, if the user gave the split
     simulated: bool = False
     notes: tuple[str, ...] = ()  # what the user should know about how it was read
     header: tuple[str, ...] = ()  # every column, in the file's order
@@ -158,9 +161,17 @@ class Table:
         """Of the table as it was understood, so that two savings of one table agree."""
         digest = hashlib.sha256(self.schema.model_dump_json(exclude=_NOT_HASHED).encode())
         sorters = [part.codes for part in (self.sites, self.groups) if part]
-        for array in (*self.rows.values.T, self.rows.labels, *sorters):
+        uses = [] if self.uses is None else [self.uses]
+        for array in (*self.rows.values.T, self.rows.labels, *sorters, *uses):
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
+
+    def training_sites(self) -> NDArray[np.intp]:
+        """The sites that get an edge: all but those whose rows the user keeps from training."""
+        assert self.sites
+        if self.uses is None:
+            return np.arange(len(self.sites.names))
+        return np.unique(self.sites.codes[self.uses == TRAIN]).astype(np.intp)
 
     def beside_inputs(self) -> Iterator[tuple[Column, NDArray[np.float64]]]:
         """The columns that say something about a row, yet are not shown to a model."""

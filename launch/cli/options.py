@@ -11,6 +11,7 @@ from fedrig.errors import BadInput
 
 F = TypeVar("F", bound=Callable[..., Any])
 DATA_KEYS = ("target", "site", "group", "drop")
+SPLIT_KEYS = ("split", "test_data")
 # The keys with an option of their own, and what each takes. Every other key is for --set.
 OPTIONS = {
     "topology": "NAME",
@@ -24,15 +25,24 @@ OPTIONS = {
     "site": "COLUMN",
     "group": "COLUMN",
     "drop": "COLUMNS",
-    "partition": "site|iid|dirichlet",
+    "split": "COLUMN",
+    "test_data": "FILE",
+    "test_sites": "A,B",
+    "validation": "SHARE",
+    "partition": "site|iid|dirichlet|shards",
     "model": "NAME",
     "strategy": "NAME",
     "augment": "none|gan|oversample",
     "rounds": "N",
     "epochs": "N",
+    "local_steps": "N",
+    "early_stop": "ROUNDS",
     "batch_size": "N",
     "optimizer": "sgd|adam",
     "learning_rate": "RATE",
+    "lr_decay": "FACTOR",
+    "momentum": "FACTOR",
+    "weight_decay": "FACTOR",
     "links": "PROFILE",
     "devices": "PROFILE",
     "deadline": "SECONDS",

@@ -33,7 +33,7 @@ class SiteRecorder:
         if isinstance(event, NodePrepared):
             self._node = event
         elif isinstance(event, OwnRowsScored):
-            if event.probabilities:
+            if event.probabilities and event.round not in self._rounds:  # else an earlier model
                 judged = next(iter(event.probabilities.values()))
                 self._rounds[event.round] = self._evaluation(judged).metrics()
             if event.final_weights:

@@ -36,6 +36,8 @@ def check_experiment(
         raise BadInput(
             "One pooled GAN cannot serve edges with different columns. Unset synthetic.pooled."
         )
+    if settings.early_stop and topology.is_local:
+        raise BadInput("--early-stop needs one global model, and this topology has none.")
     if table.reported:
         _check_own_data(settings, topology)
 
@@ -43,6 +45,8 @@ def check_experiment(
 def _check_own_data(settings: Experiment, topology: Topology) -> None:
     if reason := rows_leave_edges(settings, topology):
         raise BadInput(f"These edges keep their rows to themselves, and {reason}.")
+    if settings.test_sites or settings.test_data:
+        raise BadInput("These edges have their own test rows. Each can name them with --test-data.")
     if settings.aggregator_validation or settings.column_groups or settings.flip_labels:
         raise BadInput(
             "Server PSO, column groups and flipped labels need rows from the coordinator's table."

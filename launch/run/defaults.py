@@ -1,6 +1,7 @@
 """The defaults that depend on other settings, or on the table."""
 
 from fedrig.datasets.builtin import BUILT_IN
+from fedrig.datasets.split import VALIDATION_SHARE
 from fedrig.datasets.tabular.table import Table
 from fedrig.errors import BadInput
 from fedrig.launch.run import loading
@@ -13,7 +14,6 @@ DEFAULT_EDGES = 4
 HIDDEN = {"logistic": [], "mlp": [32], "gru": [32], "lstm": [32], "cnn": [8, 8]}
 CNN_DROPOUT = 0.2  # with the widths above, the PSOFed-HD paper's network
 LEARNING_RATES = {"sgd": 0.05, "adam": 0.005}
-VALIDATION_SHARE = 0.1
 VALIDATION_KEYS = ("edge_validation", "aggregator_validation")
 
 
@@ -23,7 +23,7 @@ def with_defaults(given: Experiment, table: Table) -> Experiment:
     partition = given.partition or ("site" if table.sites else "iid")
     edges = DEFAULT_EDGES
     if partition == "site" and table.sites:
-        edges = len(table.sites.names)
+        edges = len(table.training_sites())
         if edges > MAX_EDGES and not given.edges:
             raise BadInput(
                 f'"{table.sites.column}" names {edges:,} sites, and a run has at most '

@@ -105,7 +105,7 @@ def anchored(values: Mapping[str, object], folder: Path = Path()) -> TomlTable:
         elif mark := file_keys(AllSettings).get(key):
             is_path = text not in mark.names and (path.is_file() or bool(path.suffix))
         else:
-            is_path = key == "data" and (
+            is_path = key in ("data", "test_data") and (
                 path.is_file() or bool(path.suffix) or _is_folder(text, path)
             )
         found[key] = str(path) if is_path else text

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedrig.coordinator.plan import Plan
 from fedrig.coordinator.results.totals import PaperTotals
-from fedrig.datasets.partition import partition_rows
+from fedrig.datasets.partition import PartitionRule, partition_rows
 from fedrig.datasets.reading.loader import read_table
 from fedrig.datasets.reading.options import ReadOptions
 from fedrig.datasets.split import Indices, Split, SplitRule, split
@@ -75,7 +75,11 @@ def plan_for(given: Experiment, table: Table) -> Plan:
     notes = [
         *table.notes,
         *(f"{key} does nothing without {need}." for key, need in idle_keys(settings).items()),
-        *_test_share_notes(settings, table, rows),
+        *(
+            _test_share_notes(settings, table, rows)
+            if table.uses is None
+            else _leak_notes(table, parts)
+        ),
         *topology.notes(settings),
     ]
     groups = len(table.schema.column_groups)
@@ -94,8 +98,10 @@ def _assign_rows(
     train, public = parts.hold_out(
         parts.train, settings.aggregator_validation or 0, random("public")
     )
-    rule = settings.edges, settings.partition, settings.dirichlet_alpha
-    shards = partition_rows(table, replace(parts, train=train), *rule, random("deal"))
+    rule = PartitionRule(settings.partition, settings.dirichlet_alpha, settings.shards_per_edge)
+    shards = partition_rows(
+        table, replace(parts, train=train), settings.edges, rule, random("deal")
+    )
     rows: RowsByNode = {name: {} for name in names}
     sites = {}
     for edge, shard in zip(edges, shards, strict=True):
@@ -103,6 +109,8 @@ def _assign_rows(
             shard.train, settings.edge_validation or 0, random("validation", edge)
         )
         rows[edge] = {"train": train, "test": shard.test}
+        if len(shard.validation):
+            rows[edge]["validation"] = shard.validation
         if settings.edge_validation:
             rows[edge]["edge_validation"] = held
         if shard.site is not None:
@@ -128,3 +136,17 @@ def _test_share_notes(settings: Experiment, table: Table, rows: RowsByNode) -> l
     if table.groups:
         why = "groups stay whole"
     return [f"{share:.0%} of the rows are for testing, not {high - low:.0%}, because {why}."]
+
+
+def _leak_notes(table: Table, parts: Split | None) -> list[str]:
+    """The user's own split is kept, but they should know if it parts what belongs together."""
+    if not parts or not (
+        count := int(np.isin(parts.units[parts.test], parts.units[parts.train]).sum())
+    ):
+        return []
+    how = (
+        f'have the same "{table.groups.column}" as, or are copies of,'
+        if table.groups
+        else "are copies of"
+    )
+    return [f"In your split, {count:,} of the {len(parts.test):,} test rows {how} a training row."]

@@ -50,7 +50,17 @@ _NEEDS: dict[str, Rule] = {
         ("columns", "classes", "accept"),
         ("edges with their own data", lambda s: s.data == OWN_DATA),
     ),
-    "epochs": _IN_BATCHES,
+    "shards_per_edge": _with("partition", "shards"),
+    "test_fraction": (
+        "a split that fedrig draws",
+        lambda s: not (s.split or s.test_data or s.test_sites),
+    ),
+    "epochs": (
+        "a strategy that trains in batches, and no --local-steps",
+        lambda s: _IN_BATCHES[1](s) and not s.local_steps,
+    ),
+    "local_steps": _IN_BATCHES,
+    "momentum": _IN_BATCHES,
     "batch_size": _IN_BATCHES,
     **_plugin_rules(),
 }

@@ -11,6 +11,18 @@ from fedrig.launch.api import Variants
 
 DEFAULT_SEEDS = 5
 MAX_CELLS = 10_000
+_NOT_TUNED = (
+    "data",
+    "target",
+    "bins",
+    "group",
+    "copies",
+    "split",
+    "validation",
+    "test_data",
+    "test_sites",
+    "test_fraction",
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,7 @@ class StudyDesign:
     folds: int | None
     target_accuracy: float | None
     all_pairs: bool
+    tune: Mapping[str, Iterable[Any]] | None = None
 
     def __post_init__(self) -> None:
         if self.vary and self.variants:
@@ -33,9 +46,37 @@ class StudyDesign:
             raise BadInput("The target accuracy is a share, such as 0.8.")
 
     @cached_property
-    def overrides(self) -> Variants:
-        """Each variant's own settings, under its label."""
+    def _variants(self) -> Variants:
         return self.variants or grid(self.vary or {})
+
+    @cached_property
+    def _candidates(self) -> Variants:
+        return grid(self.tune) if self.tune else {}
+
+    @cached_property
+    def trials(self) -> dict[str, tuple[str, str]]:
+        """With `tune`, for each label in `overrides`, its variant and the values that it tries."""
+        if len(self._variants) * len(self._candidates) > MAX_CELLS:
+            raise BadInput(f"A study has at most {MAX_CELLS:,} runs. Tune over fewer values.")
+        pairs = product(self._variants, self._candidates)
+        return {f"{variant}, {values}": (variant, values) for variant, values in pairs}
+
+    @cached_property
+    def overrides(self) -> Variants:
+        """The settings of each variant, or of each of its trials, under a label."""
+        for key in self.tune or ():
+            if key.replace("-", "_") in _NOT_TUNED or any(
+                key in own for own in self._variants.values()
+            ):
+                raise BadInput(
+                    f"{key} cannot be tuned, as it is varied or decides which rows are scored."
+                )
+        if self.tune and not self.trials:
+            raise BadInput("tune has a key with no values.")
+        return {
+            label: {**self._variants[variant], **self._candidates[values]}
+            for label, (variant, values) in self.trials.items()
+        } or self._variants
 
     def repeats(self, first_seed: int) -> dict[str, dict[str, int]]:
         """Each repeat's own settings, under a name such as "seed-3"."""

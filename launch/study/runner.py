@@ -20,6 +20,7 @@ from fedrig.coordinator.results.files import as_csv, write_whole
 from fedrig.coordinator.results.folder import RUNS, RunFolder, fresh_folder
 from fedrig.coordinator.results.identity import RunIdentity
 from fedrig.coordinator.results.result import RESULT_FILE, RunResult
+from fedrig.datasets.split import VALIDATION_SHARE, SplitRule
 from fedrig.datasets.tabular.table import Table
 from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.cluster.cluster import Cluster
@@ -30,6 +31,7 @@ from fedrig.launch.run.executor import RunExecutor
 from fedrig.launch.run.relevance import varied_in_vain
 from fedrig.launch.study.design import StudyDesign
 from fedrig.launch.study.stored import Study
+from fedrig.launch.study.tuning import chosen_cells
 from fedrig.launch.tables.dataframes import data_as_file
 from fedrig.launch.terminal.progress import ProgressBar
 from fedrig.protocols.config.files import TomlTable
@@ -52,16 +54,22 @@ def run_study(
     """Checks every variant, runs what is missing, and sums the runs up in the study's folder."""
     with data_as_file(overrides) as given:
         base = loading.load(file, given)
+        if design.tune and base.validation is None:
+            base = loading.load(file, given := given | {"validation": VALIDATION_SHARE})
         repeats = design.repeats(base.seed)
         variants = {
             label: loading.load(file, given, own) for label, own in design.overrides.items()
         }
         runner = StudyRunner(variants, repeats)
+        if design.tune and not runner.has_validation_rows:
+            raise BadInput(
+                "--tune chooses by validation rows, and there are none. Raise --validation."
+            )
         root = runner.open_folder(out, base)
         cells = runner.run(root, placement, progress)
-    _write(
-        summarise_study(cells, root, design.target_accuracy, design.all_pairs, runner.notes), root
-    )
+    cells, tuned = chosen_cells(cells, design.trials) if design.tune else (cells, [])
+    notes = [*runner.notes, *tuned]
+    _write(summarise_study(cells, root, design.target_accuracy, design.all_pairs, notes), root)
     return Study(root)
 
 
@@ -92,12 +100,15 @@ class StudyRunner:
             plan = self._plan(label, self._first)
             inputs = {column.name for column in plan.table.schema.columns}
             resolved.append(plan.settings)
+            self.has_validation_rows = bool(plan.split and len(plan.split.validation))
             unused.add(tuple(name for name in plan.table.measured if name not in inputs))
         self.notes = _differing_defaults(variants, resolved)
         if in_vain := varied_in_vain(resolved):
             key, need = next(iter(in_vain.items()))
             raise BadInput(f"Varying {key} changes nothing without {need}. Add that.")
         most = {key: max(getattr(each, key) for each in resolved) for key in VALIDATION_KEYS}
+        if share := max(SplitRule.of(each).validation_share for each in resolved):
+            most["validation"] = share
         for label, settings in variants.items():
             unset = {key: share for key, share in most.items() if getattr(settings, key) is None}
             if len(unused) > 1:

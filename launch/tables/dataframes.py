@@ -14,6 +14,8 @@ from fedrig.datasets.tabular.cells import tidy
 from fedrig.errors import BadInput
 from fedrig.protocols.config.files import FRAME_FILE
 
+_SPLIT = "train or test"
+
 
 @contextmanager
 def as_file(data: object) -> Iterator[object]:
@@ -41,7 +43,15 @@ def as_file(data: object) -> Iterator[object]:
 
 @contextmanager
 def data_as_file(overrides: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """The same settings, with a DataFrame under `data` replaced by its file."""
+    """The same settings, with a DataFrame under `data` replaced by its file.
+
+    One under `test_data` goes into that file too, so that the run's folder keeps both.
+    """
+    if isinstance(test := overrides.get("test_data"), pd.DataFrame):
+        if not isinstance(train := overrides.get("data"), pd.DataFrame) or overrides.get("split"):
+            raise BadInput("With a DataFrame as test_data, give one as data too, and no split.")
+        parts = train.assign(**{_SPLIT: "train"}), test.assign(**{_SPLIT: "test"})
+        overrides = {**overrides, "data": pd.concat(parts), "split": _SPLIT, "test_data": None}
     others = {key: value for key, value in overrides.items() if key != "data"}
     with as_file(overrides.get("data")) as data:
         yield others | ({"data": data} if data else {})

@@ -56,6 +56,10 @@ def synthesise_table(
 ) -> pd.DataFrame:
     """See `fedrig.synth`."""
     given, raw, read = read_given(table, settings)
+    if read.uses is not None:
+        raise BadInput(
+            "synth learns from all the rows that it is given. Give it the training rows."
+        )
     read = _without_names(read, [*given.keep, *given.categories])
     counts, notes = _counts(read, rows, classes, balance), list(read.notes)
     extras = list(read.beside_inputs())

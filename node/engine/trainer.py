@@ -59,15 +59,18 @@ class Trainer:
         self._net, self._needs = net, needs
         self._is_adam = settings.optimizer == "adam"
         self._rate = np.float32(settings.learning_rate or 0)
+        self._momentum, self._weight_decay = settings.momentum, settings.weight_decay
         self._room = shard_capacity(most_rows)
         whole = capacity(most_rows, 32)
         self._batch = whole if needs.full_batch else min(settings.batch_size, whole)
         self._epochs = 1 if needs.full_batch else settings.epochs
-        self._most_steps = capacity(self._epochs * ceil(self._room / self._batch), 64)
+        self._steps_given = None if needs.full_batch else settings.local_steps
+        most_steps = self._steps_given or self._epochs * ceil(self._room / self._batch)
+        self._most_steps = capacity(most_steps, 64)
         self.counts = list(net.first_counts)
         self.hold(np.zeros((1, net.features), np.float32), np.zeros(1, np.int32))
         two = Batches(np.zeros((2, self._batch), np.int32), np.ones(2, np.int32))
-        warm_up = self._arguments(net.weights(), two, np.random.default_rng(0), 0.0, None)
+        warm_up = self._arguments(net.weights(), two, np.random.default_rng(0), 0.0, None, 1.0)
         with net.blaming():
             self._loop = CompiledFunction(self._steps, warm_up)
         self.is_compiled = self._loop.is_compiled
@@ -79,8 +82,10 @@ class Trainer:
 
     def batches(self, random: np.random.Generator, effort: float = 1.0) -> Batches:
         """A round's batches, or the first part of them that `effort` says."""
-        full = Batches.drawn(self.rows, self._batch, self._epochs, random)
-        steps = min(len(full.real), max(1, ceil(round(len(full.real) * effort, 9))))
+        per_epoch = ceil(self.rows / self._batch)
+        planned = self._steps_given or self._epochs * per_epoch
+        full = Batches.drawn(self.rows, self._batch, ceil(planned / per_epoch), random)
+        steps = min(planned, max(1, ceil(round(planned * effort, 9))))
         return Batches(full.rows[:steps], full.real[:steps])
 
     def fit(
@@ -90,14 +95,15 @@ class Trainer:
         random: np.random.Generator,
         mu: float = 0.0,
         correction: Floats | None = None,
+        decay: float = 1.0,
     ) -> Fit:
-        """Each step follows `gradient + mu * (w - weights) + correction`."""
+        """Each step follows `gradient + mu * (w - weights) + correction`. `decay` scales it."""
         if (mu and not self._needs.proximal) or (
             correction is not None and not self._needs.correction
         ):
             raise ValueError("declare Needs(proximal=True) for mu, or Needs(correction=True)")
         trained, loss, gradient, *counts = self._loop(
-            *self._arguments(weights, batches, random, mu, correction)
+            *self._arguments(weights, batches, random, mu, correction, decay)
         )
         self.counts[:] = counts
         return Fit(trained, len(batches.real), float(loss), gradient)
@@ -109,6 +115,7 @@ class Trainer:
         random: np.random.Generator,
         mu: float,
         correction: Floats | None,
+        decay: float,
     ) -> list[Any]:
         """Each argument costs time, so the small ones travel together."""
         plan = aligned_zeros((self._most_steps, 1 + self._batch), np.dtype(np.int32))
@@ -118,7 +125,7 @@ class Trainer:
         if correction is None:
             size = self._net.trainable_size if self._needs.correction else 0
             correction = np.zeros(size, np.float32)
-        rates = np.array([self._rate, mu], np.float32)
+        rates = np.array([self._rate * decay, mu], np.float32)
         return [weights, *self._held, plan, whole, rates, correction, *self.counts]
 
     def _steps(
@@ -166,6 +173,12 @@ class Trainer:
             size = rate
             if self._is_adam:
                 gradients, moments, size = adam(gradients, moments, index + 1, rate, ADAM_BETAS)
+            elif self._momentum:
+                gradients = moments = [
+                    self._momentum * v + g for v, g in zip(moments, gradients, strict=True)
+                ]
+            if self._weight_decay:  # apart from the gradient, as in Keras and AdamW
+                weights = [w - tf.cast(rate * self._weight_decay, w.dtype) * w for w in weights]
             moves = zip(net.trainable, weights, gradients, strict=True)
             weights = [
                 (variable.constraint or tf.identity)(weight - tf.cast(size, move.dtype) * move)
@@ -173,7 +186,7 @@ class Trainer:
             ]
             return index + 1, weights, rest, moments, gradient_sum, total + loss_sum
 
-        moments = [zeros, zeros] if self._is_adam else []
+        moments = [zeros, zeros] if self._is_adam else zeros if self._momentum else []
         rest = [*statistics, *counts, *seeds]
         start = (0, anchor, rest, moments, zeros if needs.correction else [], 0.0)
         _, weights, rest, _, gradient_sum, total = tf.while_loop(

@@ -38,6 +38,8 @@ def check_pairing(settings: Experiment, strategy: Strategy, topology: Topology) 
         raise BadInput(f'{name} cannot run on this "{settings.topology}" topology: {reason}.')
     if needs.full_batch and settings.optimizer == "adam":
         raise BadInput(f"{name} takes one plain gradient step a round. Use --optimizer sgd.")
+    if settings.momentum and settings.optimizer == "adam":
+        raise BadInput("--momentum is for sgd, and adam has its own. Add --optimizer sgd.")
     strategy.check(settings)
     for key in ("edge_validation", "aggregator_validation"):
         if getattr(needs, key) and not getattr(settings, key):

@@ -26,6 +26,7 @@ from fedrig.protocols.messages.control import (
     Evaluate,
     RowsScored,
     ScoreRows,
+    Validate,
 )
 from fedrig.protocols.messages.training import Examples, Model, Update, UpdateBundle
 from fedrig.protocols.rng import keyed, seed_global_generators
@@ -138,13 +139,14 @@ class Learner:
         """Runs the strategy's `train`, with a `fit` that takes this round's local steps."""
         common = self._context_fields(step, "edge_validation")
         fits: list[tuple[int, float]] = []
+        decay = self._settings.lr_decay ** (step.round - 1)
 
         def fit(weights: Floats, mu: float = 0.0, correction: Floats | None = None) -> Fit:
             random = common["random"](f"training {len(fits)}")
             batches = self._trainer.batches(random, effort)
             if correction is not None:
                 correction = np.asarray(correction, np.float32)
-            done = self._trainer.fit(self._vector(weights), batches, random, mu, correction)
+            done = self._trainer.fit(self._vector(weights), batches, random, mu, correction, decay)
             fits.append((int(batches.real.sum()), done.loss))
             return done
 
@@ -198,6 +200,13 @@ class Learner:
             for name, weights in models.items()
             if weights is not None and len(test.labels)
         }
+
+    def validate(self, order: Validate) -> FloatRows | None:
+        """The validation rows' probabilities, by the given model or else by this edge's own."""
+        weights = self.personal if order.weights is None else order.weights
+        return (
+            None if weights is None else self._probabilities(weights, self.examples["validation"])
+        )
 
     def score_rows(self, order: ScoreRows) -> RowsScored:
         """Stands in for an edge that cannot score its own test rows."""

@@ -45,7 +45,9 @@ class LocalData:
         from fedrig.datasets.reading.options import ReadOptions
 
         own = dict(self._options.data or {})
-        asked = settings.model_dump(include={"target", "group", "bins", "conventions"}) | own
+        asked = (
+            settings.model_dump(include={"target", "group", "split", "bins", "conventions"}) | own
+        )
         asked |= {key: [*getattr(settings, key), *own.get(key, ())] for key in _LISTS}
         table = read_table(ReadOptions(**asked), least_classes=1, strict=False)
         for note in table.notes:
@@ -73,7 +75,12 @@ class LocalData:
         table, parts, random = self._read
         schema, rows = _conformed(table, agreed, settings.conventions)
         train, own_validation = parts.hold_out(parts.train, settings.edge_validation or 0, random)
-        uses = {"train": train, "test": parts.test, "edge_validation": own_validation}
+        uses = {
+            "train": train,
+            "test": parts.test,
+            "validation": parts.validation,
+            "edge_validation": own_validation,
+        }
         if unknown := int((rows.labels < 0).sum()):
             self._options.emit(Note(f"Left out {unknown} rows, of classes too rare to be named."))
         uses = {use: which[rows.labels[which] >= 0] for use, which in uses.items()}

@@ -76,6 +76,7 @@ class RoundRunner:
         self._state = State(
             Model(weights=self._learner.net.weights()) if starts_with_model else None
         )
+        self._count = ScoreCounts.of if own_test_units is None else coarse_counts
         self._own_test_units, self._is_local, self._round = own_test_units, topology.is_local, 0
 
     async def play(self, order: control.StartRound, neighbours: Neighbours) -> control.RoundReport:
@@ -126,8 +127,7 @@ class RoundRunner:
         self.resources.context.options.emit(OwnRowsScored(self._round, found, weights))
         labels, units = learner.examples["test"].labels, self._own_test_units
         said = {name: learner.encoding.decide(rows) for name, rows in found.items()}
-        count = ScoreCounts.of if units is None else coarse_counts
-        counts = {name: count(rows, labels, said[name]) for name, rows in found.items()}
+        counts = {name: self._count(rows, labels, said[name]) for name, rows in found.items()}
         details: dict[str, Any] = {"personal_weights": weights.get(self._name)}
         if order.final and units is None:
             details |= {
@@ -144,6 +144,15 @@ class RoundRunner:
         return control.Evaluated(
             shared=counts.get("global"), personal=counts.get("personalised"), **details
         )
+
+    async def validate(self, order: control.Validate) -> control.Validated:
+        """Scores a model on this edge's validation rows."""
+        learner = self._learner
+        found = await self._worker(partial(learner.validate, order), learner.cost_key("validate"))
+        if found is None:
+            return control.Validated(counts=None)
+        labels, said = learner.examples["validation"].labels, learner.encoding.decide(found)
+        return control.Validated(counts=self._count(found, labels, said))
 
     async def augment(self, order: control.Augment) -> control.Augmented:
         """Makes or takes synthetic rows, under the meter."""

@@ -66,6 +66,8 @@ class TrainingSession:
                 return await runner.play(order, self._neighbours)
             case control.Evaluate() if runner:
                 return await runner.evaluate(order)
+            case control.Validate() if runner:
+                return await runner.validate(order)
             case control.ScoreRows() if runner:
                 return await self._context.worker(
                     partial(runner.resources.learner.score_rows, order)
@@ -129,6 +131,7 @@ class TrainingSession:
             port=await context.listen(peers) if order.listen else 0,
             rows=len(rows.get("train", ())),
             test_rows=len(rows.get("test", ())),
+            validation_rows=len(rows.get("validation", ())),
             classes=classes,
             summary=summary,
         )

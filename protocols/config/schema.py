@@ -211,6 +211,18 @@ class Experiment(Section):
         "study sets it, so that variants with different columns have the same test rows.",
     )
     test_fraction: float = setting(0.2, "Share of the rows set aside for testing.", gt=0, lt=1)
+    split: str | None = setting(
+        None, "The column that says of each row whether it is for train, test or validation."
+    )
+    test_data: str | None = setting(None, "A file of test rows, with the columns of `data`.")
+    test_sites: Names = setting([], "Sites that are only tested on, separated by commas.")
+    validation: float | None = setting(
+        None,
+        "Share of the training rows on which each round's model is scored instead. Default: 0.1 "
+        "with early stopping or tuning.",
+        ge=0,
+        lt=1,
+    )
     folds: int | None = setting(None, "Test on one of so many folds instead.", ge=2, le=100)
     fold: int = setting(0, "Which fold that is, from 0.", ge=0)
     edge_validation: float | None = setting(
@@ -219,10 +231,13 @@ class Experiment(Section):
     aggregator_validation: float | None = setting(
         None, "Share of the training rows that aggregators get. Default: 0.1 if needed.", ge=0, lt=1
     )
-    partition: Literal["site", "iid", "dirichlet"] | None = setting(
+    partition: Literal["site", "iid", "dirichlet", "shards"] | None = setting(
         None, "How rows are divided among edges. Default: by site if there are sites, else iid."
     )
     dirichlet_alpha: float = setting(0.5, "Lower gives edges more unlike classes.", gt=0)
+    shards_per_edge: int = setting(
+        2, "How many runs of rows, sorted by class, an edge gets.", ge=1, le=1000
+    )
     column_groups: dict[str, Names] = setting(
         {}, "Named groups of columns. The edges are divided among them, and see only their own."
     )
@@ -268,12 +283,31 @@ class Experiment(Section):
     )
     rounds: int = setting(20, "Number of global rounds.", ge=1, le=1_000_000)
     epochs: int = setting(2, "Passes over an edge's rows in each round.", ge=1, le=10_000)
+    local_steps: int | None = setting(
+        None,
+        "So many training steps on every edge in each round, in place of epochs.",
+        ge=1,
+        le=10**6,
+    )
+    early_stop: int | None = setting(
+        None,
+        "Stop after so many rounds without a lower validation loss, and keep the best "
+        "round's model.",
+        ge=1,
+    )
     batch_size: int = setting(32, "Rows in each training step.", ge=1)
     optimizer: Literal["sgd", "adam"] | None = setting(
         None, "The edges' optimiser, fresh each round. Default: adam for gru, lstm, cnn, else sgd."
     )
     learning_rate: float | None = setting(
         None, "Default: 0.05 for sgd, 0.005 for adam.", gt=0, le=1e6
+    )
+    lr_decay: float = setting(
+        1.0, "The learning rate is multiplied by this after each round.", gt=0, le=1
+    )
+    momentum: float = setting(0.0, "Of sgd on the edges. It starts afresh each round.", ge=0, lt=1)
+    weight_decay: float = setting(
+        0.0, "Each step also shrinks the weights, by this times the learning rate.", ge=0, le=1e3
     )
     options: dict[str, bool | int | float | str] = setting(
         {}, "Free keys for your own strategy or topology."

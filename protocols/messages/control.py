@@ -11,6 +11,7 @@ After its `Hello`, a node speaks only to answer an order, and it carries out one
     MakeRows, ... -> Augmented      if synthetic rows are to be made
     StartRound    -> RoundReport    one round
     Evaluate      -> Evaluated      after every round
+    Validate      -> Validated      likewise, if there are validation rows
     ScoreRows     -> RowsScored     the test rows of an absent edge, for another to score
     SaveState     -> StateSaved     for a checkpoint
 
@@ -89,6 +90,7 @@ class SetupDone(Message):
     port: int
     rows: int
     test_rows: int
+    validation_rows: int
     classes: list[int]  # its training rows in each; an own table's counts under 5 are given as 0
     summary: LongText
 
@@ -210,6 +212,18 @@ class Evaluated(Message):
     # are of, and `privacy.design_effect` for the model that is judged.
     units: int = Field(0, ge=0)
     design_effect: Amount = 1.0
+
+
+class Validate(Message):
+    """Tells an edge to score a model on its validation rows."""
+
+    weights: Floats | None  # the global model; None for the edge's own
+
+
+class Validated(Message):
+    """An edge's scores on its validation rows. None if it has no model, or too few rows to say."""
+
+    counts: ScoreCounts | None
 
 
 class ScoreRows(Message):

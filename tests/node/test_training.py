@@ -34,10 +34,10 @@ def own(*layers, before=""):
     return "m.py:build"
 
 
-def by_plain_keras(net, optimizer, batches, features, labels):
+def by_plain_keras(net, optimizer, batches, features, labels, rate=0.05, **more):
     loss = "binary_crossentropy" if net.classes == 2 else "sparse_categorical_crossentropy"
     rule = {"sgd": keras.optimizers.SGD, "adam": keras.optimizers.Adam}[optimizer]
-    net.model.compile(rule(0.05), loss, run_eagerly=True)
+    net.model.compile(rule(rate, **more), loss, run_eagerly=True)
     for rows, real in zip(batches.rows, batches.real, strict=True):
         net.model.train_on_batch(features[rows[:real]], labels[rows[:real]])
     return net.weights()
@@ -67,6 +67,20 @@ def test_the_compiled_loop_takes_the_steps_that_plain_keras_takes(model, optimiz
     found = Predictor(net, 16).probabilities(plain, features)
     expected = net.model(features).numpy()
     np.testing.assert_allclose(found[:, -expected.shape[1] :], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "more"),
+    [("sgd", {"momentum": 0.9, "weight_decay": 0.3}), ("adam", {"weight_decay": 0.3})],
+)
+def test_so_it_does_with_momentum_decay_and_a_fixed_number_of_steps(optimizer, more):
+    net, trainer, features, labels = made(optimizer=optimizer, local_steps=7, **more)
+    random = np.random.default_rng(1)
+    batches = trainer.batches(random)
+    fit = trainer.fit(net.weights(), batches, random, decay=0.5)
+    assert batches.real.tolist() == [16, 16, 8, 16, 16, 8, 16]
+    plain = by_plain_keras(net, optimizer, batches, features, labels, 0.025, **more)
+    np.testing.assert_allclose(fit.weights, plain, atol=2e-5)
 
 
 def test_so_it_does_with_batchnorm_regularisers_constraints_and_frozen_layers():

@@ -38,17 +38,17 @@ class ToyTrainer(Trainer):
         self._rate = settings.learning_rate
         self._batch = most_rows if needs.full_batch else settings.batch_size
         self._epochs = 1 if needs.full_batch else settings.epochs
-        self.counts = []
+        self._steps_given, self.counts = None if needs.full_batch else settings.local_steps, []
 
     def hold(self, features, labels):
         self.rows, self._features, self._labels = len(labels), features, labels
 
-    def fit(self, weights, batches, random, mu=0.0, correction=None):
+    def fit(self, weights, batches, random, mu=0.0, correction=None, decay=1.0):
         now, total = weights.astype(float), 0
         for rows, real in zip(batches.rows, batches.real, strict=True):
             step = gradient(now, self._features[rows[:real]], self._labels[rows[:real]])
             total = total + step
-            now = now - self._rate * (
+            now = now - self._rate * decay * (
                 step + mu * (now - weights) + (0 if correction is None else correction)
             )
         steps = len(batches.real)

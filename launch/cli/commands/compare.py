@@ -33,6 +33,12 @@ _VALUE = re.compile(r"""(?:\[[^\]]*\]|\{[^}]*\}|"[^"]*"|[^,])+""")
     help="A setting and its values, such as strategy=fedavg,krum or 'hidden=[32],[64,32]'. "
     "Repeat it for a grid. The first values are the baseline.",
 )
+@click.option(
+    "--tune",
+    multiple=True,
+    metavar="KEY=A,B",
+    help="A setting of which each variant gets the value that is best on validation rows.",
+)
 @click.option("--seeds", type=int, help="Repeat each variant over so many seeds.  [default: 5]")
 @click.option("--folds", type=int, help="Or over the folds of a cross-validation.")
 @click.option("--target-accuracy", type=float, help="[default: 98% of the best variant's]")
@@ -56,6 +62,7 @@ _VALUE = re.compile(r"""(?:\[[^\]]*\]|\{[^}]*\}|"[^"]*"|[^,])+""")
 def compare(
     experiment: str | None,
     vary: tuple[str, ...],
+    tune: tuple[str, ...],
     metric: str | None,
     form: str,
     as_json: bool,
@@ -66,16 +73,14 @@ def compare(
     Give the same command again to go on where it stopped.
     """
     local_forkserver()  # now, since checking a --set loads every strategy
-    varied: dict[str, list[object]] = {}
-    for key, text in (key_and_value(pair, "--vary") for pair in vary):
-        if not (values := [typed(key, value.strip()) for value in _VALUE.findall(text)]):
-            raise BadInput(f"--vary {key} has no values. Write {key}=A,B.")
-        varied.setdefault(key, []).extend(values)
+    varied, tuned = _values_in(vary, "--vary"), _values_in(tune, "--tune")
     own = {key: given[key] for key in ("seeds", "folds", "target_accuracy", "all_pairs", "out")}
     settings = overrides(given)
     if "folds" in settings:
         raise BadInput("In a study, folds are given with --folds.")
-    study = api.compare(experiment, vary=varied, **own, **placement_in(given), **settings)
+    study = api.compare(
+        experiment, vary=varied, tune=tuned, **own, **placement_in(given), **settings
+    )
 
     from fedrig.coordinator.report.study_tables import summary_records, tables
     from fedrig.coordinator.results.files import as_csv
@@ -100,3 +105,12 @@ def compare(
             f"{len(failed)} of {len(result.cells)} runs failed; cells.csv lists them. "
             f"The first was {failed[0].variant}, {failed[0].repeat}: {failed[0].error}"
         )
+
+
+def _values_in(pairs: tuple[str, ...], option: str) -> dict[str, list[object]]:
+    found: dict[str, list[object]] = {}
+    for key, text in (key_and_value(pair, option) for pair in pairs):
+        if not (values := [typed(key, value.strip()) for value in _VALUE.findall(text)]):
+            raise BadInput(f"{option} {key} has no values. Write {key}=A,B.")
+        found.setdefault(key, []).extend(values)
+    return found

@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fedrig.launch import api
-from fedrig.launch.cli.options import DATA_KEYS, json_option, overrides, print_json, setting_options
+from fedrig.launch.cli.options import (
+    DATA_KEYS,
+    SPLIT_KEYS,
+    json_option,
+    overrides,
+    print_json,
+    setting_options,
+)
 from fedrig.launch.terminal.streams import say
 
 if TYPE_CHECKING:
@@ -14,7 +21,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("table", metavar="NAME_OR_FILE")
-@setting_options(*DATA_KEYS)
+@setting_options(*DATA_KEYS, *SPLIT_KEYS, "test_sites")
 @json_option
 @click.option("--details", is_flag=True, help="With --json, add columns, sites and notes.")
 def data(table: str, as_json: bool, details: bool, **given: Any) -> None:
@@ -56,6 +63,7 @@ def _show(found: "TableDescription") -> None:
         if found["target"]
         else "none yet: name the column to predict with --target",
         "Sites": counted(found["sites"]),
+        "Split": counted(found["split"]),
         "Groups": groups and f"{groups['count']:,}, by {groups['column']}",
         "Copies": f"{count_of(found['copies'], 'row')} with the same inputs as an earlier one",
         "Dropped": listing([n for n, why in found["left_out"].items() if why == "as asked"], 20),

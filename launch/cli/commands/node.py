@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from fedrig.errors import BadInput
-from fedrig.launch.cli.options import DATA_KEYS, overrides, setting_options
+from fedrig.launch.cli.options import DATA_KEYS, SPLIT_KEYS, overrides, setting_options
 from fedrig.launch.terminal.streams import say
 
 
@@ -21,7 +21,7 @@ from fedrig.launch.terminal.streams import say
 @click.option(
     "--data", "own", metavar="FILE", help="This node's own table, whose rows never leave it."
 )
-@setting_options(*DATA_KEYS, "model", "strategy", "topology", defaults=False)
+@setting_options(*DATA_KEYS, *SPLIT_KEYS, "model", "strategy", "topology", defaults=False)
 @click.option("--bind", default="", metavar="HOST", help="In a mesh, the interface to listen on.")
 @click.option("--address", default="", metavar="HOST", help="In a mesh, what others should dial.")
 @click.option("--ports", metavar="FIRST-LAST", help="In a mesh, the ports to choose from.")

@@ -1,0 +1,65 @@
+"""Scoring each round's model on the validation rows, and stopping when it no longer gets better."""
+
+from fedrig.coordinator.analysis.metrics import Evaluation
+from fedrig.coordinator.results.result import Metrics
+from fedrig.coordinator.results.totals import Totals
+from fedrig.coordinator.rounds.evaluation import Evaluator
+from fedrig.coordinator.setup.handshake import Handshake
+from fedrig.errors import BadInput
+from fedrig.protocols.arrays import Floats
+from fedrig.protocols.messages import control
+from fedrig.protocols.messages.evaluation import ScoreCounts
+
+
+class Validator:
+    """Keeps `Totals.validation` and `Totals.best_round`. No test row has a say in either.
+
+    Attributes:
+        best_weights: With `early_stop`, the model whose validation loss is the lowest so far.
+    """
+
+    def __init__(
+        self, handshake: Handshake, evaluator: Evaluator, totals: Totals, best: Floats | None
+    ) -> None:
+        self._plan, self._nodes, self._evaluator = handshake.plan, handshake.nodes, evaluator
+        self._totals, self._classes = totals, len(handshake.encoding.classes)
+        self._edges = [e for e in self._plan.edges if handshake.setups[e].validation_rows]
+        self.best_weights = best
+
+    async def validate(self, weights: Floats, round: int) -> Metrics | None:
+        """This round's scores. None if there are no validation rows."""
+        totals, patience = self._totals, self._plan.settings.early_stop
+        merged = Evaluation.merged(await self._counts(weights), self._classes)
+        if merged is None:
+            if patience and round == 1:
+                raise BadInput(
+                    "There are too few validation rows to stop early by. Raise --validation."
+                )
+            return None
+        scores, before = merged.metrics(), totals.validation.loss if totals.validation else None
+        if not patience:
+            totals.validation = scores
+        elif before is None or merged.loss_sum / merged.rows < before:
+            totals.validation, totals.best_round, self.best_weights = scores, round, weights
+        return scores
+
+    def should_stop(self, round: int) -> bool:
+        """Whether `early_stop` rounds have passed since the best one."""
+        patience, best = self._plan.settings.early_stop, self._totals.best_round
+        return bool(patience and best and round - best >= patience)
+
+    async def _counts(self, weights: Floats) -> list[ScoreCounts]:
+        """As with test rows, another edge scores those of one that is lost or busy."""
+        idle, is_local = set(self._evaluator.idle_edges()), self._plan.topology.is_local
+        order = control.Validate(weights=None if is_local else weights)
+        asked = [edge for edge in self._edges if edge in idle]
+        answers, found = await self._nodes.ask(asked, order, control.Validated) if asked else {}, {}
+        for edge, answer in answers.items():
+            if answer.counts and not answer.counts.fits(self._classes):
+                self._nodes.drop(edge, "its scores are malformed")
+            else:
+                found[edge] = answer.counts and answer.counts.estimated(self._classes)
+        if self._plan.split and (absent := [edge for edge in self._edges if edge not in found]):
+            stood_in = await self._evaluator.stand_in(absent, order.weights, "validation")
+            found |= {edge: self._evaluator.judged(each) for edge, each in stood_in.items()}
+        return [counts for edge in self._edges if (counts := found.get(edge))]
