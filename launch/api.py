@@ -67,9 +67,10 @@ def resume(
 ) -> Run:
     """Finishes a run from its last checkpoint, with the same weights as an unbroken run.
 
-    It need not go on where it ran before. `changes` may give a new `deadline` or `quorum`, or the
-    path that `data` has now. A run that has finished is returned as it is. Raises `BadInput` if the
-    run's other settings, its code or its table have changed since it began.
+    It need not go on where it ran before. `changes` may give a new `deadline` or `quorum`, the
+    path that `data` has now, or a new total of `rounds`. Without that, a run that has finished is
+    returned as it is. Raises `BadInput` if the run's other settings, its code or its table
+    have changed since it began.
     """
     began = time.monotonic()
     local_forkserver()

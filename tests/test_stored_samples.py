@@ -47,6 +47,8 @@ def test_a_finished_run_opens_and_predicts_as_it_did(folder, weights):
     found = fedrig.predict(run, PATIENTS).probability_1
     np.testing.assert_allclose(found, EXPECTED["predictions"][folder], atol=1e-5)
     assert fedrig.resume(run).result == run.result
+    with pytest.raises(fedrig.BadInput, match="no checkpoint of its last round"):
+        fedrig.resume(run, rounds=4)
 
 
 @pytest.mark.parametrize(

@@ -103,26 +103,34 @@ class Checkpointer:
     async def save(
         self, played: Iterable[str], round_seconds: float, best_weights: Floats | None
     ) -> None:
-        """Writes a checkpoint, unless one of the nodes that `played` this round is lost over it.
+        """Writes a checkpoint if one can be collected. Otherwise the last one stands."""
+        began = self._now()
+        if checkpoint := await self.collect(played, round_seconds, best_weights):
+            checkpoint.write(self._recorder.folder.path)
+            took = self._now() - began
+            self._due_at = self._now() + max(CHECKPOINT_SECONDS, took / CHECKPOINT_SHARE)
 
-        Some of the round's work would then be missing, so the last checkpoint stands. A node that
-        was absent from the round keeps the state that it had in that one.
+    async def collect(
+        self,
+        played: Iterable[str],
+        round_seconds: float,
+        best_weights: Floats | None,
+        with_personal: bool = True,
+    ) -> Checkpoint | None:
+        """The run as it stands. None if one of the nodes that `played` this round is lost over it.
+
+        Some of the round's work would then be missing. A node that was absent from the round keeps
+        the state that it had in the last checkpoint.
         """
-        began, plan, nodes, folder = (
-            self._now(),
-            self._handshake.plan,
-            self._handshake.nodes,
-            self._recorder.folder,
-        )
-        saved = await nodes.ask(
-            nodes.membership.having(ACTIVE), control.SaveState(), control.StateSaved
-        )
+        plan, nodes, folder = self._handshake.plan, self._handshake.nodes, self._recorder.folder
+        order = control.SaveState(with_personal=with_personal)
+        saved = await nodes.ask(nodes.membership.having(ACTIVE), order, control.StateSaved)
         if not saved.keys() >= set(played):
-            return
+            return None
         arrays = {name: answer.arrays for name, answer in saved.items()}
         if len(arrays) < len(plan.names):
             arrays = self.last_saved() | arrays
-        Checkpoint(
+        return Checkpoint(
             identity=folder.identity,
             data_sha256=plan.table.sha256,
             rows={edge: self._handshake.setups[edge].rows for edge in plan.edges},
@@ -131,6 +139,4 @@ class Checkpointer:
             round_seconds=round_seconds,
             nodes=arrays,
             best_weights=best_weights,
-        ).write(folder.path)
-        took = self._now() - began
-        self._due_at = self._now() + max(CHECKPOINT_SECONDS, took / CHECKPOINT_SHARE)
+        )

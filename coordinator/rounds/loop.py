@@ -31,6 +31,7 @@ class RoundLoop:
 
     Attributes:
         weights: The global model after the last finished round, or at the end the one that is kept.
+        ending: After the last round, what more rounds would go on from. None if it stopped early.
     """
 
     def __init__(self, handshake: Handshake, recorder: Recorder, start: Checkpoint | None) -> None:
@@ -50,6 +51,7 @@ class RoundLoop:
         best = start.best_weights if start else None
         self._validator = Validator(handshake, self.evaluator, recorder.totals, best)
         self.weights: Floats | None = None
+        self.ending: Checkpoint | None = None
         if start:  # only the holders' models are in a checkpoint, so all others are newcomers
             self._members.end_round(dict.fromkeys(self._holders & start.nodes.keys(), True), ())
             self._round_seconds.append(start.round_seconds)
@@ -113,6 +115,10 @@ class RoundLoop:
                 if not is_final and best is not None:
                     self.weights = best
                     await self.evaluator.evaluate(best, final=True)
+                if not self._validator.should_stop(round):
+                    self.ending = await self._checkpointer.collect(
+                        reports, self.round_median or 0.0, best, with_personal=False
+                    )
                 return
 
     async def _update_links(self) -> None:

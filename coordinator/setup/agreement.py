@@ -62,16 +62,20 @@ class SchemaAgreement:
         nodes.admission.checks.append(self._check)
         nodes.admission.conditions.append(lambda: not any(self._among(nodes.hellos).values()))
 
+    @property
+    def _have_own_tables(self) -> bool:
+        return any(hello.has_data for hello in self._nodes.hellos.values())
+
     def record(self, folder: Path) -> None:
         """Writes the sites' profiles, if there are any, for a resumed run to check them by."""
-        if self._profiles:
+        if self._have_own_tables:
             SiteProfiles(format=SiteProfiles.FORMAT, sites=self._profiles).write(
                 folder / PROFILES_FILE
             )
 
     def table(self) -> Table | None:
         """The agreed columns and classes, with no rows. None if the edges brought no table."""
-        if not self._profiles or not self._nodes.hellos[self._by_hand[0]].has_data:
+        if not self._have_own_tables:
             return None
         sites = {name: self._profiles[name] for name in self._by_hand}
         self._emit(TablesCompared(side_by_side(sites), [], is_waiting=False))

@@ -79,6 +79,12 @@ def is_named_as_code(name: str) -> bool:
     return bool(_CODE.search(plain) or _DIAGNOSIS.fullmatch(plain) or name.lower().endswith("_cd"))
 
 
+def is_named_as_personal(name: str) -> bool:
+    """Whether a name says that the column's values tell who a person is."""
+    plain = words(name)
+    return bool(_PERSON.search(plain) or _DETAIL.search(plain) or _FULL_NAME.fullmatch(plain))
+
+
 def _is_named_id(name: str) -> bool:
     return bool(_ID_WORD.search(name) or _ID_SUFFIX.search(name))
 

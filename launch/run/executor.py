@@ -102,7 +102,11 @@ class RunExecutor:
         except (BadInput, RunFailed, asyncio.CancelledError) as error:
             self._end_early(error, cluster)
             raise
+        # Only now, since until the models are saved a resumed run must have a round left to do.
         (self._folder.path / CHECKPOINT_FILE).unlink(missing_ok=True)
+        if coordinator.loop and coordinator.loop.ending:
+            with suppress(OSError):  # the run is whole without it
+                coordinator.loop.ending.write(self._folder.path)
         return result
 
     async def _coordinate(self, cluster: Cluster) -> Coordinator:

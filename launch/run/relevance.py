@@ -56,7 +56,7 @@ _NEEDS: dict[str, Rule] = {
         lambda s: not (s.split or s.test_data or s.test_sites),
     ),
     "epochs": (
-        "a strategy that trains in batches, and no --local-steps",
+        "training in batches, with no --local-steps",
         lambda s: _IN_BATCHES[1](s) and not s.local_steps,
     ),
     "local_steps": _IN_BATCHES,

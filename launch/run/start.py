@@ -4,6 +4,7 @@ import json
 import shlex
 from collections.abc import Mapping
 from contextlib import closing
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from fedrig.coordinator.plan import Plan
 from fedrig.coordinator.results.folder import RunFolder, check_unused
 from fedrig.coordinator.results.identity import RunIdentity
 from fedrig.coordinator.results.result import RESULT_FILE
-from fedrig.coordinator.rounds.checkpoint import Checkpoint
+from fedrig.coordinator.rounds.checkpoint import CHECKPOINT_FILE, Checkpoint
 from fedrig.errors import BadInput
 from fedrig.launch.cluster.cluster import Cluster
 from fedrig.launch.cluster.placement import Placement
@@ -29,7 +30,8 @@ from fedrig.protocols.version import build
 
 BY_ANOTHER_VERSION = "it was begun by another version of fedrig"
 # What a run may be resumed with anew. The table itself must stay the same, wherever it lies.
-MAY_CHANGE = ("deadline", "quorum", "data")
+_MAY_BE_EDITED = ("deadline", "quorum", "data")
+MAY_CHANGE = (*_MAY_BE_EDITED, "rounds")
 
 
 def start_run(
@@ -63,17 +65,23 @@ def resume_run(
         )
     if fixed := [key for key in changes if key not in MAY_CHANGE]:
         raise BadInput(
-            f"A run cannot be resumed with another {fixed[0]}, only with another deadline, quorum "
-            "or data path."
+            f"A run cannot be resumed with another {fixed[0]}, only with another deadline, quorum, "
+            "data path or number of rounds."
         )
-    if (run.folder / RESULT_FILE).exists() and run.typed_result.status == "finished":
+    if _is_done(run, changes):
         return run
     with closing(RunFolder(run.folder)) as folder:
         checkpoint = Checkpoint.read(run.folder)
         identity = (checkpoint and checkpoint.identity) or RunIdentity.in_folder(run.folder)
         stored = loading.load(run.folder / "experiment.toml", changes)
+        if checkpoint and stored.rounds <= (done := checkpoint.totals.rounds):
+            raise BadInput(
+                f"This run has done {done:,} rounds. --rounds is the total, so give more."
+            )
         if identity:
-            _check_unchanged(identity, stored, run.folder)
+            if "rounds" not in changes:  # an earlier `resume --rounds` may have changed them
+                identity.settings["rounds"] = run.settings.rounds
+            _check_unchanged(identity, stored, run.folder, changes)
         source = checkpoint or identity
         resumption = Resumption(checkpoint, source.data_sha256 if source else None)
         faults = _faults_left(run, stored, checkpoint.totals.rounds if checkpoint else 0)
@@ -96,6 +104,24 @@ def resume_run(
     return Run(run.folder)
 
 
+def _is_done(run: Run, changes: Mapping[str, Any]) -> bool:
+    """Whether the run has finished, and no more rounds are wanted. Raises if they cannot be had."""
+    if not (run.folder / RESULT_FILE).exists() or run.typed_result.status != "finished":
+        return False
+    result, settings = run.typed_result, run.settings
+    stopped_early = result.rounds - (result.best_round or result.rounds) >= (
+        settings.early_stop or inf
+    )
+    if "rounds" not in changes:
+        return stopped_early or result.rounds >= settings.rounds
+    if loading.changed(settings, {"rounds": changes["rounds"]}).rounds == result.rounds:
+        return True
+    if not (run.folder / CHECKPOINT_FILE).exists():
+        why = "it stopped early" if stopped_early else "it has no checkpoint of its last round"
+        raise BadInput(f"This run cannot go on, since {why}. Start a new one.")
+    return False
+
+
 def _faults_left(run: Run, settings: Experiment, rounds_done: int) -> list[Fault]:
     """The staged faults of a resumed run: all, but for those of a round that ended it before.
 
@@ -116,19 +142,23 @@ def _faults_left(run: Run, settings: Experiment, rounds_done: int) -> list[Fault
     return left
 
 
-def _check_unchanged(identity: RunIdentity, stored: Experiment, folder: Path) -> None:
+def _check_unchanged(
+    identity: RunIdentity, stored: Experiment, folder: Path, changes: Mapping[str, Any]
+) -> None:
     """Raises `BadInput` if the folder's experiment file, or a file that it names, was edited."""
     original = loading.load(None, loading.anchored(identity.settings, folder))
     was, now = (flattened(RunIdentity.of(each, None).settings) for each in (original, stored))
     if changed := [
-        key for key in was | now if was.get(key) != now.get(key) and key not in MAY_CHANGE
+        key
+        for key in was | now
+        if was.get(key) != now.get(key) and key not in (*_MAY_BE_EDITED, *changes)
     ]:
         file = folder / "experiment.toml"
-        changes = "; ".join(
+        edits = "; ".join(
             f"{key} was {_shown(was.get(key))} and is {_shown(now.get(key))}" for key in changed[:5]
         )
         raise BadInput(
-            f"{file} has been edited since the run began: {changes}. Undo that to resume, or "
+            f"{file} has been edited since the run began: {edits}. Undo that to resume, or "
             f"start a new run with: fedrig run {shlex.quote(shown_path(file))}"
         )
     identity.check_files(stored, stored.files)

@@ -196,9 +196,13 @@ class StudyRunner:
 
 
 def _went_as_planned(result: RunResult, settings: Experiment) -> bool:
-    """Whether a run finished, and lost no node but those that its own faults strike."""
+    """Whether a run finished, was not extended, and lost no node but to its own faults."""
     staged = {fault.node for fault in settings.faults}
-    return result.status == "finished" and result.lost.keys() <= staged
+    return (
+        result.status == "finished"
+        and result.rounds <= settings.rounds
+        and result.lost.keys() <= staged
+    )
 
 
 def _differing_defaults(

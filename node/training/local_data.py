@@ -43,12 +43,17 @@ class LocalData:
         """Reads the table, sets its test rows aside, and gives the profile of the rest."""
         from fedrig.datasets.reading.loader import read_table
         from fedrig.datasets.reading.options import ReadOptions
+        from fedrig.datasets.reading.screening import is_named_as_personal
 
         own = dict(self._options.data or {})
         asked = (
             settings.model_dump(include={"target", "group", "split", "bins", "conventions"}) | own
         )
-        asked |= {key: [*getattr(settings, key), *own.get(key, ())] for key in _LISTS}
+        for key in _LISTS:  # only the owner can make an input of patients' names or numbers
+            allowed = (
+                n for n in getattr(settings, key) if key == "drop" or not is_named_as_personal(n)
+            )
+            asked[key] = [*allowed, *own.get(key, ())]
         table = read_table(ReadOptions(**asked), least_classes=1, strict=False)
         for note in table.notes:
             self._options.emit(Note(note))

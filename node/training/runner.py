@@ -170,10 +170,10 @@ class RoundRunner:
             made = made.take(np.arange(0, len(made), 1 + len(made) // SAMPLE_ROWS))
         return control.Augmented(report=report, made=control.RawRows(**vars(made)))
 
-    def saved_state(self) -> dict[str, Array]:
+    def saved_state(self, with_personal: bool) -> dict[str, Array]:
         """All that this node needs to go on from here, as named arrays."""
         state = self._state if self._keeps_model else replace(self._state, held=None)
-        return pack_state(state, self._learner)
+        return pack_state(state, self._learner, with_personal)
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
         """The inverse of `saved_state`."""

@@ -86,7 +86,7 @@ class TrainingSession:
             case control.MakeRows() | control.MakePooledRows() | control.AddRows() if runner:
                 return await runner.augment(order)
             case control.SaveState() if runner:
-                return control.StateSaved(arrays=runner.saved_state())
+                return control.StateSaved(arrays=runner.saved_state(order.with_personal))
             case control.RestoreState() if runner:
                 runner.restore(order.arrays)
                 return control.StateRestored()

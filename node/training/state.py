@@ -8,14 +8,15 @@ from fedrig.protocols.messages.training import Model
 from fedrig.protocols.topologies.base import State
 
 
-def pack_state(state: State, learner: Learner) -> dict[str, Array]:
+def pack_state(state: State, learner: Learner, with_personal: bool) -> dict[str, Array]:
     """The program's state and the learner's, under names such as "model/weights"."""
     parts: dict[str, Mapping[str, Array]] = {
         "program": state.memory,
         "strategy": learner.memory,
         "counts": {str(index): count for index, count in enumerate(learner.counts)},
-        "personal": {} if learner.personal is None else {"weights": learner.personal},
     }
+    if with_personal and learner.personal is not None:
+        parts["personal"] = {"weights": learner.personal}
     if model := state.held:
         parts |= {"model": {"weights": model.weights}, "hints": model.hints, "state": model.state}
     return {f"{part}/{key}": array for part in parts for key, array in parts[part].items()}

@@ -242,6 +242,8 @@ class RowsScored(Message):
 class SaveState(Message):
     """Asks a node for all that it carries between rounds."""
 
+    with_personal: bool = True  # training does not need it, and after the last round it has a file
+
 
 class StateSaved(Message):
     """All that a node carries between rounds, as named arrays."""

@@ -241,3 +241,11 @@ def test_the_design_effect_is_a_patient_s_rows_if_they_agree_and_one_if_they_do_
     units, labels = np.arange(400) // 4, np.zeros(400, np.int32)
     assert design_effect(units, labels, units % 3 > 0) == 4
     assert design_effect(units, labels, np.arange(400) % 4 > 0) == 1
+
+
+def test_the_coordinator_cannot_make_an_input_of_a_site_s_names():
+    played = trained(
+        site(patient_name=[f"secret {n // 10}" for n in range(200)]), keep="patient_name"
+    )
+    assert "patient_name" not in encoding_of(played)
+    assert not any(b"secret" in sent for sent in played.world.written.values())

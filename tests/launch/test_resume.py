@@ -43,7 +43,7 @@ def test_after_kill_9_resume_gives_the_unbroken_runs_weights_and_totals():
     for key in ("weights_sha256", "personalised", "bytes", "reproducible"):
         assert resumed[key] == whole.result[key]
     assert fedrig.Run("moved").rounds.loss.tolist() == whole.rounds.loss.tolist()
-    assert not list(Path("moved").glob("*checkpoint*"))
+    assert not list(Path("moved").glob("*.partial"))
 
 
 @pytest.mark.parametrize(
@@ -158,3 +158,20 @@ def test_a_cut_that_ended_a_run_some_rounds_later_is_not_staged_again():
     write("out/events.jsonl", '{"round": 5, "event": "failed"}\n')
     run = fedrig.Run("out")
     assert [fault.do for fault in _faults_left(run, run.settings, rounds_done=1)] == ["slow"]
+
+
+@pytest.mark.parametrize(
+    "more", [{"strategy": "scaffold"}, {"topology": "fog", "strategy": "fedadam"}]
+)
+def test_a_finished_run_goes_on_to_more_rounds_as_if_it_had_been_that_long(more):
+    given = {"edges": 2, "lr_decay": 0.9, **more}
+    short, whole = fedrig.run(rounds=2, **given), fedrig.run(rounds=5, **given)
+    with pytest.raises(fedrig.BadInput, match="has done 2 rounds"):
+        fedrig.resume(short, rounds=1)
+    assert fedrig.resume(short, rounds=2).result == short.result
+    longer = fedrig.resume(fedrig.resume(short, rounds=3), rounds="5")
+    for key in ("weights_sha256", "test", "personalised", "rounds", "inputs_sha256"):
+        assert longer.result[key] == whole.result[key]
+    assert longer.rounds.loss.tolist() == whole.rounds.loss.tolist() and longer.settings.rounds == 5
+    assert longer.rounds.bytes.sum() == longer.result["bytes"]["total"]
+    assert fedrig.resume(longer).result == longer.result

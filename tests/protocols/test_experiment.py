@@ -100,7 +100,7 @@ def test_column_groups_get_the_sound_layout_and_pooling_unless_a_papers_is_asked
         ),
         (
             {"strategy": "fedsgd", "epochs": 5},
-            "epochs does nothing without a strategy that trains in batches.",
+            "epochs does nothing without training in batches, with no --local-steps.",
         ),
     ],
 )

@@ -40,12 +40,12 @@ def run(experiment: str | None, out: str | None, as_json: bool, **given: Any) ->
 
 @click.command()
 @click.argument("folder", metavar="RUN")
-@setting_options("deadline", "quorum", "data", defaults=False)
+@setting_options("deadline", "quorum", "data", "rounds", defaults=False)
 @placement_options
 @listen_options
 @json_option
 def resume(folder: str, as_json: bool, **given: Any) -> None:
-    """Finish an interrupted run, from its last checkpoint."""
+    """Finish an interrupted run, from its last checkpoint. With --rounds, go on to that many."""
     _show(lambda: api.resume(folder, **placement_in(given), **overrides(given)), as_json)
 
 
