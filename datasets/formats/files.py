@@ -169,7 +169,7 @@ def _as_one_text(
 ) -> tuple[RawTable, list[int]] | None:
     """Text files that have one header and then a row a line are read in one go.
 
-    With a file for each of thousands of patients, that is some fifty times quicker.
+    With a file for each of thousands of patients, that saves starting the parser for each.
     """
     header = sources[0].content.partition(b"\n")[0] + b"\n"
     if not (first.encoding and first.has_header and first.frame.index[0] == 2) or b"\0" in header:

@@ -62,6 +62,7 @@ def read_new_rows(
     options = ParseOptions(raw.name, raw.decimal or written.decimal, request.dates, conventions)
     values = np.full((len(raw.frame), len(encoding.columns)), np.nan, order="F")
     notes, doubts, factors = list(raw.notes), list[str](), Names(request.factors)
+    accepted = Names(accept)
     for index, column in enumerate(encoding.columns):
         if column.name not in sources:
             continue
@@ -70,7 +71,7 @@ def read_new_rows(
         read = ColumnParser(cells, replace(options, like=column)).read(form)
         read = amendments.converted(read, request.factors.get(factors.find(column.name) or ""))
         notes += read.notes
-        check = _Check(raw, column, Names(accept).find(column.name) is not None)
+        check = _Check(raw, column, accepted.find(column.name) is not None)
         if column.kind == "category":
             values[:, index], doubt = check.categories(read, conventions)
         else:
@@ -81,10 +82,12 @@ def read_new_rows(
 
 def _column_group_for(raw: RawTable, encoding: Encoding) -> int:
     """The first group of columns that the table has whole, or else the one it has most of."""
+    if not encoding.column_groups:
+        return 0
     names = Names(name for name in raw.frame.columns if raw.frame[name].notna().any())
     groups = encoding.column_groups.values()
     filled = [sum(bool(names.find(name)) for name in group) / len(group) for group in groups]
-    return filled.index(max(filled)) if filled else 0
+    return filled.index(max(filled))
 
 
 def _sources(raw: RawTable, encoding: Encoding, column_group: int) -> dict[str, str]:
@@ -95,7 +98,8 @@ def _sources(raw: RawTable, encoding: Encoding, column_group: int) -> dict[str, 
         needed = [name for name in group if name in needed]
     names = Names(raw.frame.columns)
     if absent := [name for name in needed if not names.find(name)]:
-        spare = [name for name in raw.frame.columns if not Names(needed).find(name)]
+        wanted = Names(needed)
+        spare = [name for name in raw.frame.columns if not wanted.find(name)]
         hint = f"{suggestion(absent[0], spare, 'It also has')} " if spare else ""
         raise BadInput(
             f"{raw.name} has no column {', '.join(map(_quoted, absent[:10]))}, which the model was "

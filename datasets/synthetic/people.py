@@ -8,14 +8,13 @@ import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedrig.datasets.reading.screening import FEW_LEVELS, is_named_as_code, words
+from fedrig.datasets.split import Indices
 from fedrig.datasets.tabular.encoding import COMMON, people_with
 from fedrig.datasets.tabular.spelling import meanings
 from fedrig.datasets.tabular.table import Column, Values
 
-Indices = NDArray[np.intp]
 _STAFF = re.compile(
     r"(?:^| )(?:doctor|dr|physician|nurse|surgeon|clinician|consultant|midwife|gp|by)(?: name)?$"
 )

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from fedrig.datasets.split import Indices
 from fedrig.datasets.synthetic.gaps import gaps_in
 from fedrig.datasets.synthetic.grid import Grid
-from fedrig.datasets.synthetic.rules import Exclusions, Indices, dependences_in, orders_in
+from fedrig.datasets.synthetic.rules import Exclusions, dependences_in, orders_in
 from fedrig.datasets.synthetic.transform import FEW_VALUES, TableTransform
 from fedrig.datasets.tabular.table import Column, Values
 
@@ -53,7 +54,7 @@ class RuledTransform:
             [seen_columns[at] for at in self._free], seen[:, self._free], labels
         )
         self._seen_exclusions = Exclusions(seen_columns, seen)
-        self._exclusions = Exclusions(columns, values)
+        self._exclusions = Exclusions(columns, values) if self._gaps else self._seen_exclusions
         self.blocks = self._inner.blocks
 
     def encoded(self, random: np.random.Generator) -> NDArray[np.float32]:

@@ -18,10 +18,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedrig.datasets.split import Indices
 from fedrig.datasets.synthetic.transform import FEW_VALUES
+from fedrig.datasets.tabular.encoding import people_with
 from fedrig.datasets.tabular.table import Column, Values
 
-Indices = NDArray[np.intp]
 SAMPLE_ROWS = 300
 ORDER_ROWS = 20  # that have both values
 REPEATS = 8  # people who agree with an earlier one, in a dependence
@@ -140,7 +141,7 @@ def _dependence(
         return None
     # A patient's height fixes all else about them, so a patient counts once for each key. And a
     # rare answer is fixed by nearly anything, so the commonest does not count at all.
-    holders = np.bincount(np.unique(code + len(keys) * people) % len(keys), minlength=len(keys))
+    holders = people_with(code.astype(np.float64), len(keys), people)
     levels, level = np.unique(answers, return_inverse=True)
     is_telling = level != np.bincount(level, holders).argmax()
     is_repeated = (holders[is_telling] - 1).sum() >= REPEATS
