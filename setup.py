@@ -37,7 +37,8 @@ setup(
     ],
     package_data={"": ["py.typed", "*.pyi", "*.csv", "*.md", "*.toml", "*.html", "*.npz"]},
     install_requires=[
-        # node/engine/xla relies on details of these two, so each new minor version needs testing.
+        # node/engine/compiling relies on details of these two, so each new minor version needs
+        # testing.
         f"{tensorflow_distribution()}>=2.22,<2.23",
         "keras>=3.16,<3.17",
         "numpy>=2.1,<2.6",  # TensorFlow 2.22 cannot be imported with NumPy 2.6

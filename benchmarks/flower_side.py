@@ -30,17 +30,19 @@ def client(name, form, index, address):
     if is_tuned:
         tf.config.threading.set_intra_op_parallelism_threads(1)
         tf.config.threading.set_inter_op_parallelism_threads(1)
-    with np.load(f"edge-{index}.npz") as shard:
-        parts = [shard[use].astype("float32") for use in ("train", "test")]
-    train, test = ((part[:, :-1], part[:, -1]) for part in parts)
-    model, rows = getattr(workloads, name)(workloads.FEATURES, 2), len(train[1])
-    steps = math.ceil(rows / workloads.BATCH)
+    with np.load("shards.npz") as file:
+        train, test = (
+            tuple(file[f"edge-{index}-{use}-{part}"].astype("float32") for part in "xy")
+            for use in ("train", "test")
+        )
+    model, rows = getattr(workloads, load.model)(workloads.FEATURES, 2), len(train[1])
+    steps = math.ceil(rows / load.batch)
     tuning = {"jit_compile": True, "steps_per_execution": steps} if is_tuned else {}
     model.compile(
-        keras.optimizers.Adam(workloads.RATE), "binary_crossentropy", metrics=["accuracy"], **tuning
+        keras.optimizers.Adam(load.rate), "binary_crossentropy", metrics=["accuracy"], **tuning
     )
     shuffled = tf.data.Dataset.from_tensor_slices(train).shuffle(rows).repeat()
-    batches = shuffled.batch(workloads.BATCH, drop_remainder=True).take(steps * load.epochs)
+    batches = shuffled.batch(load.batch, drop_remainder=True).take(steps * load.epochs)
     options = tf.data.Options()
     options.autotune.enabled = False  # or `fit` ends only when the tuner next wakes, up to 2× late
     batches = batches.with_options(options)
@@ -54,7 +56,7 @@ def client(name, form, index, address):
             if is_tuned:
                 model.fit(batches, shuffle=False, verbose=0)
             else:
-                model.fit(*train, batch_size=workloads.BATCH, epochs=load.epochs, verbose=0)
+                model.fit(*train, batch_size=load.batch, epochs=load.epochs, verbose=0)
             return model.get_weights(), rows, {}
 
         def evaluate(self, parameters, config):

@@ -1,4 +1,4 @@
-"""fedrig and Flower on the same model, rows, steps and cores. `make bench` runs it."""
+"""fedrig and its peers on the same model, examples, steps and cores. `make bench` runs it."""
 
 import os
 import tempfile
@@ -8,43 +8,71 @@ import click
 import numpy as np
 import pandas as pd
 from measuring import FEDRIG, heading, measured, row
-from workloads import BATCH, RATE, WORKLOADS
+from workloads import WORKLOADS
 
 from fedrig.launch.run import loading, planning
+from fedrig.node.metering.host import cores
+from fedrig.protocols.topologies.sampling import sample_edges
 
 HERE = Path(__file__).absolute().parent
-SIDES = {
-    "warm": "fedrig",
-    "cold": "fedrig, cold cache",
-    "tuned": "Flower, tuned",
-    "plain": "Flower, plain",
-}
+OURS = {"fedrig": "fedrig", "packed": "fedrig, packed", "cold": "fedrig, cold cache"}
+PEERS = {"loop": "PyTorch loop", "tuned": "Flower, tuned", "plain": "Flower, plain"}
+SIDES = OURS | PEERS
+SLOW_SIDES, SLOW_WORKLOADS = ("cold", "plain"), ("gru",)  # left out of the quick form
 
 
-def write_rows(load, folder):
-    """The table for fedrig, and for Flower the very shards that fedrig will make of it."""
-    features, labels = load.table()
-    table = Path(folder, "rows.csv")
-    pd.DataFrame(features).add_prefix("x").assign(y=labels).to_csv(table, index=False)
-    settings = loading.load(None, {"data": str(table), "target": "y", "edges": load.edges})
+def write_data(load, folder):
+    """Writes the data for fedrig, and for the peers the very shards that fedrig will make of it.
+
+    Returns fedrig's options, and the number of test examples.
+    """
+    trained = load.edges * load.rows
+    if load.test_rows:
+        x, y = load.examples(trained + load.test_rows)
+        parts = {"x_train": x[:trained], "y_train": y[:trained]}
+        np.savez(file := Path(folder, "data.npz"), **parts, x_test=x[trained:], y_test=y[trained:])
+        given = {"data": str(file)}
+    else:
+        x, y = load.examples(trained * 5 // 4)
+        file = Path(folder, "data.csv")
+        pd.DataFrame(x).add_prefix("x").assign(y=y).to_csv(file, index=False)
+        given = {"data": str(file), "target": "y"}
+    given |= {
+        "edges": load.edges,
+        "fraction": load.fraction,
+        "rounds": load.rounds,
+        "epochs": load.epochs,
+        "batch_size": load.batch,
+        "optimizer": load.optimizer,
+        "learning_rate": load.rate,
+        "model": f"{HERE}/workloads.py:{load.model}",
+    }
+    settings = loading.load(None, given)
     plan = planning.plan_for(settings, planning.table_for(settings))
-    for edge in plan.edges:
-        uses = plan.rows_of(edge).items()
-        shard = {use: np.column_stack([rows.values, rows.labels]) for use, rows in uses}
-        np.savez(Path(folder, edge), **shard)
-    return sum(len(plan.rows[edge]["test"]) for edge in plan.edges)
+    shards = {
+        f"{edge}-{use}-{part}": array
+        for edge in plan.edges
+        for use, rows in plan.rows_of(edge).items()
+        for part, array in (("x", rows.values), ("y", rows.labels))
+    }
+    chosen = [
+        [plan.edges.index(edge) for edge in sample_edges(settings, at + 1, plan.edges, load.edges)]
+        for at in range(load.rounds)
+    ]
+    np.savez(Path(folder, "shards.npz"), chosen=chosen, **shards)
+    options = [f"--{key.replace('_', '-')}={value}" for key, value in given.items()]
+    return options, len(plan.split.test)
 
 
-def once(name, side, folder, peers):
+def once(name, side, options, folder, peers):
     """Whole seconds, round seconds, gigabytes and accuracy."""
-    load, cache = WORKLOADS[name], tempfile.mkdtemp(dir=folder) if side == "cold" else folder
-    given = (
-        f"run --edges {load.edges} --rounds {load.rounds} --epochs {load.epochs} --json "
-        f"--batch-size {BATCH} --optimizer adam --learning-rate {RATE} --data rows.csv --target y"
-    )
-    command = [*FEDRIG, *given.split(), "--model", f"{HERE}/workloads.py:{name}"]
-    if side in ("tuned", "plain"):
-        command = [Path(peers).absolute(), HERE / "flower_side.py", name, side]
+    cache = tempfile.mkdtemp(dir=folder) if side == "cold" else folder
+    command = [*FEDRIG, "run", "--json", *options]
+    if side == "packed":
+        command.append(f"--processes={cores()}")
+    elif side in PEERS:
+        script = "torch_side.py" if side == "loop" else "flower_side.py"
+        command = [Path(peers).absolute(), HERE / script, name, side]
     run = measured(command, cwd=folder, env=os.environ | {"FEDRIG_CACHE": cache})
     seconds, test = run.result["seconds"], run.result["test"]
     return run.seconds, seconds["round_median"], run.gigabytes, test["accuracy"]
@@ -52,39 +80,46 @@ def once(name, side, folder, peers):
 
 def _spread(values, digits):
     low, middle, high = np.quantile(values, [0, 0.5, 1])
-    return f"{middle:.{digits}f} s ({low:.{digits}f} to {high:.{digits}f})"
+    between = f" ({low:.{digits}f} to {high:.{digits}f})" if len(values) > 1 else ""
+    return f"{middle:.{digits}f} s{between}"
+
+
+def compare(name, sides, repeats, peers):
+    """Prints a workload's rows. Returns whether all sides' accuracies agree."""
+    with tempfile.TemporaryDirectory() as folder:
+        options, tested = write_data(WORKLOADS[name], folder)
+        once(name, "packed", [*options, "--rounds=1"], folder, peers)  # fills the cache
+        # Plain Flower goes last: in its minutes, the others' libraries leave the page cache.
+        found = {side: [] for side in sides}
+        for side in sorted(sides * repeats, key="plain".__eq__):
+            found[side].append(once(name, side, options, folder, peers))
+    runs = {side: np.transpose(figures) for side, figures in found.items()}
+    medians = {side: np.median(figures, axis=1) for side, figures in runs.items()}
+    for side, (*_, memory, accuracy) in medians.items():
+        times = _spread(runs[side][0], 1), _spread(runs[side][1], 3)
+        row(name, SIDES[side], *times, f"{memory:.2f} GB", f"{accuracy:.3f}")
+    for peer in (side for side in sides if side in ("loop", "tuned")):
+        for ours in (side for side in sides if side in ("fedrig", "packed")):
+            ratios = [f"**{ratio:.1f}×**" for ratio in (medians[peer] / medians[ours])[:3]]
+            row(name, f"{SIDES[peer]}, over {SIDES[ours]}", *ratios, "")
+    accuracies = np.array([figures[3] for figures in medians.values()])
+    return np.ptp(accuracies) <= 2 * np.sqrt(accuracies.max() * (1 - accuracies.max()) / tested)
 
 
 @click.command()
 @click.argument("peers", type=click.Path(exists=True))
-@click.option(
-    "--workload", "names", multiple=True, default=list(WORKLOADS), type=click.Choice(WORKLOADS)
-)
-@click.option("--side", "sides", multiple=True, default=list(SIDES), type=click.Choice(SIDES))
-@click.option("--repeats", default=3)
-def main(peers, names, sides, repeats):
-    """PEERS is the Python of an environment that has Flower. The sides take turns."""
+@click.option("--workload", "names", multiple=True, type=click.Choice(WORKLOADS))
+@click.option("--side", "sides", multiple=True, type=click.Choice(SIDES))
+@click.option("--repeats", type=int, help="Default: 3, or 1 with --quick.")
+@click.option("--quick", is_flag=True, help="Leave out gru, the cold cache and plain Flower.")
+def main(peers, names, sides, repeats, quick):
+    """PEERS is the Python of an environment that has Flower and PyTorch. The sides take turns."""
     heading("Workload", "Side", "Whole run", "Round", "Peak memory", "Accuracy", left=2)
+    sides = sides or [side for side in SIDES if not (quick and side in SLOW_SIDES)]
     unlike = []
-    for name in names:
-        with tempfile.TemporaryDirectory() as folder:
-            tested = write_rows(WORKLOADS[name], folder)
-            if "warm" in sides:
-                once(name, "warm", folder, peers)  # fills the cache
-            # Plain Flower goes last: in its minutes, the others' libraries leave the page cache.
-            found = {side: [] for side in sides}
-            for side in sorted(sides * repeats, key="plain".__eq__):
-                found[side].append(once(name, side, folder, peers))
-        runs = {side: np.transpose(figures) for side, figures in found.items()}
-        medians = {side: np.median(figures, axis=1) for side, figures in runs.items()}
-        for side, (*_, memory, accuracy) in medians.items():
-            times = _spread(runs[side][0], 1), _spread(runs[side][1], 3)
-            row(name, SIDES[side], *times, f"{memory:.1f} GB", f"{accuracy:.3f}")
-        for side in [side for side in ("tuned", "plain") if {"warm", side} <= set(sides)]:
-            ratios = [f"**{ratio:.1f}×**" for ratio in (medians[side] / medians["warm"])[:3]]
-            row(name, f"{SIDES[side]}, over fedrig", *ratios, "")
-        accuracies = np.array([figures[3] for figures in medians.values()])
-        if np.ptp(accuracies) > 2 * np.sqrt(accuracies.max() * (1 - accuracies.max()) / tested):
+    for name in names or [name for name in WORKLOADS if not (quick and name in SLOW_WORKLOADS)]:
+        own = [side for side in WORKLOADS[name].sides if side in sides]
+        if own and not compare(name, own, repeats or (1 if quick else 3), peers):
             unlike.append(name)
     if unlike:
         raise click.ClickException(f"Accuracies are over two standard errors apart in {unlike}.")

@@ -1,47 +1,120 @@
-"""Three stars with FedAvg, 13 features, batches of 32 and Adam, on made-up rows."""
+"""Stars with FedAvg on made-up data, and their Keras models. Importing this needs only NumPy."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-FEATURES, BATCH, RATE = 13, 32, 0.001
+FEATURES, CLASSES = 13, 10
+
+
+def table(count):
+    random = np.random.default_rng(0)
+    features = random.normal(size=(count, FEATURES)).round(4)
+    signal = features @ np.linspace(-1, 1, FEATURES) + features[:, 0] * features[:, 1]
+    return features, (signal + random.normal(size=count) > 0).astype(int)
+
+
+def images(count):
+    """28 × 28 bytes: a class's blocky pattern under noise."""
+    random = np.random.default_rng(0)
+    patterns = np.kron(random.random((CLASSES, 7, 7), np.float32), np.ones((4, 4), np.float32))
+    labels = random.integers(CLASSES, size=count)
+    pixels = 127 * patterns[labels] + 128 * random.random((count, 28, 28), np.float32)
+    return pixels.astype(np.uint8), _a_tenth_redrawn(labels, random)
+
+
+def windows(count):
+    """128 readings of 9 channels: waves of a class's frequencies, under noise."""
+    random = np.random.default_rng(0)
+    frequencies = random.uniform(0.1, 1.5, (CLASSES, 1, 9))
+    labels = random.integers(CLASSES, size=count)
+    angles = frequencies[labels] * np.arange(128)[:, None] + random.uniform(0, 7, (count, 1, 9))
+    readings = np.sin(angles) + random.normal(size=angles.shape)
+    return readings.astype(np.float32), _a_tenth_redrawn(labels, random)
+
+
+def _a_tenth_redrawn(labels, random):
+    """So that no model can get every example right."""
+    count = len(labels)
+    return np.where(random.random(count) < 0.1, random.integers(CLASSES, size=count), labels)
 
 
 @dataclass(frozen=True)
 class Workload:
+    model: str  # a function below, and for PyTorch one in torch_side.py
     edges: int
-    rows: int  # that each edge trains on; it tests on a quarter as many
+    rows: int  # that each edge trains on
     rounds: int
-    epochs: int
+    sides: tuple[str, ...]  # the names are those of side_by_side.py
+    epochs: int = 1
+    batch: int = 32
+    fraction: float = 1.0
+    optimizer: str = "sgd"
+    rate: float = 0.05
+    examples: Callable = table
+    test_rows: int | None = None  # in all; a table has a quarter as many as it trains on
 
-    def table(self):
-        random = np.random.default_rng(0)
-        features = random.normal(size=(self.edges * self.rows * 5 // 4, FEATURES)).round(4)
-        signal = features @ np.linspace(-1, 1, FEATURES) + features[:, 0] * features[:, 1]
-        return features, (signal + random.normal(size=len(signal)) > 0).astype(int)
 
-
+_FLOWER = {"sides": ("fedrig", "cold", "tuned", "plain"), "optimizer": "adam", "rate": 0.001}
+_IMAGES = Workload("mlp", 100, 600, 100, ("fedrig", "loop"), fraction=0.1, examples=images)
 WORKLOADS = {
-    "many": Workload(edges=20, rows=512, rounds=100, epochs=1),
-    "wide": Workload(edges=4, rows=64, rounds=20, epochs=1),
-    "gru": Workload(edges=4, rows=2496, rounds=5, epochs=50),
+    "mlp": replace(_IMAGES, batch=10, rate=0.02, test_rows=10_000),
+    "conv2d": replace(_IMAGES, model="conv2d", rounds=20, test_rows=10_000),
+    "conv1d": Workload(
+        "conv1d", 30, 256, 20, ("fedrig", "packed", "loop"), 2, examples=windows, test_rows=3000
+    ),
+    "many": Workload("many", 20, 512, 100, **_FLOWER | {"sides": ("packed", *_FLOWER["sides"])}),
+    "wide": Workload("wide", 4, 64, 20, **_FLOWER),
+    "wide96": Workload("wide", 4, 96, 20, **_FLOWER | {"sides": ("fedrig", "tuned")}),
+    "gru": Workload("gru", 4, 2496, 5, epochs=50, **_FLOWER),
 }
 
 
-def _model(n_features, make_layers):
+def _model(shape, n_classes, make_layers):
     import keras
 
-    hidden = make_layers(keras.layers)
-    return keras.Sequential([keras.Input((n_features,)), *hidden, keras.layers.Dense(1, "sigmoid")])
+    layers = keras.layers
+    last = layers.Dense(1, "sigmoid") if n_classes == 2 else layers.Dense(n_classes, "softmax")
+    first = keras.Input(shape if isinstance(shape, tuple) else (shape,))
+    return keras.Sequential([first, *make_layers(layers), last])
 
 
-def many(n_features, n_classes):
-    return _model(n_features, lambda layers: [layers.Dense(64, "relu"), layers.Dense(32, "relu")])
+def many(*sizes):
+    return _model(*sizes, lambda layers: [layers.Dense(64, "relu"), layers.Dense(32, "relu")])
 
 
-def wide(n_features, n_classes):
-    return _model(n_features, lambda layers: [layers.Dense(2048, "relu") for _ in range(2)])
+def wide(*sizes):
+    return _model(*sizes, lambda layers: [layers.Dense(2048, "relu") for _ in range(2)])
 
 
-def gru(n_features, n_classes):
-    return _model(n_features, lambda layers: [layers.Reshape((n_features, 1)), layers.GRU(64)])
+def gru(*sizes):
+    return _model(*sizes, lambda layers: [layers.Reshape((FEATURES, 1)), layers.GRU(64)])
+
+
+def mlp(*sizes):
+    return _model(
+        *sizes, lambda layers: [layers.Flatten(), *(layers.Dense(200, "relu") for _ in range(2))]
+    )
+
+
+def conv2d(*sizes):
+    return _model(
+        *sizes,
+        lambda layers: [
+            *(layers.Conv2D(32, 5, activation="relu"), layers.MaxPooling2D()),
+            *(layers.Conv2D(64, 5, activation="relu"), layers.MaxPooling2D()),
+            *(layers.Flatten(), layers.Dense(512, "relu")),
+        ],
+    )
+
+
+def conv1d(*sizes):
+    return _model(
+        *sizes,
+        lambda layers: [
+            *(layers.Conv1D(32, 9, activation="relu"), layers.MaxPooling1D()),
+            *(layers.Conv1D(64, 9, activation="relu"), layers.GlobalAveragePooling1D()),
+            layers.Dense(64, "relu"),
+        ],
+    )

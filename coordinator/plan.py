@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from fedrig.coordinator.results.totals import PaperTotals
 from fedrig.datasets.partition import flipped
@@ -31,7 +32,7 @@ class Plan:
     papers: Mapping[str, PaperTotals]  # whose own totals the result is to have
     first_model: tuple[Floats, Encoding] | None = None  # with `init`
 
-    @property
+    @cached_property
     def edges(self) -> list[str]:
         """The names of the edges."""
         return with_role("edge", self.names)
@@ -40,9 +41,9 @@ class Plan:
         """A node's rows by use."""
         return {use: self.rows_for(name, use) for use in self.rows[name]}
 
-    def rows_for(self, name: str, use: str) -> Rows:
+    def rows_for(self, name: str, use: str, part: slice = slice(None)) -> Rows:
         """A node's rows of one use, with only the columns that it sees, and any flipped labels."""
-        schema, rows = self.table.schema, self.table.rows.take(self.rows[name][use])
+        schema, rows = self.table.schema, self.table.rows.take(self.rows[name][use][part])
         if schema.column_groups:
             is_for_all_groups = use == "aggregator_validation"
             rows = masked(schema, rows, None if is_for_all_groups else self.column_group_of[name])

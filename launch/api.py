@@ -33,14 +33,16 @@ def run(
     slurm: bool | str = False,
     listen: str | None = None,
     wait: int | None = None,
+    processes: int | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Run:
     """Runs one experiment, and returns its folder.
 
     `settings` are the keys of an experiment file, and override those in `experiment`. `data` may be
-    a DataFrame. `slurm` is True, or further arguments for Slurm. Raises `BadInput` before any node
-    starts where it can, and `RunFailed` if the run cannot finish.
+    a DataFrame. `slurm` is True, or further arguments for Slurm. `processes` is how many the edges
+    of each host share. Raises `BadInput` before any node starts where it can, and `RunFailed` if
+    the run cannot finish.
 
     Example:
         run = fedrig.run(topology="mesh", edges=8, links={"edge_edge": {"delay_ms": 20}})
@@ -51,7 +53,7 @@ def run(
     from fedrig.launch.cluster.placement import Placement
     from fedrig.launch.run.start import start_run
 
-    placement = Placement.chosen(hosts, slurm, listen, wait)
+    placement = Placement.chosen(hosts, slurm, listen, wait, processes)
     return start_run(_path(experiment), settings, _path(out), placement, progress, began)
 
 
@@ -62,6 +64,7 @@ def resume(
     slurm: bool | str = False,
     listen: str | None = None,
     wait: int | None = None,
+    processes: int | None = None,
     progress: bool = True,
     **changes: Any,
 ) -> Run:
@@ -78,7 +81,11 @@ def resume(
     from fedrig.launch.run.start import resume_run
 
     return resume_run(
-        _folder(run), changes, Placement.chosen(hosts, slurm, listen, wait), progress, began
+        _folder(run),
+        changes,
+        Placement.chosen(hosts, slurm, listen, wait, processes),
+        progress,
+        began,
     )
 
 
@@ -95,6 +102,7 @@ def compare(
     out: StrPath | None = None,
     hosts: StrPath | None = None,
     slurm: bool | str = False,
+    processes: int | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Study:
@@ -115,7 +123,12 @@ def compare(
 
     design = StudyDesign(vary, variants, seeds, folds, target_accuracy, all_pairs, tune)
     return run_study(
-        _path(experiment), settings, design, _path(out), Placement.chosen(hosts, slurm), progress
+        _path(experiment),
+        settings,
+        design,
+        _path(out),
+        Placement.chosen(hosts, slurm, processes=processes),
+        progress,
     )
 
 

@@ -26,10 +26,7 @@ if sys.platform != "win32":
 
 
 def quick_loop() -> asyncio.AbstractEventLoop:
-    """uvloop, which can neither emulate a link nor stage a fault.
-
-    Its timers count whole milliseconds, and it holds small writes until its next turn.
-    """
+    """uvloop, whose timers count whole milliseconds: too coarse to emulate a link."""
     return precise_loop() if sys.platform == "win32" else _QuickLoop()
 
 

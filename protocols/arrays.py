@@ -58,6 +58,11 @@ def capacity(needed: int, least: int) -> int:
     return max(least, 1 << (needed - 1).bit_length())
 
 
+def piece_for(rows: int) -> int:
+    """How many rows to compile a predictor for, given how many it will be asked about."""
+    return min(4096, capacity(rows, 64))
+
+
 BLOCK = 65536  # weights summed at a time, so that a large model's sum stays in the cache
 
 
@@ -77,3 +82,9 @@ def weighted_sum(
         for vector, factor in zip(vectors[1:], others, strict=True):
             block += vector[at : at + BLOCK] * factor
     return total.astype(np.float32, copy=False)
+
+
+def add_scaled(total: Floats, vector: Floats, factor: float) -> None:
+    """Adds factor × vector to a sum in place, with the rounding of `weighted_sum`."""
+    for at in range(0, len(total), BLOCK):
+        total[at : at + BLOCK] += vector[at : at + BLOCK] * np.float32(factor)

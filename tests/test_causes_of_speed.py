@@ -31,19 +31,30 @@ def test_unequal_edges_and_other_seeds_rates_and_rounds_compile_one_program_per_
     first = programs_after("--rounds", 2)  # on 98 to 242 rows, and tested on 25 to 61
     assert len(first) == 2
     assert programs_after("--rounds", 5, "--seed", 7, "--learning-rate", 0.01) == first
-    assert len(programs_after("--rounds", 1, "--edges", 1) - first) == 1  # to test on 184
+    assert len(programs_after("--rounds", 1, "--edges", 1) - first) == 2  # both test its 184 rows
 
 
-def test_a_round_costs_each_edge_six_messages_however_many_edges_there_are():
-    def messages(edges, rounds):
-        written = play(edges=edges, rounds=rounds).world.written
-        streams = [stream for ends, stream in written.items() if "edge-1" in ends]
-        return Counter(type(each).__name__ for stream in streams for each in messages_in(stream))
+def test_a_round_costs_a_sampled_edge_four_messages_and_another_none():
+    def messages(rounds):
+        played = play(edges=12, fraction=0.25, rounds=rounds)
+        found = Counter(
+            (end, type(message).__name__)
+            for ends, stream in played.world.written.items()
+            for message in messages_in(stream)
+            for end in ends
+            if end.startswith("edge")
+        )
+        return found, played.run
 
-    each = dict.fromkeys(
-        ("StartRound", "Model", "Update", "RoundReport", "Evaluate", "Evaluated"), 1
-    )
-    assert messages(2, 4) - messages(2, 3) == messages(12, 4) - messages(12, 3) == each
+    (fewer, _), (more, run) = messages(3), messages(4)
+    # The last round of each reaches every edge, so the difference is round 3 as a middle round,
+    # but for the models and updates of those that train, which are in round 4.
+    trained = run.meters.query("phase == 'training'").groupby("round").node.agg(set)
+    expected = [(edge, kind) for edge in trained[3] for kind in ("StartRound", "RoundReport")]
+    expected += [(edge, kind) for edge in trained[4] for kind in ("Model", "Update")]
+    expected += [("edge-0", "ScoreRows"), ("edge-0", "RowsScored")]
+    assert more - fewer == Counter(expected) and len(trained[3]) == 3
+    assert set(run.meters.query("round == 3").node) == {"cloud", *trained[3]}
 
 
 def test_only_work_of_a_size_that_was_quick_is_done_on_the_loop(monkeypatch):

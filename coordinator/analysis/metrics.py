@@ -68,7 +68,6 @@ class Evaluation:
         if not (parts := [counts for counts in counts_by_edge if counts]):
             return None
         confusion, scores = add_counts(parts, classes)
-        scores = scores[..., scores.any(axis=(0, 1))]  # most bins are empty
         return cls(
             confusion, scores, sum(p.loss_sum for p in parts), sum(p.brier_sum for p in parts)
         )

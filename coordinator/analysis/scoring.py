@@ -145,9 +145,13 @@ def scored(tallies: Iterable[Tally | None], encoding: Encoding) -> Scored | None
     return Evaluation.merged(counts, len(encoding.classes))
 
 
-def counted(found: Scored) -> CountedMetrics:
+def counted(found: Scored, with_matrix: bool = True) -> CountedMetrics:
     """The metrics, with the number of examples and any confusion matrix."""
-    confusion = found.confusion.astype(int).tolist() if isinstance(found, Evaluation) else []
+    confusion = (
+        found.confusion.astype(int).tolist()
+        if with_matrix and isinstance(found, Evaluation)
+        else []
+    )
     return CountedMetrics(**vars(found.metrics()), rows=found.rows, confusion=confusion)
 
 

@@ -6,7 +6,7 @@ one of its triggers, and whatever it decides into events and messages.
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fedrig.coordinator.membership.admission import Admission
@@ -27,6 +27,7 @@ from fedrig.protocols.wire.frames import encode
 JOIN_SECONDS = 600.0  # TensorFlow's first import on a slow disk, and a thousand forks
 BY_HAND_SECONDS = 12 * 3600.0
 STEP_SECONDS = 3600.0  # for a node that is alive, to compile or to score a large model
+BEATS_A_SECOND = 100  # to idle nodes, about
 _MOST_UNREAD = 8  # a node answers only when asked, so more than a few means that it is broken
 
 
@@ -64,6 +65,10 @@ class NodeConnections:
         self._sessions: dict[str, _Session] = {}
         self._unread: dict[str, deque[Message]] = {}  # only for those that have any
         self._bad_input: str | None = None
+        self._owing: set[str] = set()  # an answer
+        self._newly_lost: list[str] = []  # until the others are told
+        self._fogs = with_role("fog", membership.names)
+        self._edges = len(with_role("edge", membership.names))
 
     # The start and the end
 
@@ -78,16 +83,15 @@ class NodeConnections:
         members = self.membership
         self._emit(NodesAwaited(len(members.names), len(members.by_hand)))
         seconds = BY_HAND_SECONDS if members.by_hand else JOIN_SECONDS
-        if not await self.until(
-            lambda: (
-                self._too_many_lost()
-                or (
-                    len(self.hellos.keys() | members.lost.keys()) == len(members.names)
-                    and all(holds() for holds in self.admission.conditions)
-                )
-            ),
-            seconds,
-        ):
+
+        def all_are_in() -> bool:
+            if len(self.hellos) + len(members.lost) < len(members.names):  # quick, and usually so
+                return False
+            return len(self.hellos.keys() | members.lost.keys()) == len(members.names) and all(
+                holds() for holds in self.admission.conditions
+            )
+
+        if not await self.until(lambda: self._too_many_lost() or all_are_in(), seconds):
             absent = [name for name in members.names if members.status(name) is not ACTIVE]
             what = f"{', '.join(absent[:10])} did not join" if absent else "The sites did not agree"
             raise RunFailed(f"{what} within {seconds:g} s.")
@@ -95,10 +99,17 @@ class NodeConnections:
         members.start()
 
     async def keep_watch(self) -> None:
-        """Exchanges heartbeats until it is cancelled, and so drops the nodes that freeze."""
+        """Exchanges heartbeats until it is cancelled, and so drops the nodes that freeze.
+
+        Thousands of nodes would keep a core busy with heartbeats alone. So with many, a node gets
+        one only after a silence: a short one while it owes an answer, and otherwise a long one.
+        """
+        when_idle = len(self.membership.names) // BEATS_A_SECOND
+        when_owing = min(when_idle, 3)
         await heartbeat.exchange_heartbeats(
             lambda: [session.connection for session in self._sessions.values()],
             heartbeat.SILENT_BEATS,
+            beats_to_skip=lambda each: when_owing if each.peer in self._owing else when_idle,
         )
 
     async def dismiss(self, finished: bool, next_code: str = "") -> None:
@@ -123,13 +134,35 @@ class NodeConnections:
             if session := self._sessions.get(name):
                 session.connection.send(frame)
 
-    def answered(self, names: Iterable[str]) -> set[str]:
-        """Those of these nodes that are not lost, and have an answer to take."""
-        return (self._unread.keys() & names).difference(self.membership.lost)
+    def order(self, names: Collection[str], message: Message) -> None:
+        """As `send`, for a message that they must answer."""
+        self._owing.update(names)
+        self.send(names, message)
 
-    def have_all_answered(self, names: Iterable[str]) -> bool:
-        """Whether each of these nodes has an answer to take, or is lost."""
-        return not set(names).difference(self._unread, self.membership.lost)
+    def one_of_each_process(self, names: Iterable[str]) -> list[str]:
+        """The first of these nodes in each process."""
+        first: dict[str, str] = {}
+        for name in names:
+            first.setdefault(self.hellos[name].process, name)
+        return list(first.values())
+
+    def answered(self, names: Container[str]) -> list[str]:
+        """Those of these nodes that are not lost, and have an answer to take."""
+        return [name for name in self._unread if name in names and name not in self.membership.lost]
+
+    def all_answered(self, names: Iterable[str]) -> Callable[[], bool]:
+        """The condition that each of these nodes has an answer to take, or is lost.
+
+        It is looked at after every answer, so it goes through the nodes only once.
+        """
+        left, lost = list(names), self.membership.lost
+
+        def holds() -> bool:
+            while left and (left[-1] in self._unread or left[-1] in lost):
+                left.pop()
+            return not left
+
+        return holds
 
     def take(self, name: str, kind: type[M]) -> M | None:
         """The node's next answer, if it has come. One of another kind drops the node."""
@@ -152,9 +185,23 @@ class NodeConnections:
 
     async def ask(self, names: Sequence[str], order: Message, kind: type[M]) -> dict[str, M]:
         """Gives nodes one order, and returns the answers of those that are not lost over it."""
-        self.send(names, order)
-        await self.until(lambda: self.have_all_answered(names), STEP_SECONDS)
+        self.order(names, order)
+        await self.until(self.all_answered(names), STEP_SECONDS)
         return self._take_all(names, kind)
+
+    async def ask_each(self, orders: Mapping[str, Message], kind: type[M]) -> dict[str, M]:
+        """As `ask`, with an order of its own for each node."""
+        await self.until(await self._order_each(orders.items()), STEP_SECONDS)
+        return self._take_all(orders, kind)
+
+    async def _order_each(self, orders: Iterable[tuple[str, Message]]) -> Callable[[], bool]:
+        names = []
+        for name, order in orders:
+            self.order([name], order)
+            names.append(name)
+            if len(names) % 256 == 0:  # for heartbeats
+                await asyncio.sleep(0)
+        return self.all_answered(names)
 
     async def require(
         self,
@@ -164,11 +211,9 @@ class NodeConnections:
         extra_seconds: float = 0.0,
     ) -> dict[str, M]:
         """Gives each node its own order. Raises `RunFailed` as soon as too many nodes are lost."""
-        for name, order in orders.items():
-            self.send([name], order)
+        all_answered = await self._order_each(orders.items())
         await self.until(
-            lambda: self._too_many_lost() or self.have_all_answered(orders),
-            STEP_SECONDS + extra_seconds,
+            lambda: self._too_many_lost() or all_answered(), STEP_SECONDS + extra_seconds
         )
         self._need_enough(when)
         answers = self._take_all(orders, kind)
@@ -177,7 +222,7 @@ class NodeConnections:
 
     async def ask_joining(self, name: str, order: Message, kind: type[M]) -> M:
         """For an admission check, which is cancelled if the node goes or does not answer."""
-        self.send([name], order)
+        self.order([name], order)
         await self.changed.until(lambda: name in self._unread, STEP_SECONDS)
         if (answer := self.take(name, kind)) is None:
             self.drop(name, "it did not answer")
@@ -198,10 +243,8 @@ class NodeConnections:
         lost = self.membership.lost
         if not lost or self._quorum is None:
             return bool(lost)
-        edges = len(with_role("edge", self.membership.names))
-        return CLOUD in lost or edges - len(with_role("edge", lost)) < round(
-            self._quorum * edges, 9
-        )
+        left = self._edges - len(lost) + sum(fog in lost for fog in self._fogs)
+        return CLOUD in lost or left < round(self._quorum * self._edges, 9)
 
     def _need_enough(self, when: str) -> None:
         if self._too_many_lost():
@@ -234,8 +277,16 @@ class NodeConnections:
                 self._emit(NodeLeft(name, reason))
             case "lost":
                 self._emit(NodeLost(name, reason, members.has_started or not self._too_many_lost()))
-                self.send(members.alive(), control.PeerLost(name=name))
+                if not self._newly_lost:
+                    asyncio.get_running_loop().call_soon(self._announce_losses)
+                self._newly_lost.append(name)
         self.changed.notify()
+
+    def _announce_losses(self) -> None:
+        """In one message, since a process that dies may take thousands of edges with it."""
+        members, names, self._newly_lost = self.membership, self._newly_lost, []
+        listening = [name for name in members.alive() if name not in members.resting]
+        self.send(listening, control.PeersLost(names=names))
 
     def turn_away(self, name: str, reason: str) -> None:
         """As `drop`, but the node is told why."""
@@ -289,6 +340,7 @@ class NodeConnections:
             raise PeerError("it spoke out of turn")
         else:
             self._unread.setdefault(name, deque()).append(message)
+            self._owing.discard(name)
         self.changed.notify()
 
     def closed(self, connection: Connection, reason: str) -> None:

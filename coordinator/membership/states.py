@@ -36,7 +36,7 @@ Beside its state, each node has two facts that decide what it is told next:
 - whether it is *up to date*, having seen the last round to its end. Otherwise it is a newcomer in
   the next round, and the topology hands it a model.
 - whether it *knows the roster*, the list of who is alive, where, and linked to whom. Every loss and
-  readmission changes it, and a straggler can be told of that only when it is back.
+  readmission changes it, and a straggler or a resting edge is told only before its next round.
 """
 
 import logging
@@ -44,6 +44,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal
+
+from fedrig.protocols.topologies.names import with_role
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +111,7 @@ class _Member:
     status: NodeStatus = EXPECTED
     reserved_until: float = 0.0
     is_up_to_date: bool = False
-    knows_roster: bool = False
+    knows_roster: int = -1  # the number of the last that it was given
 
 
 class Membership:
@@ -120,10 +122,13 @@ class Membership:
         by_hand: The edges that people start themselves, with `fedrig node`.
         lost: Why each node was lost, until it is readmitted. It has those on their way back too.
         has_started: Whether the wait for nodes to join is over.
+        roster_number: Counts the changes to the roster.
+        resting: The edges that have nothing to do in this round, and are told nothing of it.
     """
 
     def __init__(self, names: Sequence[str], by_hand: Sequence[str] = ()) -> None:
-        self.names, self.by_hand = names, by_hand
+        self.names, self.by_hand = names, dict.fromkeys(by_hand).keys()
+        self.roster_number, self.resting = 0, set[str]()
         self.lost: dict[str, str] = {}
         self.has_started = False
         self._members = {name: _Member() for name in names}
@@ -149,6 +154,10 @@ class Membership:
     def alive(self) -> list[str]:
         """The nodes that the others have links to."""
         return self.having(ACTIVE, STRAGGLING)
+
+    def idle_edges(self) -> list[str]:
+        """Between rounds: those that can be given an order."""
+        return with_role("edge", self.having(ACTIVE))
 
     def newcomers(self) -> list[str]:
         """The active nodes that did not see the last round to its end."""
@@ -199,7 +208,7 @@ class Membership:
             self._fire(name, Trigger.READMIT)
             del self.lost[name]
         if returned:
-            self._outdate_roster()
+            self.roster_number += 1
         return returned
 
     # Falling out
@@ -214,7 +223,7 @@ class Membership:
         if name in self.lost:
             return "still lost"
         self.lost[name] = reason
-        self._outdate_roster()
+        self.roster_number += 1
         return "lost"
 
     def miss_deadline(self, name: str) -> None:
@@ -232,18 +241,22 @@ class Membership:
 
         A node that did not finish has missed the new global model, and becomes a newcomer. The
         exception is the `holders`, such as the edges of a mesh: each has a model of its own, which
-        it keeps while it straggles, and is given back when it rejoins.
+        it keeps while it straggles, and is given back when it rejoins. A resting edge has missed
+        nothing.
         """
         for name, member in self._members.items():
-            member.is_up_to_date = up_to_date.get(name, member.is_up_to_date and name in holders)
+            stays = name in self.resting or (member.is_up_to_date and name in holders)
+            member.is_up_to_date = up_to_date.get(name, stays)
 
-    def take_uninformed(self) -> list[str]:
-        """The active nodes that need the roster. They are taken to know it from now on."""
-        names = [name for name in self.having(ACTIVE) if not self._members[name].knows_roster]
+    def uninformed(self) -> list[str]:
+        """The nodes that are to play the next round, and lack the latest roster."""
+        return [
+            name
+            for name in self.having(ACTIVE)
+            if self._members[name].knows_roster != self.roster_number and name not in self.resting
+        ]
+
+    def inform(self, names: Collection[str], roster_number: int) -> None:
+        """These nodes have been given a roster."""
         for name in names:
-            self._members[name].knows_roster = True
-        return names
-
-    def _outdate_roster(self) -> None:
-        for member in self._members.values():
-            member.knows_roster = False
+            self._members[name].knows_roster = roster_number

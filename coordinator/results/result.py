@@ -40,7 +40,7 @@ class CountedMetrics(Metrics):
     """Metrics, with the counts behind them."""
 
     rows: int
-    confusion: Confusion  # empty without classes
+    confusion: Confusion  # empty without classes, and for each of many edges
 
 
 class HeadlineDetails(BaseModel):

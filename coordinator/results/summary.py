@@ -35,6 +35,7 @@ from fedrig.coordinator.setup.handshake import Handshake
 from fedrig.datasets.decision import has_rare_class
 from fedrig.datasets.series.alarms import AlarmSummary, alarms
 from fedrig.datasets.split import rows_sha256
+from fedrig.protocols.config.schema import FEW_EDGES
 from fedrig.protocols.emulation.devices import device_of
 from fedrig.protocols.emulation.links import any_shaped
 from fedrig.protocols.emulation.readings import Reading, total
@@ -115,7 +116,7 @@ def summarise_run(
         ),
         energy=_energy(plan, totals),
         augmentation=totals.augmentation,
-        network=handshake.links(plan.names),
+        network=handshake.linker.all_links,
         elections=totals.elections,
         papers={
             name: paper.summary(settings, totals, totals.paper_sums.get(name, ()))
@@ -146,17 +147,21 @@ class _Scores:
         self._plan, self._setups, self._evaluated = handshake.plan, handshake.setups, evaluated
         self._handshake = handshake
 
-    def _merged(self, counts: Iterable[Tally | None]) -> CountedMetrics | None:
+    def _merged(
+        self, counts: Iterable[Tally | None], with_matrix: bool = True
+    ) -> CountedMetrics | None:
         parts = list(filter(None, counts))  # with none, there may be no encoding either
         merged = scored(parts, self._handshake.encoding) if parts else None
-        return counted(merged) if merged else None
+        return counted(merged, with_matrix) if merged else None
 
-    def of(self, edges: Sequence[str]) -> PartResult:
+    def of(self, edges: Sequence[str], with_matrix: bool = True) -> PartResult:
         answers = [self._evaluated[edge] for edge in edges if edge in self._evaluated]
         return PartResult(
             train_rows=sum(self._setups[edge].rows for edge in edges if edge in self._setups),
-            global_model=self._merged(answer.shared for answer in answers),
-            personalised=self._merged(answer.personal or answer.shared for answer in answers)
+            global_model=self._merged((answer.shared for answer in answers), with_matrix),
+            personalised=self._merged(
+                (each.personal or each.shared for each in answers), with_matrix
+            )
             if any(answer.personal for answer in answers)
             else None,
         )
@@ -165,7 +170,8 @@ class _Scores:
         edges_at = defaultdict(list)
         for edge, site in self._plan.sites.items():
             edges_at[site].append(edge)
-        parts = {site: self.of(edges) for site, edges in edges_at.items()}
+        with_matrix = self._plan.settings.saves_edge_models or len(edges_at) <= FEW_EDGES
+        parts = {site: self.of(edges, with_matrix) for site, edges in edges_at.items()}
         table = self._plan.table
         if not parts or not table.sites or len(table.training_sites()) == len(table.sites.names):
             return parts
@@ -179,7 +185,9 @@ class _Scores:
             assert predictions
             truth = table.rows.truth(predictions.rows[codes == code])
             task = task_of(self._handshake.encoding)
-            scores = self._merged([task.tally(predictions.outputs[codes == code], truth)])
+            scores = self._merged(
+                [task.tally(predictions.outputs[codes == code], truth)], with_matrix
+            )
             known = parts.get(name := table.sites.names[code])
             parts[name] = PartResult(
                 train_rows=known.train_rows if known else 0, global_model=scores, personalised=None
@@ -197,7 +205,7 @@ class _Scores:
         plan = self._plan
         return {
             edge: EdgeResult(
-                **vars(self.of([edge])),
+                **vars(self.of([edge], plan.settings.saves_edge_models)),
                 site=plan.sites.get(edge),
                 column_group=plan.column_group_of[edge],
             )

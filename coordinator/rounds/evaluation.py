@@ -1,37 +1,35 @@
-"""After each round: finding the global model, and having the edges evaluate it on their test rows.
+"""After a round: finding the global model, and having it evaluated on the test rows.
 
-Test rows stay on their edges. The coordinator carries the weights to them, and merges the counts
-that come back. None of this is on the experiment's clocks or meters.
-
-An edge that is lost or busy must not shrink the test set, or the figures would move with its kind
-of row. If its rows came from the coordinator's table, another edge is asked to score them.
+Edges with their own tables are sent the weights, and the counts that come back are merged. Rows
+that were dealt from the coordinator's table are scored by a few edges for all: see `scorers.py`.
+A personalised model is scored by its own edge. None of this is on the run's clocks or meters.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from functools import cached_property
 
 import numpy as np
 
 from fedrig.coordinator.analysis.scoring import Clustering, Scored, scored
-from fedrig.coordinator.membership.states import ACTIVE
 from fedrig.coordinator.rounds.predictions import Predictions, are_its_own
+from fedrig.coordinator.rounds.scorers import Scorers
 from fedrig.coordinator.setup.handshake import Handshake
-from fedrig.datasets.tabular.table import Rows
 from fedrig.errors import RunFailed
 from fedrig.protocols.arrays import FloatRows, Floats, weighted_sum
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.evaluation import Tally
 from fedrig.protocols.tasks.registry import task_of
-from fedrig.protocols.topologies.base import Missing
 from fedrig.protocols.topologies.names import with_role
 from fedrig.protocols.topologies.sampling import aggregation_shares
+
+PERSONAL_BYTES = 64 * 1024**2  # up to here, keeping them costs less than scoring them each time
 
 
 class Evaluator:
     """Evaluates the run's models, and keeps the latest scores.
 
     Attributes:
-        by_edge: Each edge's last answer, which after the last round has its personalised weights.
-        overall: The headline scores, merged over those edges.
+        overall: The headline scores.
 
     After the last round, also:
         predictions: Those for each test row, unless the edges have their own tables.
@@ -47,7 +45,9 @@ class Evaluator:
         self.clustering: Clustering | None = None
         self.personalised_rows: int | None = None
         self.model_size = next(iter(handshake.compiled.values())).weights
-        self.by_edge: dict[str, control.Evaluated] = {}
+        self._answers: dict[str, control.Evaluated] = {}
+        self._scorers = Scorers(self._plan, self._nodes, "test", self.task.width)
+        self._outputs: FloatRows | None = None  # the global model's, for all dealt test rows
         self.overall: Scored | None = None
 
     def global_model(
@@ -73,36 +73,83 @@ class Evaluator:
         squares = [shares[name] * np.square(weights - mean).sum() for name, weights in held.items()]
         return mean, float(np.sqrt(sum(squares)))
 
-    @property
+    @cached_property
     def planned_rows(self) -> int:
         """How many test rows all edges have, as far as they have said."""
         return sum(self._setups[edge].test_rows for edge in self._plan.edges)
 
     async def evaluate(self, weights: Floats, final: bool) -> None:
         """Has the model scored on all test rows, and at the end the personalised ones too."""
-        plan, nodes, is_local = self._plan, self._nodes, self._plan.topology.is_local
+        plan, is_local = self._plan, self._plan.topology.is_local
         order = control.Evaluate(
             weights=None if is_local and not final else weights,
             personal=final or is_local,
             final=final,
+            with_weights=final and plan.settings.saves_edge_models,
         )
-        answers = await nodes.ask(self.idle_edges(), order, control.Evaluated)
+        answers = await self._ask_edges(order)
+        if plan.split and is_local:
+            answers |= await self.stand_in(self._scorers, answers)
+        if plan.split:
+            self._outputs = None if order.weights is None else await self._scorers.outputs(weights)
+        self._answers = answers
+        vars(self).pop("by_edge", None)
+        if final:
+            self._add_final_details()
+        if self._outputs is None or is_local:
+            self.overall = scored(map(self.judged, self.by_edge.values()), self._encoding)
+        else:
+            self.overall = scored(
+                [self.task.tally(self._outputs, self._scorers.truth)], self._encoding
+            )
+
+    async def _ask_edges(self, order: control.Evaluate) -> dict[str, control.Evaluated]:
+        """Only edges that were started by hand get the global model. They may have their own rows,
+        and if not, their owners are still shown the scores."""
+        nodes, members = self._nodes, self._nodes.membership
+        if not order.personal and not members.by_hand:
+            return {}
+        without = order.model_copy(update={"weights": None})
+        orders = {
+            edge: order if edge in members.by_hand else without
+            for edge in members.idle_edges()
+            if order.personal or edge in members.by_hand
+        }
+        answers = await nodes.ask_each(orders, control.Evaluated)
         for name, answer in answers.items():
-            if not self._is_well_formed(name, answer, final):
+            if not self._is_well_formed(name, answer):
                 nodes.drop(name, "its scores are malformed")
             if answer.personal_weights is not None:
                 self._keep_if_sound(name, answer.personal_weights)
-        answers = {
-            name: self._estimated(each)
-            for name, each in answers.items()
-            if name not in nodes.membership.lost
-        }
-        if plan.split and (absent := [edge for edge in plan.edges if edge not in answers]):
-            answers |= await self.stand_in(absent, order.weights)
-        self.by_edge = {edge: answers[edge] for edge in plan.edges if edge in answers}
-        if final:
-            self._add_final_details()
-        self.overall = scored(map(self.judged, self.by_edge.values()), self._encoding)
+        return {n: self._estimated(each) for n, each in answers.items() if n not in members.lost}
+
+    @cached_property
+    def by_edge(self) -> dict[str, control.Evaluated]:
+        """Each edge's latest scores. With thousands, they are too slow to find in every round."""
+        answers, found = self._answers, {}
+        for edge in self._plan.edges:
+            if self._outputs is not None:
+                shared = self._counts(edge, self._outputs[self._scorers.places.get(edge, slice(0))])
+                answer = answers.get(edge) or control.Evaluated(shared=None, personal=None)
+                found[edge] = answer.model_copy(update={"shared": shared})
+            elif edge in answers:
+                found[edge] = answers[edge]
+        return found
+
+    async def release_personal_models(self, reports: Mapping[str, control.RoundReport]) -> None:
+        """If the edges' personalised models are large together, and only their scores are wanted,
+        has those that were just trained scored and forgotten."""
+        plan, members = self._plan, self._nodes.membership
+        if 4 * self.model_size * len(plan.edges) <= PERSONAL_BYTES or (
+            plan.settings.saves_edge_models or plan.topology.is_local
+        ):
+            return
+        trained = [
+            edge
+            for edge in with_role("edge", reports)
+            if reports[edge].trainings and edge not in members.lost and edge not in members.by_hand
+        ]
+        await self._nodes.ask(trained, control.ScoreAndForget(), control.Forgotten)
 
     def judged(self, answer: control.Evaluated) -> Tally | None:
         """An edge's scores of the model that the run is judged by."""
@@ -116,58 +163,34 @@ class Evaluator:
             update={key: counts and self.task.usable(counts) for key, counts in both.items()}
         )
 
-    def idle_edges(self) -> list[str]:
-        """Those that can be given an order now."""
-        return with_role("edge", self._nodes.membership.having(ACTIVE))
-
-    def _is_well_formed(self, edge: str, answer: control.Evaluated, final: bool) -> bool:
+    def _is_well_formed(self, edge: str, answer: control.Evaluated) -> bool:
         shape = self._setups[edge].test_rows, self.task.width
-        if final and self._plan.split and shape[0] and answer.shared_rows is None:
-            return False
         return all(
             self.task.usable(each) for each in (answer.shared, answer.personal) if each
-        ) and all(
-            rows is None or rows.shape == shape
-            for rows in (answer.shared_rows, answer.personal_rows)
-        )
+        ) and (answer.personal_rows is None or answer.personal_rows.shape == shape)
 
     async def stand_in(
-        self, absent: list[str], weights: Floats | None, use: str = "test"
+        self, scorers: Scorers, answered: Container[str]
     ) -> dict[str, control.Evaluated]:
-        """The answers that the absent edges would have given. None if no edge is left to ask."""
-        rows, answers = {edge: self._plan.rows_for(edge, use) for edge in absent}, {}
-        try:
-            shared = await self._outputs(weights, rows)
-            for edge in absent:
-                own = await self._outputs(self._last_own.get(edge), {edge: rows[edge]})
+        """Where each edge is judged by its own model: what those that are absent would have said.
+
+        Without them the figures would be of other rows than in the rounds before.
+        """
+        answers = {}
+        for edge, place in scorers.places.items():
+            if edge in answered or edge not in self._last_own:
+                continue
+            if (found := await scorers.outputs_for(edge, self._last_own[edge])) is not None:
+                truth = scorers.truth.truth(np.arange(place.start, place.stop))
                 answers[edge] = control.Evaluated(
-                    shared=self._counts(shared.get(edge), rows[edge]),
-                    personal=self._counts(own.get(edge), rows[edge]),
-                    shared_rows=shared.get(edge),
-                    personal_rows=own.get(edge),
+                    shared=None, personal=self.task.tally(found, truth), personal_rows=found
                 )
-        except Missing:
-            return {}
         return answers
 
-    async def _outputs(
-        self, weights: Floats | None, rows: Mapping[str, Rows]
-    ) -> dict[str, FloatRows]:
-        """For several edges' rows at once, from whichever edge answers first in node order."""
-        if weights is None:
-            return {}
-        together = Rows.joined(list(rows.values()))
-        order = control.ScoreRows(weights=weights, rows=control.RawRows(**vars(together)))
-        while idle := self.idle_edges()[:1]:
-            if answer := (await self._nodes.ask(idle, order, control.RowsScored)).get(idle[0]):
-                if answer.outputs.shape == (len(together), self.task.width):
-                    ends = np.cumsum([len(part) for part in rows.values()])
-                    return dict(zip(rows, np.split(answer.outputs, ends[:-1]), strict=True))
-                self._nodes.drop(idle[0], "its scores are malformed")
-        raise Missing("no edge is left")
-
-    def _counts(self, found: FloatRows | None, rows: Rows) -> Tally | None:
-        return None if found is None or not len(rows) else self.task.tally(found, rows)
+    def _counts(self, edge: str, found: FloatRows) -> Tally | None:
+        """Of outputs for an edge's test rows."""
+        truth = self._plan.table.rows.truth(self._plan.rows[edge]["test"])
+        return self.task.tally(found, truth) if len(truth) else None
 
     def _clustering_of_own_tables(self, rows: Mapping[str, int]) -> Clustering | None:
         answers = {edge: self.by_edge[edge] for edge in rows}
@@ -184,16 +207,11 @@ class Evaluator:
 
     def _add_final_details(self) -> None:
         plan = self._plan
-        # A site with its own table may have too few test rows to say anything of them.
-        if not any(answer.shared or not plan.split for answer in self.by_edge.values()):
+        if self._outputs is None and (plan.split or not self.by_edge):
             lost = self._nodes.membership.lost
-            gone = "; ".join(
-                f"{edge} ({lost.get(edge, 'still busy')})"
-                for edge in plan.edges
-                if edge not in self.by_edge
-            )
+            gone = "; ".join(f"{edge} ({lost.get(edge, 'still busy')})" for edge in plan.edges[:10])
             raise RunFailed(f"No edge is left to score the final model. Missing: {gone}.")
-        if not plan.split:
+        if self._outputs is None or not plan.split:
             rows = {
                 edge: own_rows.rows
                 for edge, answer in self.by_edge.items()
@@ -203,16 +221,15 @@ class Evaluator:
             self.clustering = self._clustering_of_own_tables(rows)
             return
         judged, self.personalised_rows = {}, 0
-        for edge, answer in self.by_edge.items():
-            if answer.shared_rows is None:
-                continue
-            mixed, personal = answer.shared_rows, None
+        for edge, place in self._scorers.places.items():
+            answer, personal = self.by_edge[edge], None
+            mixed = shared = self._outputs[place]
             if answer.personal_rows is not None and (own := are_its_own(plan, edge)).any():
-                mixed = np.where(own[:, None], answer.personal_rows, answer.shared_rows)
-                personal = self._counts(mixed, plan.table.rows.truth(plan.rows[edge]["test"]))
+                mixed = np.where(own[:, None], answer.personal_rows, shared)
+                personal = self._counts(edge, mixed)
                 self.personalised_rows += int(own.sum())
             self.by_edge[edge] = answer.model_copy(update={"personal": personal})
-            judged[edge] = mixed if plan.topology.is_local else answer.shared_rows
+            judged[edge] = mixed if plan.topology.is_local else shared
         self.predictions = found = Predictions.of(plan, judged)
         truth, units = plan.table.rows.truth(found.rows), plan.split.units[found.rows]
         moments = self.task.moments(found.outputs, truth, units)

@@ -6,6 +6,7 @@ There the nodes' meters are stopped, so nothing that the coordinator does is cha
 
 import asyncio
 from collections.abc import Mapping
+from itertools import islice
 from statistics import median
 
 import numpy as np
@@ -24,7 +25,8 @@ from fedrig.protocols.emulation.readings import SHAPE
 from fedrig.protocols.events.run import NodeReported, RoundFinished, RoundStarted
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.control import RoundReport
-from fedrig.protocols.topologies.names import CLOUD, in_order, with_role
+from fedrig.protocols.topologies.names import CLOUD, as_mask, in_order, with_role
+from fedrig.protocols.topologies.sampling import resting_edges, sample_edges
 
 
 class RoundLoop:
@@ -68,11 +70,11 @@ class RoundLoop:
 
     async def run(self) -> None:
         """Returns after the last round. Raises `RunFailed` if one cannot be finished."""
-        last = self._plan.settings.rounds
+        settings, last = self._plan.settings, self._plan.settings.rounds
         for round in range(self._recorder.totals.rounds + 1, last + 1):
             began = self._now()
             self._emit(RoundStarted(round))
-            await self._update_links()
+            await self._prepare(round)
             started = self._now()
             reports = await self._run_round(round)
             seconds = self._now() - started
@@ -81,16 +83,21 @@ class RoundLoop:
             if self._quorum.short_rounds:
                 self._bring_fogs_into_step(reports)
             self.weights, spread = self.evaluator.global_model(round, reports)
-            validation = await self._validator.validate(self.weights, round)
-            is_last = round == last or self._validator.should_stop(round)
-            if is_last:
+            is_scored = round == last or round % settings.evaluate_every == 0
+            validation = await self._validator.validate(self.weights, round) if is_scored else None
+            stops_early = is_scored and self._validator.should_stop(round)
+            if is_last := round == last or stops_early:
                 await self._wait_for_stragglers()
+            else:
+                await self.evaluator.release_personal_models(reports)
             self._take_late_reports()
             best = self._validator.best_weights
             is_final = is_last and (best is None or best is self.weights)
-            await self.evaluator.evaluate(self.weights, final=is_final)
-            evaluation, bits = self.evaluator.overall, 32 * self.evaluator.model_size
-            row = self._recorder.add_round(
+            if is_scored:
+                await self.evaluator.evaluate(self.weights, final=is_final)
+            evaluation = self.evaluator.overall if is_scored else None
+            bits = 32 * self.evaluator.model_size
+            self._record(
                 RoundRecord(
                     round,
                     seconds,
@@ -103,18 +110,6 @@ class RoundLoop:
                     bits,
                 )
             )
-            self._late = []
-            metric = headline_for(self._handshake.encoding.task)
-            self._emit(
-                RoundFinished(
-                    round,
-                    metric,
-                    getattr(row, metric),
-                    row.loss,
-                    row.test_rows,
-                    self.evaluator.planned_rows,
-                )
-            )
             if self._checkpointer.is_due and not is_last:
                 await self._checkpointer.save(reports, self.round_median or 0.0, best)
             self._round_seconds.append(self._now() - began)
@@ -122,20 +117,34 @@ class RoundLoop:
                 if not is_final and best is not None:
                     self.weights = best
                     await self.evaluator.evaluate(best, final=True)
-                if not self._validator.should_stop(round):
+                if not stops_early:
                     self.ending = await self._checkpointer.collect(
                         reports, self.round_median or 0.0, best, with_personal=False
                     )
                 return
 
-    async def _update_links(self) -> None:
-        """Readmits the nodes that have come back, and sends the roster to those who lack it."""
-        returned = self._nodes.readmit()
+    def _record(self, record: RoundRecord) -> None:
+        row, self._late = self._recorder.add_round(record), []
+        metric = headline_for(self._handshake.encoding.task)
+        planned = self.evaluator.planned_rows
+        self._emit(
+            RoundFinished(row.round, metric, getattr(row, metric), row.loss, row.test_rows, planned)
+        )
+
+    async def _prepare(self, round: int) -> None:
+        """Readmits the nodes that have come back, and gives the roster to all that are to play."""
+        plan, members, returned = self._plan, self._members, self._nodes.readmit()
         self._take_late_reports()
-        if not self._plan.topology.is_local:
+        if not plan.topology.is_local:
             await self._catch_up([name for name in returned if name in self._holders])
-        if uninformed := self._members.take_uninformed():
-            await self._nodes.ask(uninformed, self._handshake.roster(), control.Linked)
+        while True:  # a node that is lost meanwhile changes the sample
+            edges = members.idle_edges()
+            chosen = sample_edges(
+                plan.settings, round, edges, self._handshake.linker.edges_with_rows
+            )
+            members.resting = resting_edges(plan.settings, plan.topology, round, edges, chosen)
+            if not await self._handshake.linker.update_links():
+                return
 
     async def _catch_up(self, returned: list[str]) -> None:
         """A returning node that keeps a model of its own, as in a mesh, is given the latest.
@@ -176,12 +185,16 @@ class RoundLoop:
     async def _run_round(self, round: int) -> dict[str, RoundReport]:
         """Starts a round, and returns the reports of the nodes that finished it, in node order."""
         members, topology = self._members, self._plan.topology
-        present = members.having(ACTIVE)
-        absent = sorted(set(self._plan.names).difference(present))
-        self._nodes.send(
-            present, control.StartRound(round=round, absent=absent, newcomers=members.newcomers())
+        names, present = members.names, members.having(ACTIVE)
+        absent = set(names).difference(present) if len(present) < len(names) else ()
+        order = control.StartRound(
+            round=round,
+            absent=as_mask(names, absent),
+            newcomers=as_mask(names, members.newcomers()),
         )
-        reports = await self._collect_reports(round, set(present))
+        playing = [name for name in present if name not in members.resting]
+        self._nodes.order(playing, order)
+        reports = await self._collect_reports(round, set(playing))
         up_to_date = {name: report.is_up_to_date for name, report in reports.items()}
         if topology.is_new_until_counted and CLOUD in reports:
             counted = {CLOUD, *(reports[CLOUD].participants or ())}
@@ -199,14 +212,17 @@ class RoundLoop:
         nodes, settings = self._nodes, self._plan.settings
         reports: dict[str, RoundReport] = {}
         missed: set[str] = set()
+        lost, known_lost = self._members.lost, 0
 
         def is_over() -> bool:
+            nonlocal known_lost
             for name in nodes.answered(awaited):
                 awaited.discard(name)
                 if report := self._take_report(name):
                     reports[name] = report
                     missed.update(report.missed)
-            awaited.difference_update(self._members.lost)
+            awaited.difference_update(islice(reversed(lost), len(lost) - known_lost))
+            known_lost = len(lost)  # within a round it only grows
             return awaited <= missed and CLOUD not in awaited
 
         longest = settings.deadline * self._plan.topology.longest_round(settings) + STEP_SECONDS
@@ -238,4 +254,4 @@ class RoundLoop:
     async def _wait_for_stragglers(self) -> None:
         """One more deadline, for their costs and their personalised models."""
         stragglers, deadline = self._members.having(STRAGGLING), self._plan.settings.deadline
-        await self._nodes.until(lambda: self._nodes.have_all_answered(stragglers), deadline)
+        await self._nodes.until(self._nodes.all_answered(stragglers), deadline)

@@ -4,6 +4,7 @@ from fedrig.coordinator.analysis.scoring import scored
 from fedrig.coordinator.results.result import Metrics
 from fedrig.coordinator.results.totals import Totals
 from fedrig.coordinator.rounds.evaluation import Evaluator
+from fedrig.coordinator.rounds.scorers import Scorers
 from fedrig.coordinator.setup.handshake import Handshake
 from fedrig.errors import BadInput
 from fedrig.protocols.arrays import Floats
@@ -24,6 +25,7 @@ class Validator:
         self._plan, self._nodes, self._evaluator = handshake.plan, handshake.nodes, evaluator
         self._totals, self._encoding = totals, handshake.encoding
         self._edges = [e for e in self._plan.edges if handshake.setups[e].validation_rows]
+        self._scorers = Scorers(self._plan, self._nodes, "validation", evaluator.task.width)
         self.best_weights = best
 
     async def validate(self, weights: Floats, round: int) -> Metrics | None:
@@ -31,7 +33,7 @@ class Validator:
         totals, patience = self._totals, self._plan.settings.early_stop
         merged = scored(await self._counts(weights), self._encoding)
         if merged is None:
-            if patience and round == 1:
+            if patience and round <= self._plan.settings.evaluate_every:
                 raise BadInput(
                     "There are too few validation rows to stop early by. Raise --validation."
                 )
@@ -49,18 +51,23 @@ class Validator:
         return bool(patience and best and round - best >= patience)
 
     async def _counts(self, weights: Floats) -> list[Tally]:
-        """As with test rows, another edge scores those of one that is lost or busy."""
-        idle, is_local = set(self._evaluator.idle_edges()), self._plan.topology.is_local
+        """As with test rows, the coordinator's are scored by a few edges, and all are counted."""
+        task, is_local = self._evaluator.task, self._plan.topology.is_local
+        if not self._edges:
+            return []
+        if self._plan.split and not is_local:
+            outputs = await self._scorers.outputs(weights)
+            return [] if outputs is None else [task.tally(outputs, self._scorers.truth)]
+        idle = set(self._nodes.membership.idle_edges())
         order = control.Validate(weights=None if is_local else weights)
-        asked = [edge for edge in self._edges if edge in idle]
-        answers, found = await self._nodes.ask(asked, order, control.Validated) if asked else {}, {}
-        for edge, answer in answers.items():
-            usable = answer.counts and self._evaluator.task.usable(answer.counts)
+        asked, found = [edge for edge in self._edges if edge in idle], {}
+        for edge, answer in (await self._nodes.ask(asked, order, control.Validated)).items():
+            usable = answer.counts and task.usable(answer.counts)
             if answer.counts and not usable:
                 self._nodes.drop(edge, "its scores are malformed")
             else:
                 found[edge] = usable
-        if self._plan.split and (absent := [edge for edge in self._edges if edge not in found]):
-            stood_in = await self._evaluator.stand_in(absent, order.weights, "validation")
-            found |= {edge: self._evaluator.judged(each) for edge, each in stood_in.items()}
+        if self._plan.split:
+            stood_in = await self._evaluator.stand_in(self._scorers, found)
+            found |= {edge: each.personal for edge, each in stood_in.items()}
         return [counts for edge in self._edges if (counts := found.get(edge))]

@@ -2,25 +2,23 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
 from fedrig.coordinator.membership.connections import NodeConnections
 from fedrig.coordinator.plan import Plan
+from fedrig.coordinator.setup.linking import Linker
 from fedrig.datasets.synthetic.counts import apportioned, class_counts
 from fedrig.datasets.tabular.encoding import Encoding, TableSummary
 from fedrig.datasets.tabular.table import USES
-from fedrig.errors import BadInput, RunFailed
+from fedrig.errors import BadInput
 from fedrig.protocols.arrays import shard_capacity
 from fedrig.protocols.events.run import NodesCompiling
 from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.messages import control
-from fedrig.protocols.topologies.base import Link
 from fedrig.protocols.topologies.names import role_of
 from fedrig.protocols.topologies.sampling import aggregation_shares
-from fedrig.protocols.wire.heartbeat import BEAT_SECONDS
 
 
 class Handshake:
@@ -35,15 +33,19 @@ class Handshake:
         self.plan, self.nodes, self.emit = plan, nodes, emit
         self.setups: dict[str, control.SetupDone] = {}
         self.compiled: dict[str, control.Compiled] = {}
+        self.linker = Linker(plan, nodes, self.setups)
 
     async def run(self) -> None:
         """Takes every node through all the steps. It goes on without a lost one, if it can."""
         orders = {name: self.setup_for(name) for name in self.nodes.membership.alive()}
         done = await self.nodes.require(orders, control.SetupDone)
-        self.setups = {name: done.get(name) or self._never_set_up(name) for name in self.plan.names}
+        self.setups |= {
+            name: done.get(name) or self._never_set_up(name) for name in self.plan.names
+        }
         del orders  # they hold a copy of every row
+        self.linker.check_open_files()
         await self._compile()
-        await self._link()
+        await self.linker.open_first_links()
 
     def _never_set_up(self, name: str) -> control.SetupDone:
         """What is known of a node that was lost before it could say."""
@@ -65,9 +67,9 @@ class Handshake:
         bare = {
             name: self.setup_for(name).model_copy(update={"rows": {}}) for name in self.plan.names
         }
-        self.setups = await self.nodes.require(bare, control.SetupDone)
-        await self._link()
-        return len(self.links(self.plan.names))
+        self.setups |= await self.nodes.require(bare, control.SetupDone)
+        await self.linker.open_first_links()
+        return len(self.linker.all_links)
 
     @cached_property
     def encoding(self) -> Encoding:
@@ -110,64 +112,49 @@ class Handshake:
         shares = apportioned(settings.synthetic.rows or real.sum(), real).clip(1)
         return dict(zip(edges, shares.tolist(), strict=True))
 
-    def links(self, names: Sequence[str]) -> list[Link]:
-        """The topology's links among these nodes, each pair once."""
-        everyone, known, links = set(self.plan.names), set(names), dict[frozenset[str], Link]()
-        for link in self.plan.topology.links(self.plan.settings, names):
-            if len(ends := frozenset(link)) != 2 or not ends <= everyone:
-                raise BadInput(f"The topology links {link}, which is not a pair of its nodes.")
-            if ends <= known:
-                links.setdefault(ends, link)
-        return list(links.values())
-
     def setup_for(self, name: str) -> control.Setup:
         """The order that gives a node the settings and its rows."""
-        plan, hellos = self.plan, self.nodes.hellos
-        hosts = ((each, hellos[each].host) for each in plan.names if each in hellos)
-        first_on_host = next(
-            (each for each, host in hosts if name in hellos and host == hellos[name].host), None
-        )
+        plan, (settings, schema) = self.plan, self._as_json
         return control.Setup(
-            settings=plan.settings.model_dump_json(),
+            settings=settings,
             listen=role_of(name) in self._listening_roles,
-            reads_counters=name == first_on_host,
-            table=plan.table.schema.model_dump_json(),
+            reads_counters=name in self._first_on_hosts,
+            table=schema,
             rows={use: control.RawRows(**vars(rows)) for use, rows in plan.rows_of(name).items()},
         )
 
     def compile_for(self, name: str) -> control.Compile:
         """The order to build the model. A node with no rows of its own may be sent everyone's."""
         most_rows = self._most_rows.get(name) or sum(self._most_rows.values())
-        readings = self.setups[name].readings or sum(each.readings for each in self.setups.values())
+        first = self.plan.first_model if self.plan.topology.starts_with_model(name) else None
         return control.Compile(
-            encoding=self.encoding.model_dump_json(),
+            encoding=self._encoding_as_json,
             most_rows=most_rows,
-            most_readings=readings,
-            weights=self.plan.first_model[0] if self.plan.first_model else None,
+            most_readings=self.setups[name].readings or self._all_readings,
+            weights=first[0] if first else None,
         )
 
-    def roster(self) -> control.Roster:
-        """Where every node is, and the links among those that are alive now."""
-        names, alive = self.plan.names, self.nodes.membership.alive()
-        position = {name: index for index, name in enumerate(names)}
-        pairs = [(position[dialer], position[listener]) for dialer, listener in self.links(alive)]
-        dialers, listeners = np.array(pairs, np.int32).reshape(-1, 2).T
-        members = [
-            control.RosterEntry(
-                name=name,
-                is_alive=name not in self.nodes.membership.lost,
-                rows=setup.rows,
-                host=setup.host,
-                port=setup.port,
-            )
-            for name, setup in self.setups.items()
-        ]
-        return control.Roster(members=members, dialers=dialers, listeners=listeners)
+    @cached_property
+    def _as_json(self) -> tuple[str, str]:
+        return self.plan.settings.model_dump_json(), self.plan.table.schema.model_dump_json()
+
+    @cached_property
+    def _encoding_as_json(self) -> str:
+        return self.encoding.model_dump_json()
+
+    @cached_property
+    def _all_readings(self) -> int:
+        return sum(each.readings for each in self.setups.values())
+
+    @cached_property
+    def _first_on_hosts(self) -> set[str]:
+        hellos = self.nodes.hellos
+        return set({hellos[n].host: n for n in reversed(self.plan.names) if n in hellos}.values())
 
     @cached_property
     def _listening_roles(self) -> set[str]:
         """Whole roles, since a fog that has no edge now may inherit some."""
-        return {role_of(listener) for _, listener in self.links(self.plan.names)}
+        return {role_of(listener) for _, listener in self.linker.all_links}
 
     @cached_property
     def _most_rows(self) -> dict[str, int]:
@@ -177,6 +164,7 @@ class Handshake:
         """A host compiles on as many nodes at once as it has cores, or heartbeats would be late.
 
         Of the nodes that need the same programs, one goes first, and fills the cache for the rest.
+        Then goes one of each process, and its other nodes find the programs ready.
         """
         hellos = self.nodes.hellos
         slots = {hello.host: asyncio.Semaphore(max(1, hello.cores)) for hello in hellos.values()}
@@ -193,28 +181,13 @@ class Handshake:
 
         async def compile_alike(first: str, *others: str) -> None:
             await compile_on(first)
-            await asyncio.gather(*map(compile_on, others))
+            leaders = self.nodes.one_of_each_process([first, *others])[1:]
+            await asyncio.gather(*map(compile_on, leaders))
+            rest = {name: self.compile_for(name) for name in others if name not in self.compiled}
+            self.compiled.update(await self.nodes.require(rest, control.Compiled))
+            self.emit(NodesCompiling(len(self.compiled), len(hellos)))
 
         self.emit(NodesCompiling(0, len(hellos)))
         await asyncio.gather(*(compile_alike(*names) for names in alike.values()))
         if len({answer.weights for answer in self.compiled.values()}) > 1:
             raise BadInput("The model has a different size on different nodes. Build it one way.")
-
-    async def _link(self) -> None:
-        hellos = self.nodes.hellos
-        orders = dict.fromkeys(self.nodes.membership.take_uninformed(), self.roster())
-        answers, lost = await self.nodes.require(orders, control.Linked), self.nodes.membership.lost
-        unreached = {peer for linked in answers.values() for peer in linked.unreachable}
-        await self.nodes.until(
-            lambda: unreached <= lost.keys(), BEAT_SECONDS
-        )  # one may just have died
-        broken = [
-            f"{name} on {hellos[name].host} cannot reach {peer} on {hellos[peer].host} at "
-            f"{where.host or 'the address that it joined'}, port {where.port}: {reason}."
-            for name, linked in answers.items()
-            for peer, reason in linked.unreachable.items()
-            if peer not in lost and (where := self.setups.get(peer))
-        ]
-        if broken:
-            remedy = "Check the address, and open that port in the firewall or choose `ports`."
-            raise RunFailed("\n".join([*broken[:10], remedy]))

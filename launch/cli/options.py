@@ -47,6 +47,7 @@ OPTIONS = {
     "rounds": "N",
     "epochs": "N",
     "local_steps": "N",
+    "evaluate_every": "N",
     "early_stop": "ROUNDS",
     "batch_size": "N",
     "optimizer": "sgd|adam",
@@ -65,6 +66,15 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 
 set_option = click.option(
     "--set", "pairs", multiple=True, metavar="KEY=VALUE", help="Any other setting. May be repeated."
+)
+
+
+processes_option = click.option(
+    "--processes",
+    type=int,
+    metavar="N",
+    help="How many processes the edges of each host share.  "
+    "[default: one each for up to 32 edges, else one for each core]",
 )
 
 
@@ -87,7 +97,7 @@ def listen_options(command: F) -> F:
 
 def placement_in(given: Mapping[str, Any]) -> dict[str, Any]:
     """The options that say where nodes run, as the Python API's keywords."""
-    chosen = {key: given[key] for key in ("hosts", "listen", "wait") if key in given}
+    chosen = {key: given[key] for key in ("hosts", "listen", "wait", "processes") if key in given}
     return chosen | {"slurm": given["slurm_args"] or given["slurm"]}
 
 

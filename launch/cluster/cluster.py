@@ -20,16 +20,17 @@ import platformdirs
 from fedrig.coordinator.membership.connections import NodeConnections
 from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.cluster import slurm, ssh
-from fedrig.launch.cluster.placement import Placement, port_range, spread
+from fedrig.launch.cluster.placement import Placement, packed, port_range, spread
 from fedrig.launch.forkserver.client import CLOSE_SECONDS, ForkServerClient, Job, local_forkserver
 from fedrig.launch.forkserver.limits import check_open_file_limit
+from fedrig.node.metering.host import cores
 from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.emulation.links import any_shaped
 from fedrig.protocols.events.run import JoinCodeIssued
 from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.wire.connection import Address
-from fedrig.protocols.wire.enrolment import Registrar
+from fedrig.protocols.wire.enrolment import JOINING_AT_ONCE, Registrar
 from fedrig.protocols.wire.tls import TlsNetwork, listening_socket
 
 LOOPBACK, EVERYWHERE = "127.0.0.1", "0.0.0.0"
@@ -45,12 +46,17 @@ class Machine:
     options: dict[str, Any] = field(default_factory=dict)  # for `NodeOptions`
     wishes: Sequence[str] = ()  # the nodes that the hosts file puts there
 
-    def start_node(self, **arguments: object) -> Job:
-        """Starts a node there. On this machine it has the launcher's working folder."""
+    @property
+    def cores(self) -> int:
+        """How many its nodes may use."""
+        return self.process.cores if self.process else cores()
+
+    def start_nodes(self, **arguments: object) -> Job:
+        """Starts a process of nodes there. On this machine it has the launcher's working folder."""
         arguments |= {"coordinator": self.coordinator, "options": self.options}
         if self.process is None:
-            return local_forkserver().start("node", **arguments, cwd=os.getcwd())
-        return self.process.start("node", **arguments)
+            return local_forkserver().start("nodes", **arguments, cwd=os.getcwd())
+        return self.process.start("nodes", **arguments)
 
 
 class Cluster:
@@ -143,8 +149,13 @@ class Cluster:
 
         `run` is the experiment, if the nodes are to train. `keep_log` gets what each one printed.
         """
-        check_open_file_limit(len(nodes.membership.names))
-        members, (registrar, next_code) = nodes.membership, self._registrars()
+        members = nodes.membership
+        processes = self._processes(
+            [name for name in members.names if name not in members.by_hand], run
+        )
+        joining = sum(min(len(names), JOINING_AT_ONCE) for names, _ in processes)
+        check_open_file_limit(len(members.names), joining + len(members.by_hand))
+        registrar, next_code = self._registrars()
         network = TlsNetwork(
             registrar.authority.credentials, partial(registrar.answer, assign=nodes.assign)
         )
@@ -159,28 +170,31 @@ class Cluster:
         restarts = {f.node: f.seconds for f in faults if f.do == "kill" and f.seconds is not None}
         arguments = {
             "join_code": registrar.code.spelled(),
-            "keeps_time": run is None or bool(faults) or any_shaped(run.links),
+            "keeps_time": run is None or any_shaped(run.links),
             "code": {key: file.model_dump_json() for key, file in code.items()},
         }
 
-        async def supervise(name: str, machine: Machine) -> None:
-            """Starts a node, reports its end, and starts it again if a staged fault says so."""
+        async def supervise(names: list[str], machine: Machine) -> None:
+            """Starts a process, reports its end, and starts it again if a staged fault says so.
+
+            A staged fault ends no process that is shared: its edge comes back by itself.
+            """
+            first, is_shared = names[0], len(names) > 1
             while True:
-                jobs[name] = machine.start_node(name=name, **arguments)
-                ended = await asyncio.wrap_future(jobs[name].ended)
+                jobs[first] = machine.start_nodes(names=names, **arguments)
+                ended = await asyncio.wrap_future(jobs[first].ended)
                 with suppress(OSError):
-                    keep_log(name, ended.log)
-                nodes.drop(name, str(ended))
-                if name not in restarts or await nodes.changed.until(
-                    lambda: nodes.is_over, restarts.pop(name)
+                    keep_log(f"{first}-and-others" if is_shared else first, ended.log)
+                for name in names:
+                    nodes.drop(name, str(ended))
+                if (
+                    is_shared
+                    or first not in restarts
+                    or await nodes.changed.until(lambda: nodes.is_over, restarts.pop(first))
                 ):
                     return
 
-        ours = [name for name in members.names if name not in members.by_hand]
-        placed = zip(spread(ours, [m.wishes for m in self._machines]), self._machines, strict=True)
-        supervising = [
-            asyncio.create_task(supervise(name, m)) for names, m in placed for name in names
-        ]
+        supervising = [asyncio.create_task(supervise(*each)) for each in processes]
         watching, finished = asyncio.create_task(nodes.keep_watch()), False
         try:
             await nodes.wait_for_everyone()
@@ -193,6 +207,20 @@ class Cluster:
             for job in jobs.values():
                 job.kill()
             await asyncio.wait(supervising, timeout=CLOSE_SECONDS if nodes.hellos else 0)
+
+    def _processes(
+        self, names: list[str], run: Experiment | None
+    ) -> list[tuple[list[str], Machine]]:
+        """The nodes of each process to start, and its machine."""
+        placed, threads = (
+            spread(names, [m.wishes for m in self._machines]),
+            run.threads if run else 1,
+        )
+        return [
+            (together, machine)
+            for here, machine in zip(placed, self._machines, strict=True)
+            for together in packed(here, self.placement.processes, max(1, machine.cores // threads))
+        ]
 
     def _registrars(self) -> tuple[Registrar, str]:
         """This run's authority, and the code of the next run on this port, for nodes that stay.

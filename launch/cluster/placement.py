@@ -1,8 +1,10 @@
 """Where a run's nodes go: this machine, the hosts of a file, Slurm, or machines that join."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 
@@ -12,8 +14,9 @@ from fedrig.errors import BadInput
 from fedrig.launch.run.loading import validated
 from fedrig.launch.terminal.output import shown_path
 from fedrig.protocols.config.files import read_toml
-from fedrig.protocols.config.schema import MAX_EDGES
+from fedrig.protocols.config.schema import FEW_EDGES, MAX_EDGES
 from fedrig.protocols.config.section import Names, Section
+from fedrig.protocols.topologies.names import role_of, with_role
 
 _NODE = re.compile(r"cloud|sensor|(edge|fog)-(0|[1-9]\d*)")
 
@@ -77,7 +80,7 @@ class HostsFile(Section):
         except BadInput as error:
             raise BadInput(f"{path}: {error}") from None
         placed = [name for host in hosts.host for name in host.nodes]
-        if twice := [name for name in placed if placed.count(name) > 1]:
+        if twice := [name for name, times in Counter(placed).items() if times > 1]:
             raise BadInput(f"{path} places {twice[0]} twice. Keep one.")
         if hosts.ssh_config is None:
             return hosts
@@ -92,13 +95,25 @@ def spread(names: Sequence[str], wishes: Sequence[Sequence[str]]) -> list[list[s
 
     A sensor goes with its edge.
     """
-    placed = [[name for name in wish if name in names] for wish in wishes]
+    known = set(names)
+    placed = [[name for name in wish if name in known] for wish in wishes]
     free = [nodes for nodes, wish in zip(placed, wishes, strict=True) if not wish] or placed
     taken = {name for nodes in placed for name in nodes}
     for name in sorted((name for name in names if name not in taken), key="sensor".__eq__):
         beside = [nodes for nodes in placed if "edge-0" in nodes] if name == "sensor" else free
         min(beside, key=len).append(name)
     return placed
+
+
+def packed(names: Sequence[str], processes: int | None, cores: int) -> list[list[str]]:
+    """The nodes of each process on one host. Only edges share one, and they are dealt in turn.
+
+    Their updates then come in about node order, and an aggregator can add them up as they do.
+    """
+    edges = with_role("edge", names)
+    count = min(len(edges), processes or (len(edges) if len(edges) <= FEW_EDGES else cores))
+    alone = [[name] for name in names if role_of(name) != "edge"]
+    return alone + [edges[first::count] for first in range(count)]
 
 
 @dataclass(frozen=True)
@@ -109,6 +124,7 @@ class Placement:
     slurm: str | None = None  # further arguments for Slurm
     listen: str | None = None
     wait: int = 0  # edges that are started by hand
+    processes: int | None = None  # for the edges of each host
     options: tuple[str, ...] = field(default=(), repr=False)  # the same, for a command line
 
     @classmethod
@@ -118,14 +134,17 @@ class Placement:
         slurm: bool | str = False,
         listen: str | None = None,
         wait: int | None = None,
+        processes: int | None = None,
     ) -> "Placement":
-        """From the arguments of a command or function, of which only one may be given."""
+        """From the arguments of a command or function, which may name only one kind of place."""
         if sum(map(bool, (hosts, slurm, listen))) > 1:
             raise BadInput("Choose one of --hosts, --slurm and --listen.")
         if bool(listen) != (wait is not None) or not 0 < (1 if wait is None else wait) <= MAX_EDGES:
             raise BadInput(
                 "Give --listen HOST:PORT together with --wait N, the edges that will join."
             )
+        if processes is not None and not (isinstance(processes, Integral) and processes > 0):
+            raise BadInput(f"--processes takes a whole number from 1, and not {processes!r}.")
         arguments = slurm if isinstance(slurm, str) else "" if slurm else None
         options: tuple[str, ...] = ()
         if hosts:
@@ -134,8 +153,10 @@ class Placement:
             options = "--listen", listen, "--wait", str(wait)
         elif slurm:
             options = (f"--slurm-args={arguments}",) if arguments else ("--slurm",)
+        if processes:
+            options += "--processes", str(processes)
         file = HostsFile.read(Path(hosts)) if hosts else None
-        return cls(file, arguments, listen, wait or 0, options)
+        return cls(file, arguments, listen, wait or 0, processes, options)
 
     @property
     def is_remote(self) -> bool:

@@ -77,6 +77,7 @@ class ForkServerClient:
         self._unacknowledged, self._patience = 0, FIRST_ANSWER_SECONDS
         self._writing = threading.Lock()
         self.version = self.hostname = ""
+        self.cores = 1
         self._reader = threading.Thread(target=self._read_reports, daemon=True)
         self._reader.start()
 
@@ -158,6 +159,7 @@ class ForkServerClient:
                     report = json.loads(line)
                     if "hello" in report:
                         self.version, self.hostname = report["hello"], report["hostname"]
+                        self.cores = report.get("cores", 1)  # another fedrig may not say
                         self._greeted.set()
                     self._running.pop(report["id"]).set_result(
                         JobExit(report["code"], report["log"])

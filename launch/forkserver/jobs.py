@@ -5,9 +5,8 @@ from typing import Any
 
 from fedrig.errors import BadInput
 from fedrig.launch.forkserver.offload import answer_call
-from fedrig.node.metering.host import cores
 from fedrig.node.runtime.context import NodeOptions
-from fedrig.node.runtime.main import run_node
+from fedrig.node.runtime.main import run_node, run_packed
 from fedrig.node.settings import AllSettings
 from fedrig.protocols.aio import precise_loop, quick_loop
 from fedrig.protocols.config.frozen import FrozenFile
@@ -17,23 +16,25 @@ from fedrig.protocols.wire.enrolment import JoinCode
 
 # Once, before any fork, and not in each child.
 build()
-cores()
 AllSettings.model_rebuild()
-cores()
 
 
-def node(
-    name: str,
+def nodes(
+    names: list[str],
     coordinator: tuple[str, int],
     join_code: str,
     options: dict[str, Any],
     code: dict[str, str],
     keeps_time: bool,
 ) -> None:
-    """Runs a node. `code` holds the user's frozen files as JSON, and `keeps_time` picks a loop."""
+    """Runs one node or several. `code` has the user's files, and `keeps_time` picks a loop."""
     files = {key: FrozenFile.model_validate_json(text) for key, text in code.items()}
-    serving = run_node(
-        Address(*coordinator), JoinCode.read(join_code), name, NodeOptions(**options, code=files)
+    where, given = (
+        (Address(*coordinator), JoinCode.read(join_code)),
+        NodeOptions(**options, code=files),
+    )
+    serving = (
+        run_packed(*where, names, given) if len(names) > 1 else run_node(*where, names[0], given)
     )
     try:
         (precise_loop() if keeps_time else quick_loop()).run_until_complete(serving)
@@ -41,4 +42,4 @@ def node(
         print(error)
 
 
-JOBS: dict[str, Callable[..., None]] = {"node": node, "call": answer_call}
+JOBS: dict[str, Callable[..., None]] = {"nodes": nodes, "call": answer_call}

@@ -4,7 +4,6 @@ import sys
 
 from fedrig.errors import BadInput
 
-SPARE_FILES = 64  # for the run's own files, libraries and pipes
 _ENOUGH = 65536  # some systems refuse a higher limit, even where they name none
 
 
@@ -22,9 +21,11 @@ def raise_open_file_limit() -> int:
     return most
 
 
-def check_open_file_limit(nodes: int) -> None:
-    """Raises `BadInput` if a run of so many nodes would pass it. Each needs two as it joins."""
-    if (limit := raise_open_file_limit()) < (needed := 2 * nodes + SPARE_FILES):
+def check_open_file_limit(nodes: int, joining: int) -> None:
+    """Raises `BadInput` if a run's nodes would pass it. Those `joining` at one time need two."""
+    from fedrig.protocols.wire.connection import SPARE_FILES  # this module must stay light
+
+    if (limit := raise_open_file_limit()) < (needed := nodes + joining + SPARE_FILES):
         raise BadInput(
             f"A run of {nodes:,} nodes needs {needed:,} open files, and this system allows "
             f"{limit:,}. Raise the limit with `ulimit -n {needed}`, or use fewer edges."

@@ -22,6 +22,7 @@ from typing import IO, Any, NoReturn
 
 from fedrig.launch.forkserver.limits import raise_open_file_limit
 from fedrig.node.engine.tf_setup import import_tensorflow
+from fedrig.node.metering.host import cores
 from fedrig.protocols.diagnostics import configure_logging
 from fedrig.protocols.version import build
 
@@ -59,7 +60,7 @@ def main() -> NoReturn:
     server = ForkServer(os.fdopen(os.dup(sys.stdout.fileno()), "w", newline="\n"))
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # stray prints must not look like reports
     raise_open_file_limit()
-    server.report({"hello": build(), "hostname": socket.gethostname()})
+    server.report({"hello": build(), "hostname": socket.gethostname(), "cores": cores()})
     forks = sys.platform == "linux" and os.environ.get("FEDRIG_START") != "spawn"
     try:
         for request in _requests_while_forking() if forks else _requests_from_a_thread():

@@ -13,6 +13,7 @@ from fedrig.datasets.tabular.encoding import Encoding
 from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.inference.answers import with_answers
 from fedrig.launch.inference.predict import new_rows, with_overrides
+from fedrig.protocols.aio import quick_loop
 from fedrig.protocols.arrays import FloatRows
 from fedrig.protocols.messages.inference import PredictRequest
 from fedrig.protocols.wire.certificates import COORDINATOR
@@ -33,7 +34,7 @@ class Client:
     """
 
     def __init__(self, address: str, code: str | None = None) -> None:
-        self._loop = asyncio.new_event_loop()
+        self._loop = quick_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         self._lock = threading.Lock()

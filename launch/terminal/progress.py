@@ -38,6 +38,7 @@ class ProgressBar:
             disable=not shown or not (errors.is_terminal or errors.is_jupyter),
         )
         self._task = self._progress.add_task("", total=total)
+        self._scores = ""
 
     def __enter__(self) -> Self:
         self._progress.__enter__()
@@ -48,10 +49,12 @@ class ProgressBar:
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, RoundFinished):
-            scores = f"{in_sentence(event.metric)} {number(event.score)}, loss {number(event.loss)}"
-            if event.test_rows < event.planned_test_rows:
-                scores += f", on {event.test_rows:,} of {event.planned_test_rows:,} test rows"
-            self.update(f"Round {event.round} of {self.total}: {scores}", event.round)
+            if event.test_rows:  # otherwise the round was not scored, and the last scores stay
+                score = f"{in_sentence(event.metric)} {number(event.score)}"
+                self._scores = f": {score}, loss {number(event.loss)}"
+            if 0 < event.test_rows < event.planned_test_rows:
+                self._scores += f", on {event.test_rows:,} of {event.planned_test_rows:,} test rows"
+            self.update(f"Round {event.round} of {self.total}{self._scores}", event.round)
         else:
             self._show(event, "")
 

@@ -15,9 +15,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from fedrig.node.engine.compiling.function import CompiledFunction, Tensor, padded, tensor
 from fedrig.node.engine.model import packed
 from fedrig.node.engine.trainer import adam
-from fedrig.node.engine.xla.compile import CompiledFunction, Tensor, padded, tensor
 from fedrig.protocols.arrays import FloatRows, Floats, Ints, shard_capacity
 
 NOISE, HIDDEN, BATCH = 32, 128, 128

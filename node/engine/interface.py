@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fedrig.datasets.tabular.encoding import MAX_DEVIATIONS, Encoding
 from fedrig.errors import BadInput, suggestion
-from fedrig.protocols.arrays import Floats
+from fedrig.protocols.arrays import Floats, capacity
 from fedrig.protocols.messages.training import Examples
 
 SCORED_AT_ONCE = 2**24  # candidates × weights in one call of `score`: 64 MB
@@ -66,8 +66,11 @@ class ModelSpec:
         return np.dtype(np.uint8) if self.is_bytes else np.dtype(np.float32)
 
     def at_once(self, most: int) -> int:
-        """How many examples to put through a model together. Its layers take far more room."""
-        return most if len(self.shape) == 1 else min(most, max(4, 2**17 // self.size))
+        """How many examples to put through a model together. Its layers take far more room.
+
+        Unless it is `most`, it is a power of two.
+        """
+        return most if len(self.shape) == 1 else min(most, max(4, 2**17 // capacity(self.size, 1)))
 
     def blank(self, count: int) -> Examples:
         """Examples of zeros, to compile with."""

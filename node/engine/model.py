@@ -6,6 +6,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -18,13 +19,12 @@ from numpy.typing import NDArray
 from fedrig.errors import BadInput
 from fedrig.node.engine.building import architectures
 from fedrig.node.engine.building.objectives import ending_needed
+from fedrig.node.engine.compiling.function import Tensor
+from fedrig.node.engine.compiling.ways import Way, split_grouped_convolutions, way_for
 from fedrig.node.engine.interface import ModelSpec, WeightLayout
-from fedrig.node.engine.xla.compile import Tensor
 from fedrig.protocols.arrays import Floats
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import Experiment
-
-LARGE = 1_000_000  # weights
 
 
 class _Scope(keras.StatelessScope):  # type: ignore[misc]  # Keras has no types
@@ -62,9 +62,7 @@ class NeuralNet:
         self._input_shape = spec.shape
         with self.blaming():
             self._check_shapes()
-        # In an XLA loop, a convolution over a series or an image takes thirty times too long.
-        # Kernels are what has more than two axes.
-        self.suits_xla = len(spec.shape) == 1 or all(len(v.shape) <= 2 for v in self.model.weights)
+        split_grouped_convolutions(self.model)
         self.trainable = list(self.model.trainable_variables)
         others = list(self.model.non_trainable_variables)
         weights = {id(variable) for variable in self.model.weights}
@@ -85,6 +83,14 @@ class NeuralNet:
         )
         if not self.trainable:
             raise BadInput(f"The model {self._name} has no trainable weights. Add a layer.")
+
+    @cached_property
+    def way(self) -> Way:
+        """How this model's programs are to be run."""
+        shapes = tf.TensorSpec([self.size]), tf.TensorSpec([1, self.spec.size], self.spec.dtype)
+        with self.blaming():
+            forward = tf.function(self.outputs, shapes, autograph=False).get_concrete_function()
+        return way_for(forward.graph)
 
     @contextmanager
     def blaming(self) -> Iterator[None]:
@@ -146,8 +152,7 @@ class NeuralNet:
     def drop_model(self) -> None:
         """Once all is compiled, Keras' copy of the weights only takes room."""
         del self.model, self.trainable, self.statistics
-        if self.size > LARGE:
-            gc.collect()  # layers refer to one another
+        gc.collect()  # layers refer to one another
 
     def unpacked(self, vector: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """The trainable tensors and the statistics."""

@@ -6,18 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedrig.errors import BadInput
+from fedrig.node.engine.compiling.function import CompiledFunction, padded, tensor
 from fedrig.node.engine.interface import ModelSpec
 from fedrig.node.engine.model import NeuralNet
-from fedrig.node.engine.xla.compile import CompiledFunction, padded, tensor
-from fedrig.protocols.arrays import FloatRows, Floats, capacity
+from fedrig.protocols.arrays import FloatRows, Floats
 from fedrig.protocols.messages.training import Examples
-
-MOST_ROWS = 4096  # in one call
-
-
-def piece_for(rows: int) -> int:
-    """How many rows to compile a predictor for, given how many it will be asked about."""
-    return min(MOST_ROWS, capacity(rows, 64))
 
 
 def probe(spec: ModelSpec, count: int, deviation: float) -> NDArray[Any]:
@@ -38,9 +31,7 @@ class Predictor:
         count, weights = spec.at_once(64), net.weights()
         rows = probe(spec, max(self._piece, count), 30)
         with net.blaming():
-            self._forward = CompiledFunction(
-                net.outputs, [weights, rows[: self._piece]], net.suits_xla
-            )
+            self._forward = CompiledFunction(net.outputs, [weights, rows[: self._piece]], net.way)
         self.is_compiled = self._forward.is_compiled
         if spec.task == "classification":
             found = self.outputs(

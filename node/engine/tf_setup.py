@@ -9,6 +9,7 @@ import gc
 import hashlib
 import logging
 import os
+import platform
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
@@ -48,7 +49,8 @@ def import_tensorflow(import_more: Callable[[], object] = lambda: None) -> None:
     """
     os.environ.update(_KERAS_ENVIRONMENT, CUDA_VISIBLE_DEVICES="-1")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    if platform.machine().lower() in ("x86_64", "amd64"):  # on others, TensorFlow knows best
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     hidden = [name for name in _UNUSED if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()

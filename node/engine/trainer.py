@@ -14,11 +14,12 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from fedrig.node.engine.building.objectives import losses_for, truth_of
+from fedrig.node.engine.compiling.dropout import quick_dropout
+from fedrig.node.engine.compiling.function import CompiledFunction, Tensor, padded, tensor
+from fedrig.node.engine.compiling.ways import Way
 from fedrig.node.engine.interface import Fit, TrainingNeeds
 from fedrig.node.engine.model import NeuralNet, packed
-from fedrig.node.engine.xla.compile import CompiledFunction, Tensor, padded, tensor
-from fedrig.node.engine.xla.dropout import quick_dropout
-from fedrig.protocols.arrays import Floats, aligned_zeros, capacity, shard_capacity
+from fedrig.protocols.arrays import Array, Floats, aligned_zeros, capacity, shard_capacity
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.messages.training import Examples
 
@@ -49,11 +50,21 @@ class Batches:
         return cls(filled.reshape(-1, size), np.tile(real, epochs))
 
 
+def batch_for(settings: Experiment, needs: TrainingNeeds, most_rows: int) -> int:
+    """How many rows a step is compiled for."""
+    whole = capacity(most_rows, 32)
+    return whole if needs.full_batch else min(settings.batch_size, whole)
+
+
 class Trainer:
     """Takes a round's local steps in one compiled call.
 
     It compiles once, for up to `most_rows` examples, which if they are windows are cut from up to
-    `most_readings` readings. Nothing that changes per round recompiles it.
+    `most_readings` readings. Nothing that changes per round recompiles it. The edges of a process
+    take turns with one trainer, each calling `hold` first.
+
+    Attributes:
+        counts: The model's integer weights on the edge whose turn it is. `fit` updates the list.
     """
 
     def __init__(
@@ -70,22 +81,26 @@ class Trainer:
         self._rate = np.float32(settings.learning_rate or 0)
         self._momentum, self._weight_decay = settings.momentum, settings.weight_decay
         self._room = shard_capacity(most_rows)
-        whole = capacity(most_rows, 32)
-        self._batch = whole if needs.full_batch else min(settings.batch_size, whole)
+        self._batch = batch_for(settings, needs, most_rows)
         self._epochs = 1 if needs.full_batch else settings.epochs
         self._steps_given = None if needs.full_batch else settings.local_steps
         most_steps = self._steps_given or self._epochs * ceil(self._room / self._batch)
         self._most_steps = capacity(most_steps, 64)
-        self.counts = list(net.first_counts)
-        self.hold(net.spec.blank(1))
+        self._examples: Examples | None = None
+        self.hold(net.spec.blank(1), list(net.first_counts))
         two = Batches(np.zeros((2, self._batch), np.int32), np.ones(2, np.int32))
         warm_up = self._arguments(net.weights(), two, np.random.default_rng(0), 0.0, None, 1.0)
         with net.blaming():
-            self._loop = CompiledFunction(self._steps, warm_up, net.suits_xla)
+            self._loop = CompiledFunction(self._steps, warm_up, net.way, has_loop=True)
         self.is_compiled = self._loop.is_compiled
 
-    def hold(self, examples: Examples) -> None:
-        """Makes these the examples that `fit` trains on."""
+    def hold(self, examples: Examples, counts: list[Array] | None = None) -> None:
+        """Makes these the examples that `fit` trains on, and these the counts that it keeps."""
+        if counts is not None:
+            self.counts = counts
+        if examples is self._examples:
+            return
+        self._examples = examples
         self.rows, self._ends = len(examples.labels), examples.ends
         room = self._room if examples.ends is None else self._readings_room
         truth = truth_of(self._net.spec, examples)
@@ -145,6 +160,7 @@ class Trainer:
 
     def _steps(
         self,
+        way: Way,
         vector: Tensor,
         features: Tensor,
         truth: Tensor,
@@ -173,7 +189,7 @@ class Trainer:
             taken = (
                 rows[:, None] + tf.range(1 - net.spec.shape[0], 1) if net.spec.is_window else rows
             )
-            with tf.GradientTape() as tape, quick_dropout() if net.suits_xla else nullcontext():
+            with tf.GradientTape() as tape, nullcontext() if way is Way.GRAPH else quick_dropout():
                 tape.watch(weights)
                 output, rest, penalties = net.call(weights, rest, tf.gather(features, taken), True)
                 is_real = tf.range(self._batch) < real
@@ -208,7 +224,7 @@ class Trainer:
         moments = [zeros, zeros] if self._is_adam else zeros if self._momentum else []
         rest = [*statistics, *counts, *seeds]
         start = (0, anchor, rest, moments, zeros if needs.correction else [], 0.0)
-        _, weights, rest, _, gradient_sum, total = tf.while_loop(
+        _, weights, rest, _, gradient_sum, total = way.while_loop(
             lambda index, *_: index < steps, step, start
         )
         kept = len(statistics)

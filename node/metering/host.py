@@ -1,6 +1,7 @@
 """What is known about the machine that a node runs on."""
 
 import hashlib
+import os
 import platform
 from contextlib import suppress
 from functools import cache
@@ -37,6 +38,13 @@ def cpu_model() -> str:
     return f"{platform.machine()} {platform.processor()}"
 
 
+def open_file_limit() -> int:
+    """How many files and sockets this process may have open. Windows sets no such limit."""
+    limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+    return limit if 0 < limit < 2**31 else 2**31
+
+
+@cache
 def cores() -> int:
     """How many cores this process may use, given its affinity and any container's quota."""
     from joblib import cpu_count

@@ -1,14 +1,16 @@
 """A node's two clocks, and its seconds, bytes and joules in each phase of a round.
 
-The modelled clock is that of one device per node. It advances by the process's CPU time times
+The modelled clock is that of one device per node. It advances by the node's CPU time times
 the device's slow-down, and jumps to the modelled arrival of a message that it waited for.
 """
 
 import asyncio
-import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
+from fedrig.node.metering.cpu import CpuClock
 from fedrig.protocols.arrays import DoubleRows
 from fedrig.protocols.config.schema import Device
 from fedrig.protocols.emulation.readings import (
@@ -33,17 +35,17 @@ class Meter:
     The node is always in one phase, and time outside any other is exchange.
     """
 
-    def __init__(self, device: Device) -> None:
-        self._device = device
+    def __init__(self, device: Device, cpu: CpuClock) -> None:
+        self._device, self._cpu_time = device, cpu.nanoseconds
         self._table = [[0.0] * len(READINGS) for _ in PHASES]
         self._phase = EXCHANGE
         self._wall_time = asyncio.get_running_loop().time
-        self._wall, self._cpu = self._wall_time(), time.process_time_ns()
-        self.clock = 0.0
+        self._wall, self._cpu = self._wall_time(), self._cpu_time()
+        self.clock = self._postponed = 0.0
 
     def enter(self, phase: int) -> None:
         """Books what has passed to the phase that now ends."""
-        wall, cpu = self._wall_time(), time.process_time_ns()
+        wall, cpu = self._wall_time(), self._cpu_time()
         passed, busy = wall - self._wall, (cpu - self._cpu) / 1e9
         self._wall, self._cpu = wall, cpu
         if self._phase == WAITING:  # the CPU time of a waiting node goes into its sockets
@@ -59,6 +61,24 @@ class Meter:
         if until > self.clock:
             self._table[phase][MODELLED] += until - self.clock
             self.clock = until
+
+    @contextmanager
+    def ahead_of_time(self, phase: int) -> Iterator[None]:
+        """For work that is done during a wait, but that the modelled clock has after the wait.
+
+        It is booked now, and the clock moves on by it at the next `catch_up`. So the modelled time
+        does not depend on the order in which messages really came.
+        """
+        waiting = self._phase
+        self.enter(phase)
+        before = self.clock
+        yield
+        self.enter(waiting)
+        self._postponed, self.clock = self._postponed + self.clock - before, before
+
+    def catch_up(self) -> None:
+        """Moves the modelled clock on by the work that was done ahead of time."""
+        self.clock, self._postponed = self.clock + self._postponed, 0.0
 
     def count(self, sent: int = 0, received: int = 0) -> None:
         """Adds bytes."""

@@ -1,42 +1,79 @@
-"""A roster, arranged for what a node looks up in every round."""
+"""A roster, arranged for what nodes look up in every round. A process has one for all its nodes."""
 
-from functools import cache
+from collections import defaultdict
+from collections.abc import Container, Sequence
+from functools import cache, lru_cache
 
 from fedrig.node.runtime.context import NodeContext
 from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.messages.control import Roster
-from fedrig.protocols.topologies.names import in_order, with_role
-from fedrig.protocols.topologies.sampling import aggregation_shares
+from fedrig.protocols.messages.control import ROSTER_ENTRIES, Roster
+from fedrig.protocols.topologies.base import Topology
+from fedrig.protocols.topologies.names import from_mask, in_order, with_role
+from fedrig.protocols.topologies.sampling import aggregation_shares, resting_edges, sample_edges
 from fedrig.protocols.wire.connection import Address
 
 
 class Neighbours:
-    """Who is linked to whom, as of one roster.
+    """Who is linked to whom, as of one roster. Nodes share it, so it must not be changed.
 
     Attributes:
-        to_dial: The peers whose links this node opens, and where they listen.
-        dialed_by: The peers that open their links to this node.
-        linked: Both, in node order.
-        neighbours: Given a role and any node's name, that node's peers of that role.
+        members: By name, in node order.
+        dials: For each node, the peers whose links it opens.
+        dialed_by: For each node, the peers that open their links to it.
+        linked: Given a node's name, both kinds of peer as the keys of a dict, in node order.
+        neighbours: Given a role and a node's name, its peers of that role.
         shares: How much each edge counts in a mean.
+        attendance: Given the fields of a `StartRound`, who has a part in that round.
     """
 
-    def __init__(self, roster: Roster, settings: Experiment, context: NodeContext) -> None:
-        names = [member.name for member in roster.members]
-        self.edges, self.fogs = with_role("edge", names), with_role("fog", names)
-        self.to_dial: dict[str, Address] = {}
-        self.dialed_by: list[str] = []
-        linked: dict[str, list[str]] = {name: [] for name in names}
-        for first, second in zip(roster.dialers.tolist(), roster.listeners.tolist(), strict=True):
-            dialer, listener = roster.members[first], roster.members[second]
-            linked[dialer.name].append(listener.name)
-            linked[listener.name].append(dialer.name)
-            if dialer.name == context.name:
-                self.to_dial[listener.name] = context.address(listener.host, listener.port)
-            elif listener.name == context.name:
-                self.dialed_by.append(dialer.name)
-        self.linked = in_order(linked[context.name])
-        self.neighbours = cache(lambda role, of: in_order(with_role(role, linked[of])))
+    def __init__(self, roster: Roster, settings: Experiment, topology: Topology) -> None:
+        self.members = {each.name: each for each in ROSTER_ENTRIES.validate_json(roster.members)}
+        names = list(self.members)
+        self.lost = frozenset(name for name in names if not self.members[name].is_alive)
+        self.dials: dict[str, list[str]] = defaultdict(list)
+        self.dialed_by: dict[str, list[str]] = defaultdict(list)
+        for dialer, listener in zip(
+            roster.dialers.tolist(), roster.listeners.tolist(), strict=True
+        ):
+            self.dials[names[dialer]].append(names[listener])
+            self.dialed_by[names[listener]].append(names[dialer])
+        self.linked = cache(lambda of: dict.fromkeys(in_order(self.dials[of] + self.dialed_by[of])))
+        self.neighbours = cache(lambda role, of: with_role(role, self.linked(of)))
         self.shares = aggregation_shares(
-            settings, {m.name: m.rows for m in roster.members if m.rows}
+            settings, {name: member.rows for name, member in self.members.items() if member.rows}
         )
+        self.attendance = lru_cache(2)(
+            lambda *order: Attendance(settings, topology, names, len(self.shares), *order)
+        )
+
+    def to_dial(self, context: NodeContext, but_for: Container[str] = ()) -> dict[str, Address]:
+        """The peers whose links a node opens, and where they listen."""
+        peers = (self.members[peer] for peer in self.dials[context.name] if peer not in but_for)
+        return {peer.name: context.address(peer.host, peer.port) for peer in peers}
+
+
+class Attendance:
+    """Who has a part in one round.
+
+    Attributes:
+        absent: The nodes that are lost, or still busy with an earlier round.
+        resting: The edges that are not sampled and have nothing to do. They are not started.
+        edges, fogs, chosen, newcomers: As a program's `Node` has them.
+    """
+
+    def __init__(
+        self,
+        settings: Experiment,
+        topology: Topology,
+        names: Sequence[str],
+        all_edges: int,
+        round: int,
+        absent: str,
+        newcomers: str,
+    ) -> None:
+        self.absent, self.newcomers = set(from_mask(names, absent)), from_mask(names, newcomers)
+        present = [name for name in names if name not in self.absent]
+        self.edges, self.fogs = with_role("edge", present), with_role("fog", present)
+        self.chosen = sample_edges(settings, round, self.edges, all_edges)
+        self.resting = resting_edges(settings, topology, round, self.edges, self.chosen)
+        self.is_newcomer = set(self.newcomers).__contains__

@@ -1,8 +1,8 @@
 """A node's links to other nodes: dialling, shaping, and the mailbox for their messages."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -21,6 +21,8 @@ from fedrig.protocols.wire.connection import Address, Connection, Network
 from fedrig.protocols.wire.frames import Frame, encode
 
 REDIAL_SECONDS = 10.0  # for a peer whose link is down to open it again, each round
+# Sending pauses after this much, so that a model for thousands of peers holds up no heartbeat.
+BYTES_A_TURN = 32 * 1024**2
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,13 @@ class Peers:
             partial(links.link_between, settings.links)
         )
         self.changed = Waiters()
-        self.lost: set[str] = set()  # declared so by the coordinator
+        self.lost: frozenset[str] = frozenset()  # declared so by the coordinator
         self._role = role_of(name)
         self._loop = asyncio.get_running_loop()
         self._connections: dict[str, Connection] = {}
         self._unsent: dict[str, list[Frame]] = defaultdict(list)  # until that peer has dialled
+        self._outbox: deque[tuple[str, Frame]] = deque()  # for the loop's next turns
+        self._backlogged: set[str] = set()  # the peers that have not yet taken all that was written
         self._mail: dict[tuple[int, str], dict[str, Arrival]] = defaultdict(dict)
         self._done_with: dict[str, int] = {}  # the last round in which a peer will send no more
         self._shaper = Shaper()
@@ -111,15 +115,16 @@ class Peers:
         self._done_with.update(dict.fromkeys(failed, self._round))
         return {peer: str(error) or "no answer" for peer, error in failed.items()}
 
-    def lose(self, peer: str) -> None:
-        """The coordinator has declared a peer lost, so nothing more is sent to it or awaited."""
-        self.lost.add(peer)
-        if connection := self._connections.get(peer):
-            connection.abort("lost")
+    def lose(self, lost: frozenset[str]) -> None:
+        """These are now all that the coordinator has declared lost. None is sent to or awaited."""
+        self.lost = lost
+        for peer in [peer for peer in self._connections if peer in lost]:
+            self._connections[peer].abort("lost")
         self.changed.notify()
 
     def close(self) -> None:
         """Ends every link."""
+        self._outbox.clear()
         for connection in list(self._connections.values()):
             connection.abort("the run is over")
 
@@ -129,6 +134,7 @@ class Peers:
         """Queues a message for these peers. `clock` is this node's modelled time in the round."""
         packet = Packet(round=self._round, topic=topic, body=body, sent=clock, first_bit=clock)
         frame: Frame | None = None
+        written = BYTES_A_TURN if self._outbox else 0  # a link keeps its order
         for peer in peers:
             if peer in self.lost:
                 continue
@@ -136,7 +142,11 @@ class Peers:
             self.sent_bytes += frame.size
             link = self.link(self._role, role_of(peer))
             if not link.is_shaped:
-                self._write(peer, frame)
+                if written < BYTES_A_TURN:
+                    self._write(peer, frame)
+                    written += frame.size
+                else:
+                    self._write_later(peer, frame)
                 continue
             delay = link.delay
             if link.jitter:
@@ -150,19 +160,42 @@ class Peers:
                 peer, link, frame.size, delay, partial(self._write, peer, encode(timed))
             )
 
-    def is_sending(self, peers: Iterable[str]) -> bool:
-        """Whether frames for any of these peers are still queued."""
-        return any(self._connections[p].backlog for p in peers if p in self._connections)
+    async def flush(self, but_for: Collection[str], seconds: float) -> None:
+        """Waits until all frames are written, and up to `seconds` more for peers to take them."""
+        while self._outbox:
+            await asyncio.sleep(0)
+        await self.changed.until(lambda: self._backlogged.issubset(but_for), seconds)
+
+    def _write_later(self, peer: str, frame: Frame) -> None:
+        if not self._outbox:
+            self._loop.call_soon(self._write_some)
+        self._outbox.append((peer, frame))
+
+    def _write_some(self) -> None:
+        written = 0
+        while self._outbox and written < BYTES_A_TURN:
+            peer, frame = self._outbox.popleft()
+            self._write(peer, frame)
+            written += frame.size
+        if self._outbox:
+            self._loop.call_soon(self._write_some)
+
+    def _on_drained(self, peer: str) -> None:
+        if peer in self._backlogged:
+            self._backlogged.remove(peer)
+            self.changed.notify()
 
     def _write(self, peer: str, frame: Frame) -> None:
         if connection := self._connections.get(peer):
             connection.send(frame)
+            if connection.backlog:
+                self._backlogged.add(peer)
         elif peer not in self.lost:
             self._unsent[peer].append(frame)
 
     # Receiving
 
-    def arrived(self, topic: str) -> Mapping[str, Arrival]:
+    def arrived(self, topic: str) -> dict[str, Arrival]:
         """What has come on a topic in this round, by sender. It grows as more comes."""
         return self._mail[self._round, topic]
 
@@ -209,11 +242,12 @@ class Peers:
             earlier.abort("replaced")
         self._connections[connection.peer] = connection
         self._done_with.pop(connection.peer, None)
-        connection.drained = self.changed.notify
+        connection.drained = partial(self._on_drained, connection.peer)
         if self._loop.time() < self._cut_until:
             connection.abort("cut")
+            return
         for frame in self._unsent.pop(connection.peer, ()):
-            connection.send(frame)
+            self._write(connection.peer, frame)
 
     def received(self, connection: Connection, message: Message, size: int) -> None:
         """Passes a message through the link's shaping, and into the mailbox."""
@@ -228,5 +262,6 @@ class Peers:
     def closed(self, connection: Connection, reason: str) -> None:
         """Nothing more can come from this peer in this round, unless it dials again."""
         del self._connections[connection.peer]
+        self._backlogged.discard(connection.peer)
         self._done_with[connection.peer] = self._round
         self.changed.notify()

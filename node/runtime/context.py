@@ -3,9 +3,12 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from fedrig.errors import BadInput, PeerError
+from fedrig.node.metering.cpu import CpuClock
+from fedrig.node.runtime.process import NodeProcess
 from fedrig.node.runtime.worker import Worker
 from fedrig.node.settings import AllSettings
 from fedrig.protocols.config import plugins
@@ -30,17 +33,22 @@ class NodeOptions:
 
 @dataclass
 class NodeContext:
-    """What every part of a node shares: its name, network, options and worker thread."""
+    """What every part of a node shares: its name, network, options, worker and clock."""
 
     name: str
     network: Network
     options: NodeOptions
     worker: Worker
     coordinator: Address
+    process: NodeProcess = field(default_factory=NodeProcess)
+    cpu: CpuClock = field(default_factory=CpuClock)
     _listeners: list[Listener] = field(default_factory=list)
 
     def settings_from(self, text: str) -> Experiment:
         """The coordinator's settings, with this node's own copies of the user's code."""
+        return self.process.shared("settings", text, partial(self._read_settings, text))
+
+    def _read_settings(self, text: str) -> Experiment:
         settings = AllSettings.model_validate_json(text)
         named = [key for key in CODE_KEYS if plugins.split(getattr(settings, key))]
         if not self.options.code.keys() >= set(named):

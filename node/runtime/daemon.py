@@ -10,10 +10,11 @@ import os
 import socket
 
 from fedrig.errors import BadInput, RunFailed
-from fedrig.node.metering.host import cores, cpu_model
+from fedrig.node.metering.host import cores, cpu_model, open_file_limit
 from fedrig.node.runtime.context import NodeContext
 from fedrig.node.serving.load_generator import LoadGenerator
 from fedrig.node.serving.tier import TierServer
+from fedrig.node.training.faults import NodeKilled
 from fedrig.node.training.session import TrainingSession
 from fedrig.protocols.config import plugins
 from fedrig.protocols.events.run import TablesCompared
@@ -22,12 +23,6 @@ from fedrig.protocols.messages.base import Message
 from fedrig.protocols.version import build
 from fedrig.protocols.wire.certificates import COORDINATOR
 from fedrig.protocols.wire.connection import Connection
-from fedrig.protocols.wire.heartbeat import exchange_heartbeats
-
-# Long, because a launcher that was paused with Ctrl-Z may go on. A dead one closes the connection.
-ORPHAN_BEATS = 900
-SILENT_BEATS_BY_HAND = 30  # such a node may be behind a network that drops without a word
-
 
 log = logging.getLogger(__name__)
 
@@ -48,14 +43,11 @@ class Daemon:
         self.failure: Exception | None = None
 
     async def run(self) -> control.Stop:
-        """Serves one run. Raises `RunFailed` if the coordinator goes away without a word."""
+        """Serves one run. Raises `RunFailed` if the coordinator goes away, or `NodeKilled`."""
         coordinator = await self._context.network.dial(COORDINATOR, self._context.coordinator, self)
-        most_missed = SILENT_BEATS_BY_HAND if self._by_hand else ORPHAN_BEATS
         tasks = [
             asyncio.create_task(self._obey(coordinator)),
-            asyncio.create_task(
-                exchange_heartbeats(lambda: [coordinator], most_missed, ORPHAN_BEATS)
-            ),
+            asyncio.create_task(self._context.process.keep_in_touch(coordinator, self._by_hand)),
         ]
         try:
             return await self._ended
@@ -75,6 +67,8 @@ class Daemon:
                 code={key: file.sha256 for key, file in options.code.items()},
                 host=options.host or socket.gethostname(),
                 pid=os.getpid(),
+                process=self._context.process.id,
+                open_files=open_file_limit(),
                 cores=cores(),
                 cpu=cpu_model(),
                 has_data=options.data is not None,
@@ -86,8 +80,8 @@ class Daemon:
         if isinstance(message, control.Stop):
             if not self._ended.done():
                 self._ended.set_result(message)
-        elif isinstance(message, control.PeerLost):
-            self.training.lose(message.name)
+        elif isinstance(message, control.PeersLost):
+            self.training.lose(message.names)
         elif isinstance(message, control.Compared):
             self._context.options.emit(TablesCompared(**vars(message)))
         elif not isinstance(message, control.Heartbeat):
@@ -103,6 +97,9 @@ class Daemon:
             with plugins.blaming(self._context.options.code.values()):
                 while True:
                     coordinator.send(await self._answer(await self._orders.get()))
+        except NodeKilled as killed:
+            if not self._ended.done():
+                self._ended.set_exception(killed)
         except Exception as error:
             self.failure, is_bad_input = error, isinstance(error, BadInput)
             reason = str(error) if is_bad_input else f"{type(error).__name__}: {error!s:.2000}"
@@ -116,6 +113,7 @@ class Daemon:
             )
 
     async def _answer(self, order: Message) -> Message:
+        self._context.cpu.claim()
         log.debug("%s: %s", self._context.name, type(order).__name__)
         if isinstance(order, inference.Serve):
             return await self._tier.serve(order)

@@ -3,12 +3,15 @@
 import asyncio
 import socket
 import time
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from fedrig.errors import BadInput, RunFailed
 from fedrig.node.runtime.context import NodeContext, NodeOptions
 from fedrig.node.runtime.daemon import Daemon
-from fedrig.node.runtime.worker import WorkerThread
+from fedrig.node.runtime.process import NodeProcess, PackedProcess
+from fedrig.node.training.faults import NodeKilled
 from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.events.owner import (
     CoordinatorAwaited,
@@ -31,12 +34,15 @@ async def run_node(
     options: NodeOptions,
     by_hand: bool = False,
     retry_seconds: float = 60.0,
+    packed: PackedProcess | None = None,
 ) -> Stop:
     """Serves one run. For `retry_seconds` seconds at a time, it tries to reach the coordinator."""
     has_joined, give_up, said = False, time.monotonic() + retry_seconds, False
     while True:
+        process = packed or NodeProcess()
         try:
-            credentials = await enrol(coordinator, code, name)
+            async with process.dialing:
+                credentials = await enrol(coordinator, code, name)
         except (OSError, Refused) as error:
             # Having been cut off, a node may be back before its place is known to be free.
             if isinstance(error, Refused) and not (has_joined and isinstance(error, NoFreePlace)):
@@ -57,24 +63,44 @@ async def run_node(
                 for key, file in options.code.items()
             }
             options = replace(options, code=code_now)
-        name, has_joined, worker = name_in(credentials.certificate), True, WorkerThread()
+        name, has_joined, cpu = name_in(credentials.certificate), True, process.cpu_clock()
         options.emit(JoinedRun(name))
         placed = _facing(coordinator, options) if by_hand else options
+        network = TlsNetwork(credentials, before_io=cpu.claim, dialing=process.dialing)
+        worker = partial(process.worker, cpu=cpu)
         daemon = Daemon(
-            NodeContext(name, TlsNetwork(credentials), placed, worker, coordinator), by_hand
+            NodeContext(name, network, placed, worker, coordinator, process, cpu), by_hand
         )
         try:
             stop = await daemon.run()
         except (RunFailed, OSError) as error:
             stop = None
             options.emit(CoordinatorLost(name, str(error)))
+        except NodeKilled as killed:
+            if killed.restart_seconds is None:
+                return Stop()
+            stop = None
+            await asyncio.sleep(killed.restart_seconds)
         finally:
-            worker.close()
+            if not packed:
+                process.worker.close()
+        if daemon.failure and packed:  # it has told the coordinator, and the others go on
+            return Stop()
         if daemon.failure:
             raise daemon.failure
         if stop:
             return stop
         give_up, said = time.monotonic() + retry_seconds, False
+
+
+async def run_packed(
+    coordinator: Address, code: JoinCode, names: Sequence[str], options: NodeOptions
+) -> None:
+    """Serves one run with several nodes in this process."""
+    process = PackedProcess()
+    await asyncio.gather(
+        *(run_node(coordinator, code, name, options, packed=process) for name in names)
+    )
 
 
 def _facing(coordinator: Address, options: NodeOptions) -> NodeOptions:

@@ -1,4 +1,4 @@
-"""The one thread in which a node computes, so that its loop stays free for heartbeats."""
+"""The one thread in which a process computes, so that its loop stays free for heartbeats."""
 
 import asyncio
 import queue
@@ -7,7 +7,10 @@ import time
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, Protocol, TypeVar
 
+from fedrig.node.metering.cpu import CpuClock
+
 T = TypeVar("T")
+_ALONE = CpuClock()
 QUICK_SECONDS = 0.003  # of CPU. Handing over and back would add a third to that.
 MOST_ON_LOOP = 30  # quick pieces in a row, since a program may ask for any number without waiting
 
@@ -25,32 +28,40 @@ class WorkerThread:
     A small model's training step takes about a millisecond, and handing it to the thread and back
     adds a third to that. So work whose cost key was quick the last time is done on the loop, where
     it is too short to hold up a heartbeat.
+
+    Attributes:
+        busy: Held during each piece of work, so that those of several nodes never overlap.
     """
 
     def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
+        self._loop, self.busy = asyncio.get_running_loop(), asyncio.Lock()
         self._work: queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None]
         self._work = queue.SimpleQueue()
         self._quick: set[Hashable] = set()
         self._on_loop = 0
         threading.Thread(target=self._run, daemon=True).start()
 
-    async def __call__(self, work: Callable[[], T], cost_key: Hashable = None, /) -> T:
-        began = time.process_time()
-        if cost_key in self._quick:
-            found, self._on_loop = work(), self._on_loop + 1
-        else:
-            outcome: asyncio.Future[T] = self._loop.create_future()
-            self._work.put((work, outcome))
-            found = await outcome
-        if cost_key is not None and time.process_time() - began < QUICK_SECONDS:
-            self._quick.add(cost_key)
-        else:
-            self._quick.discard(cost_key)
-        if self._on_loop == MOST_ON_LOOP:
-            self._on_loop = 0
-            await asyncio.sleep(0)
-        return found
+    async def __call__(
+        self, work: Callable[[], T], cost_key: Hashable = None, /, cpu: CpuClock = _ALONE
+    ) -> T:
+        async with self.busy:
+            if self._on_loop == MOST_ON_LOOP:
+                self._on_loop = 0
+                await asyncio.sleep(0)
+            cpu.claim()
+            began = time.process_time()
+            with cpu.computing():
+                if cost_key in self._quick:
+                    found, self._on_loop = work(), self._on_loop + 1
+                else:
+                    outcome: asyncio.Future[T] = self._loop.create_future()
+                    self._work.put((work, outcome))
+                    found = await outcome
+            if cost_key is not None and time.process_time() - began < QUICK_SECONDS:
+                self._quick.add(cost_key)
+            else:
+                self._quick.discard(cost_key)
+            return found
 
     def close(self) -> None:
         """Lets the thread end after the work that it has."""

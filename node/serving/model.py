@@ -8,12 +8,12 @@ import numpy as np
 from fedrig.datasets.requests import from_request
 from fedrig.datasets.tabular.encoding import Encoder, Encoding
 from fedrig.datasets.tabular.table import Rows
+from fedrig.node.engine.compiling.function import tensor
 from fedrig.node.engine.export import build_net
 from fedrig.node.engine.model import NeuralNet
-from fedrig.node.engine.predictor import Predictor, piece_for
-from fedrig.node.engine.xla.compile import tensor
+from fedrig.node.engine.predictor import Predictor
 from fedrig.node.training.examples import examples_of
-from fedrig.protocols.arrays import Array, FloatRows, Floats, Ints
+from fedrig.protocols.arrays import Array, FloatRows, Floats, Ints, piece_for
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.messages.training import Examples
 

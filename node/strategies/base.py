@@ -81,6 +81,8 @@ def plain_training(edge: Edge, model: Model) -> TrainOutput:
 
 def weighted_mean(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
     """FedAvg's `combine`: the mean of the updates, each counting by its share."""
+    if len(updates) == 1:
+        return updates[0].weights
     total = sum(update.share for update in updates)
     return weighted_sum([u.weights for u in updates], [u.share / total for u in updates])
 

@@ -6,6 +6,7 @@ import time
 
 from fedrig.node.metering.meter import Meter
 from fedrig.node.network.peers import Peers
+from fedrig.node.runtime.context import NodeContext
 from fedrig.protocols.config.schema import Fault
 from fedrig.protocols.emulation.readings import AGGREGATION, TRAINING
 from fedrig.protocols.topologies.names import role_of
@@ -15,11 +16,27 @@ SLOW_SECONDS = 5.0
 FOR_GOOD = 1e6  # seconds
 
 
-async def inject(fault: Fault, peers: Peers, meter: Meter) -> None:
-    """Makes one fault happen now. A slow node's delay also goes on its modelled clock."""
+class NodeKilled(BaseException):
+    """Ends one of the nodes of a process. It is no `Exception`, so that no program can catch it."""
+
+    def __init__(self, restart_seconds: float | None) -> None:
+        self.restart_seconds = restart_seconds
+
+
+async def inject(fault: Fault, context: NodeContext, peers: Peers, meter: Meter) -> None:
+    """Makes one fault happen now. A slow node's delay also goes on its modelled clock.
+
+    Where edges share a process, it strikes only its own edge, and looks the same to all others.
+    """
     match fault.do:
+        case "kill" if context.process.is_packed:
+            raise NodeKilled(fault.seconds)
         case "kill":
             os._exit(KILLED)
+        case "freeze" if context.process.is_packed:
+            context.network.freeze(True)
+            await asyncio.sleep(fault.seconds or FOR_GOOD)
+            context.network.freeze(False)
         case "freeze":
             time.sleep(fault.seconds or FOR_GOOD)  # on the loop, so that heartbeats stop too
         case "cut":

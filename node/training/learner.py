@@ -7,17 +7,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fedrig.datasets.tabular.encoding import Encoder, Encoding
+from fedrig.datasets.tabular.encoding import Encoder
 from fedrig.datasets.tabular.table import Rows, Schema
 from fedrig.errors import BadInput
-from fedrig.node.engine.interface import Fit
+from fedrig.node.engine.interface import Fit, Scores
 from fedrig.node.engine.trainer import Trainer
-from fedrig.node.strategies.base import Aggregator, Edge
-from fedrig.node.strategies.registry import strategy_of
+from fedrig.node.strategies.base import Aggregator, Edge, weighted_mean
 from fedrig.node.synthesis.augmenter import augmenter_for
 from fedrig.node.training.examples import examples_of, joined_examples
 from fedrig.node.training.programs import Programs
-from fedrig.protocols.arrays import Array, FloatRows, Floats
+from fedrig.protocols.arrays import Array, FloatRows, Floats, piece_for
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.events.node import RowsAugmented
 from fedrig.protocols.events.stream import Detail
@@ -60,7 +59,9 @@ class Learner:
     Attributes:
         examples: The node's rows as the model reads them, by use, such as "train" or "test".
         memory: What the strategy keeps on this edge from round to round.
+        first_weights: On a node that starts with a model, until its runner takes them.
         personal: The weights after the last local training.
+        personal_outputs: Once those have been forgotten, what they gave for the test rows.
         counts: The model's integer weights, which never leave the node but for a checkpoint.
         trained_on: The edges whose rows this node trains on: itself, or those that sent theirs.
     """
@@ -73,46 +74,66 @@ class Learner:
         schema: Schema,
         rows: Mapping[str, Rows],
         order: Compile,
+        programs: Programs,
     ) -> None:
-        self.name, self._settings, self._strategy = name, settings, strategy_of(settings)
-        self.encoding = Encoding.model_validate_json(order.encoding)
-        self._encoder = Encoder(self.encoding, schema.columns)
+        self.name, self._settings, self._strategy = name, settings, programs.strategy
+        self.programs, self.net, self.encoding = programs, programs.net, programs.encoding
+        self._encoder, self.task = Encoder(self.encoding, schema.columns), task_of(self.encoding)
         self.examples = {use: self._encoded(part) for use, part in rows.items() if use != "pooled"}
         self._augmenter = augmenter_for(name, settings, schema, rows)
         ids = rows["train"].column_group_ids if "train" in rows else None
         self._column_group = 0 if ids is None else int(ids[0])
-        self.task, trains = task_of(self.encoding), role_of(name) == topology.trainer
-        self.programs = Programs(
-            settings, self._strategy, self.encoding, self.examples, order, trains
-        )
-        self.net, trainer = self.programs.net, self.programs.trainer
+        # XLA's cache keys count what was traced before, so the slowest to compile goes first.
+        trains, sizes = role_of(name) == topology.trainer, (order.most_rows, order.most_readings)
+        self._own_trainer = programs.trainer(*sizes) if trains else None
+        test = self.examples.get("test")
+        self._predictor = None if test is None else programs.predictor(piece_for(len(test.labels)))
+        self._scorers: dict[str, Callable[[FloatRows], Scores]] = {
+            use: programs.scorer(self.examples[use])
+            for use in ("edge_validation", "aggregator_validation")
+            if use in self.examples and getattr(self._strategy.needs, use)
+        }
+        starts = topology.starts_with_model(name)
+        self.first_weights = programs.first_weights(order.weights) if starts else None
         if name == CLOUD:
-            self.programs.check_users_model(settings)
+            programs.check_users_model()
+        programs.settle()
         self.memory: dict[str, Array] = {}
         self.personal: Floats | None = None
-        self.counts: list[Array] = trainer.counts if trainer else []
+        self.personal_outputs: FloatRows | None = None
+        self.counts: list[Array] = list(self.net.first_counts) if trains else []
         self.trained_on: list[str] = []
         self._pooled: dict[str, Examples] = {}
-        self._is_steady = (
-            self.programs.is_compiled is not False and "strategy" not in settings.files
-        )
-        if trainer and "train" in rows:
+        self._to_score: dict[str, Examples] = {}
+        self._is_steady = programs.is_compiled is not False and "strategy" not in settings.files
+        if trains and "train" in rows:
             self.pool({name: self.examples["train"]})
+
+    @property
+    def takes_the_mean(self) -> bool:
+        """Whether the strategy combines updates by their weighted mean, and needs no single one."""
+        return (
+            self._strategy.combine is weighted_mean and not self._strategy.needs.individual_updates
+        )
 
     def cost_key(self, *work: Hashable) -> Hashable:
         """For the `Worker`: equal for work that takes equally long.
 
         None with a user's strategy or an uncompiled model, whose Python may take any time.
         """
-        return (*work, len(self.trained_on)) if self._is_steady else None
+        return (
+            (*work, len(self.trained_on), self._own_trainer, self._predictor)
+            if self._is_steady
+            else None
+        )
 
     @property
     def _trainer(self) -> Trainer:
-        if self.programs.trainer is None:
+        if self._own_trainer is None:
             raise BadInput(
                 f"The topology has {self.name} train, yet its `trainer` is another role."
             )
-        return self.programs.trainer
+        return self._own_trainer
 
     def _encoded(self, rows: Rows) -> Examples:
         return examples_of(self._encoder, rows)
@@ -133,12 +154,13 @@ class Learner:
         self._pooled.update(examples)
         self.trained_on = in_order(self._pooled)
         if parts := [self._pooled[edge] for edge in self.trained_on]:
-            self._trainer.hold(joined_examples(parts))
+            self._training_examples = joined_examples(parts)
 
     def train(self, model: Model, share: float, effort: float, step: StepContext) -> LocalTraining:
         """Runs the strategy's `train`, with a `fit` that takes this round's local steps."""
         common = self._context_fields(step, "edge_validation")
         fits: list[tuple[int, float]] = []
+        self._trainer.hold(self._training_examples, self.counts)
         decay = self._settings.lr_decay ** (step.round - 1)
 
         def fit(weights: Floats, mu: float = 0.0, correction: Floats | None = None) -> Fit:
@@ -190,16 +212,20 @@ class Learner:
 
     def evaluate(self, order: Evaluate) -> dict[str, FloatRows]:
         """The test rows' outputs by the "global" and, if asked, the "personalised" model."""
-        test = self.examples["test"]
-        models = {
-            "global": order.weights,
-            "personalised": self.personal if order.personal else None,
-        }
-        return {
-            name: self._outputs(weights, test)
-            for name, weights in models.items()
-            if weights is not None and len(test.labels)
-        }
+        test, found = self.examples["test"], {}
+        if order.weights is not None:
+            found["global"] = self._outputs(order.weights, test)
+        if order.personal and self.personal is not None:
+            found["personalised"] = self._outputs(self.personal, test)
+        elif order.personal and self.personal_outputs is not None:
+            found["personalised"] = self.personal_outputs
+        return found if len(test.labels) else {}
+
+    def score_and_forget(self) -> None:
+        """Swaps the personalised model for its outputs on the test rows."""
+        if self.personal is not None:
+            self.personal_outputs = self._outputs(self.personal, self.examples["test"])
+            self.personal = None
 
     def validate(self, order: Validate) -> FloatRows | None:
         """The validation rows' outputs, by the given model or else by this edge's own."""
@@ -207,13 +233,16 @@ class Learner:
         return None if weights is None else self._outputs(weights, self.examples["validation"])
 
     def score_rows(self, order: ScoreRows) -> RowsScored:
-        """Stands in for an edge that cannot score its own test rows."""
-        examples = self._encoded(Rows(**vars(order.rows)))
-        return RowsScored(outputs=self._outputs(order.weights, examples))
+        """The outputs for the coordinator's rows, which come with the order or came before."""
+        if order.rows:
+            self._to_score[order.key] = self._encoded(Rows(**vars(order.rows)))
+        predictor = self.programs.predictor(order.piece)
+        self.programs.settle()
+        return RowsScored(outputs=predictor.outputs(order.weights, self._to_score[order.key]))
 
     def _outputs(self, weights: Floats, examples: Examples) -> FloatRows:
-        assert self.programs.predictor
-        return self.programs.predictor.outputs(weights, examples)
+        assert self._predictor
+        return self._predictor.outputs(weights, examples)
 
     def _context_fields(
         self, step: StepContext, use: str = "aggregator_validation"
@@ -232,7 +261,7 @@ class Learner:
                 keyed, self._settings.seed, node=self.name, round=step.round, inner=step.inner
             ),
             "log": step.log,
-            "score": self.programs.scorers.get(use, undeclared),
+            "score": self._scorers.get(use, undeclared),
             "layout": self.net.layout,
         }
 

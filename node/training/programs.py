@@ -1,62 +1,100 @@
-"""Building a node's model, and compiling the programs that its role needs."""
+"""A run's model, and its compiled programs. The nodes of a process share them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
 
 from fedrig.datasets.decision import has_rare_class
 from fedrig.datasets.tabular.encoding import Encoding
+from fedrig.node.engine import tf_setup
 from fedrig.node.engine.building.model_checks import check_model
 from fedrig.node.engine.interface import ModelSpec
 from fedrig.node.engine.model import NeuralNet
-from fedrig.node.engine.predictor import Predictor, piece_for
-from fedrig.node.engine.scorer import Scorer
-from fedrig.node.engine.trainer import Trainer
-from fedrig.node.strategies.base import Strategy
+from fedrig.node.engine.predictor import Predictor
+from fedrig.node.engine.scorer import Scorer, ScoringProgram, room_for
+from fedrig.node.engine.trainer import Trainer, batch_for
+from fedrig.node.strategies.registry import strategy_of
+from fedrig.protocols.arrays import Floats, shard_capacity
 from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.messages.control import Compile
 from fedrig.protocols.messages.training import Examples
+
+T = TypeVar("T")
+LARGE = 1_000_000  # weights
 
 
 class Programs:
-    """The model and its compiled programs. A node compiles only those that it will call.
+    """Compiles each program when a node first asks for it, and keeps it by all that shapes it.
+
+    So a node gets the very program that it would have compiled in a process of its own.
 
     Attributes:
-        trainer: On a node that takes training steps.
-        predictor: On a node that has test rows.
-        scorers: By the use of their rows, for the validation rows that the strategy scores on.
-        is_compiled: Whether XLA took them all. None if there are none.
+        net: The model, for its sizes and layout.
     """
 
-    def __init__(
-        self,
-        settings: Experiment,
-        strategy: Strategy,
-        encoding: Encoding,
-        examples: Mapping[str, Examples],
-        order: Compile,
-        trains: bool,
-    ) -> None:
-        self.net = net = NeuralNet(settings, ModelSpec.of(encoding))
-        is_built_in = "model" not in settings.files
-        if order.weights is not None:
-            net.assign(order.weights)
-        elif is_built_in and settings.conventions > 1 and has_rare_class(encoding.class_shares):
-            net.start_from_shares(encoding.class_shares)
-        # XLA's cache keys count what was traced before, so the slowest to compile goes first.
-        sizes = order.most_rows, order.most_readings
-        self.trainer = Trainer(net, settings, strategy.needs, *sizes) if trains else None
-        test = examples.get("test")
-        self.predictor = None if test is None else Predictor(net, piece_for(len(test.labels)))
-        self.scorers = {
-            use: Scorer(
-                net, examples[use], strategy.most_candidates(settings), encoding.class_weights
-            )
-            for use in ("edge_validation", "aggregator_validation")
-            if use in examples and getattr(strategy.needs, use)
-        }
-        made = [each for each in (self.trainer, self.predictor, *self.scorers.values()) if each]
-        self.is_compiled = all(each.is_compiled for each in made) if made else None
+    def __init__(self, settings: Experiment, encoding: str) -> None:
+        tf_setup.use_threads(settings.threads)
+        self.encoding = Encoding.model_validate_json(encoding)
+        self._settings, self.strategy = settings, strategy_of(settings)
+        self._made: dict[Hashable, Any] = {}
+        self._with_model: NeuralNet | None = None
+        self._is_settled = False
+        self.net = self._built()
 
-    def check_users_model(self, settings: Experiment) -> None:
+    @property
+    def is_compiled(self) -> bool | None:
+        """Whether XLA took all that it was given. None if there is no program."""
+        return all(each.is_compiled for each in self._made.values()) if self._made else None
+
+    def first_weights(self, given: Floats | None) -> Floats:
+        """Those of an earlier run if they are given, or else those that the seed decides."""
+        net, settings, shares = self._built(), self._settings, self.encoding.class_shares
+        if given is not None:
+            net.assign(given)
+        elif "model" not in settings.files and settings.conventions > 1 and has_rare_class(shares):
+            net.start_from_shares(shares)
+        return net.weights()
+
+    def trainer(self, most_rows: int, most_readings: int) -> Trainer:
+        """One for up to so many examples, and readings of a series."""
+        settings, needs = self._settings, self.strategy.needs
+        batch = batch_for(settings, needs, most_rows)
+        return self._program(
+            ("trainer", batch, shard_capacity(most_rows), shard_capacity(most_readings)),
+            lambda net: Trainer(net, settings, needs, most_rows, most_readings),
+        )
+
+    def predictor(self, piece: int) -> Predictor:
+        """One that takes up to so many examples in a call."""
+        piece = self.net.spec.at_once(piece)
+        return self._program(("predictor", piece), lambda net: Predictor(net, piece))
+
+    def scorer(self, examples: Examples) -> Scorer:
+        """One of a strategy's candidates, on these examples."""
+        room = room_for(self.net.spec, len(examples.labels))
+        candidates = self.strategy.most_candidates(self._settings)
+        program = self._program(("scorer", room), lambda net: ScoringProgram(net, room, candidates))
+        return Scorer(program, examples, self.encoding.class_weights)
+
+    def check_users_model(self) -> None:
         """Raises `BadInput` for one that would be misread. A stored run goes on as it began."""
-        if "model" in settings.files and settings.conventions > 1:
-            check_model(self.net, settings)
+        if "model" in self._settings.files and self._settings.conventions > 1:
+            check_model(self._built(), self._settings)
+
+    def settle(self) -> None:
+        """Frees what only compiling needs. A large Keras model is built again if need be."""
+        if not self._is_settled:
+            if self._with_model and self._with_model.size > LARGE:
+                self._with_model.drop_model()
+                self._with_model = None
+            tf_setup.settle_memory()
+            self._is_settled = True
+
+    def _built(self) -> NeuralNet:
+        if self._with_model is None:
+            self._with_model = NeuralNet(self._settings, ModelSpec.of(self.encoding))
+            self._is_settled = False
+        return self._with_model
+
+    def _program(self, key: Hashable, make: Callable[[NeuralNet], T]) -> T:
+        if key not in self._made:
+            self._made[key], self._is_settled = make(self._built()), False
+        return cast(T, self._made[key])

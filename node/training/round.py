@@ -1,19 +1,21 @@
 """One node in one round: the verbs that topology programs call, each under the meter."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from functools import partial
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import count
 from typing import TypeVar, cast
 
 import numpy as np
 
 from fedrig.errors import BadInput
-from fedrig.node.metering.host import HostMonitor
 from fedrig.node.metering.meter import Meter
 from fedrig.node.network.neighbours import Neighbours
 from fedrig.node.network.peers import Arrival, Peers
 from fedrig.node.runtime.context import NodeContext
+from fedrig.node.strategies.running_sum import RunningSum
 from fedrig.node.training import faults
 from fedrig.node.training.learner import Learner, StepContext
 from fedrig.node.training.validation import defect_of, with_odd_extras
@@ -40,12 +42,12 @@ from fedrig.protocols.events.stream import Detail
 from fedrig.protocols.messages.base import M, Message
 from fedrig.protocols.messages.control import StartRound
 from fedrig.protocols.messages.training import Examples, Model, PeerFault, Ping, Update
-from fedrig.protocols.rng import keyed
+from fedrig.protocols.rng import keyed, seed_global_generators
 from fedrig.protocols.topologies.base import Missing
 from fedrig.protocols.topologies.names import CLOUD, Role, in_order
-from fedrig.protocols.topologies.sampling import sample_edges
 
 T = TypeVar("T")
+_SUMMED = Message()  # in the mailbox, in place of an update that has been added up
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,6 @@ class NodeResources:
     peers: Peers
     learner: Learner
     context: NodeContext
-    host: HostMonitor
     events: list[NodeEvent]  # until they go out with the next report
 
     def log(self, event: str, details: dict[str, Detail]) -> None:
@@ -79,12 +80,10 @@ class RoundContext:
             resources.learner,
         )
         self.name, self.settings, self.round = resources.peers.name, resources.settings, order.round
-        self.meter = Meter(device_of(self.settings, self.name))
+        self.meter = Meter(device_of(self.settings, self.name), resources.context.cpu)
         self.is_last_round = self.round == self.settings.rounds
-        self.newcomers = order.newcomers
-        self._absent = set(order.absent)
-        self.edges, self.fogs = self._present(neighbours.edges), self._present(neighbours.fogs)
-        self.chosen = sample_edges(self.settings, self.round, self.edges, len(neighbours.shares))
+        self.attendance = neighbours.attendance(order.round, order.absent, order.newcomers)
+        self._absent, self._waits = self.attendance.absent, count()
         self._emit = resources.events.append
         self.model_bits = 32 * self._learner.net.size
         self.row_bits = self.trainings = 0
@@ -96,6 +95,34 @@ class RoundContext:
             f for f in self.settings.faults if (f.node, f.round) == (self.name, self.round)
         ]
         self._is_handing_out = (self.name, self.round) == (CLOUD, 1)  # until it first waits
+
+    # Copies, since other nodes share the lists, and a program may change its own.
+
+    @cached_property
+    def edges(self) -> list[str]:
+        return list(self.attendance.edges)
+
+    @cached_property
+    def fogs(self) -> list[str]:
+        return list(self.attendance.fogs)
+
+    @cached_property
+    def chosen(self) -> list[str]:
+        return list(self.attendance.chosen)
+
+    @cached_property
+    def newcomers(self) -> list[str]:
+        return list(self.attendance.newcomers)
+
+    async def seed_global_generators(self) -> None:
+        """For a user's program, at its start and after each wait, in which others may have drawn.
+
+        No other node's strategy is computing then, and none starts before the program next waits.
+        """
+        if "topology" in self.settings.files:
+            async with self._resources.context.process.idle():
+                seed_global_generators(self.random(f"global generators {next(self._waits)}"))
+            self._resources.context.cpu.claim()
 
     def _present(self, names: Iterable[str]) -> list[str]:
         return [n for n in names if n not in self._absent] if self._absent else list(names)
@@ -117,12 +144,12 @@ class RoundContext:
         for fault in [fault for fault in self._faults if fault.phase == phase]:
             self._faults.remove(fault)
             self._emit(FaultInjected(do=fault.do, phase=phase, for_seconds=fault.seconds))
-            await faults.inject(fault, self._peers, self.meter)
+            await faults.inject(fault, self._resources.context, self._peers, self.meter)
 
     def _linked(self, names: Iterable[str]) -> list[str]:
         """Those of the names that are present. Having no link to one is the program's mistake."""
         present = self._present(names)
-        if strangers := set(present).difference(self._neighbours.linked):
+        if strangers := [n for n in present if n not in self._neighbours.linked(self.name)]:
             raise BadInput(
                 f"The topology has no link between {self.name} and {min(strangers)}, "
                 "yet its program uses one. Add the pair to its `links`."
@@ -138,13 +165,45 @@ class RoundContext:
     async def gather(
         self, senders: Iterable[str], topic: str, kind: type[M], patience: int = 1
     ) -> dict[str, M]:
-        asked, peers, meter = in_order(senders), self._peers, self.meter
-        expected = self._linked(asked)
-        box, awaited = peers.arrived(topic), list(expected)
+        return await self._gather(in_order(senders), topic, kind, patience, lambda sender: None)
+
+    async def gather_updates(self, edges: Iterable[str], topic: str) -> list[Update]:
+        if not self._learner.takes_the_mean:
+            return list((await self.gather(edges, topic, Update)).values())
+        asked, box = in_order(edges), self._peers.arrived(topic)
+        running = RunningSum({edge: self._neighbours.shares.get(edge, 0.0) for edge in asked})
+
+        def add(sender: str) -> None:
+            packet = box[sender].packet
+            if running.takes(sender, packet.body) and not defect_of(packet.body, Update, net):
+                with self.meter.ahead_of_time(AGGREGATION):
+                    running.add(sender, cast(Update, packet.body))
+                box[sender] = replace(
+                    box[sender], packet=packet.model_copy(update={"body": _SUMMED})
+                )
+
+        net = self._learner.net
+        found = await self._gather(asked, topic, Update, 1, add)
+        return running.mean() + [
+            each for edge, each in found.items() if edge not in running.senders
+        ]
+
+    async def _gather(
+        self,
+        asked: list[str],
+        topic: str,
+        kind: type[M],
+        patience: int,
+        in_turn: Callable[[str], None],
+    ) -> dict[str, M]:
+        """`in_turn` is told of each message as soon as no earlier sender's is awaited."""
+        peers, meter, expected = self._peers, self.meter, self._linked(asked)
+        box, awaited = peers.arrived(topic), deque(expected)
 
         def all_answered() -> bool:
-            while awaited and (awaited[-1] in box or not peers.may_yet_send(awaited[-1])):
-                awaited.pop()
+            while awaited and (awaited[0] in box or not peers.may_yet_send(awaited[0])):
+                if (sender := awaited.popleft()) in box:
+                    in_turn(sender)
             return not awaited
 
         if self.saw_fault:
@@ -154,6 +213,8 @@ class RoundContext:
         meter.enter(WAITING)
         began, seconds = meter.clock, patience * self.settings.deadline
         in_time = await peers.changed.until(all_answered, seconds)
+        for sender in filter(box.__contains__, awaited):  # those behind one that is late
+            in_turn(sender)
         meter.enter(EXCHANGE)
         arrivals = peers.take(topic, expected)
         self._advance_to(arrivals.values())
@@ -162,12 +223,14 @@ class RoundContext:
             self.missed += late
             self._emit(DeadlineMissed(missing=late, topic=topic, waited_seconds=seconds))
             meter.advance(began + seconds, WAITING)
+        meter.catch_up()
         sound = {
             sender: cast(M, arrival.packet.body)
             for sender, arrival in arrivals.items()
-            if self._is_sound(sender, arrival.packet.body, kind)
+            if arrival.packet.body is _SUMMED or self._is_sound(sender, arrival.packet.body, kind)
         }
         self.saw_fault |= len(sound) < len(asked)
+        await self.seed_global_generators()
         return sound
 
     async def receive(self, sender: str, topic: str, kind: type[M], patience: int = 1) -> M:
@@ -200,9 +263,10 @@ class RoundContext:
         self.meter.enter(phase)
         try:
             await self.inject_faults(PHASES[phase])
-            return await self._resources.context.worker(
-                work, self._learner.cost_key(work.func, amount)
-            )
+            cost_key = self._learner.cost_key(work.func, amount)
+            found = await self._resources.context.worker(work, cost_key)
+            await self.seed_global_generators()
+            return found
         finally:
             self.meter.enter(EXCHANGE)
 
@@ -271,6 +335,6 @@ class RoundContext:
         return trips
 
     def load(self) -> float:
-        load = self._resources.host.load()
+        load = self._resources.context.process.host.load()
         self._emit(LoadMeasured(load=load))
         return load

@@ -17,7 +17,7 @@ A node also sends `RoundEnded` unasked if it saw a fault itself, or hears of a l
 without a fault neither message is sent, so the bytes that are counted are the algorithm's alone.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -37,7 +37,6 @@ from fedrig.protocols.emulation.readings import AUGMENTATION, EXCHANGE, WAITING
 from fedrig.protocols.events.owner import OwnRowsScored, RoundPlayed
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.training import Model, RoundEnded
-from fedrig.protocols.rng import seed_global_generators
 from fedrig.protocols.topologies.base import Missing, State, Topology
 from fedrig.protocols.topologies.names import CLOUD, role_of
 
@@ -68,12 +67,10 @@ class RoundRunner:
         self._is_holder = role_of(self._name) == topology.holder
         self._keeps_model = self._is_holder or self._name == CLOUD  # others are handed one anew
         self._energy = HostEnergy() if reads_counters else None
-        self._owes_round_ended: tuple[list[str], float] | None = None  # to whom, and as of when
+        self._owes_round_ended: tuple[Iterable[str], float] | None = None  # to whom, as of when
         self._peers.on_peer_fault = self.release_peers
-        starts_with_model = self._name == CLOUD or topology.is_local
-        self._state = State(
-            Model(weights=self._learner.net.weights()) if starts_with_model else None
-        )
+        first, self._learner.first_weights = self._learner.first_weights, None
+        self._state = State(None if first is None else Model(weights=first))
         task = self._learner.task
         self._tally = task.tally if own_test_units is None else task.private_tally
         self._own_test_units, self._is_local, self._round = own_test_units, topology.is_local, 0
@@ -82,20 +79,22 @@ class RoundRunner:
         """Runs this node's program for one round."""
         peers, settings = self._peers, self.resources.settings
         self._owes_round_ended, self._round = None, order.round
-        peers.begin(order.round, neighbours.dialed_by)
+        peers.begin(order.round, neighbours.dialed_by[self._name])
         if self._energy:
             self._energy.start()
-        if self._name in order.newcomers and not self._keeps_model:
-            self._state = State(None, self._state.memory)
         node, lost_before = RoundContext(self.resources, neighbours, order), len(peers.lost)
-        await peers.dial(
-            {p: address for p, address in neighbours.to_dial.items() if p not in order.absent}
-        )
+        attendance = node.attendance
+        if attendance.is_newcomer(self._name):
+            self._drop_model()
+        await peers.dial(neighbours.to_dial(self.resources.context, attendance.absent))
         ran_to_its_end = await self._run_program(node)
-        self._owes_round_ended = neighbours.linked, node.meter.clock
+        if node.is_last_round:  # thousands of edges in a process cannot all keep the final model
+            self._drop_model()
+        playing = (peer for peer in neighbours.linked(self._name) if peer not in attendance.resting)
+        self._owes_round_ended = playing, node.meter.clock
         if node.saw_fault or len(peers.lost) > lost_before or peers.fault_round >= order.round:
             self.release_peers()
-        await self._flush(node, neighbours)
+        await self._flush(node)
         held = self._state.held if self._is_holder else None
         self.resources.context.options.emit(RoundPlayed(order.round, settings.rounds))
         return self._report(
@@ -110,6 +109,10 @@ class RoundRunner:
             row_bits=node.row_bits,
             train_loss=node.train_loss,
         )
+
+    def _drop_model(self) -> None:
+        if not self._keeps_model:
+            self._state = State(None, self._state.memory)
 
     def release_peers(self) -> None:
         """Sends `RoundEnded`, if this round's program has ended and it has not been sent yet."""
@@ -126,18 +129,29 @@ class RoundRunner:
         self.resources.context.options.emit(OwnRowsScored(self._round, found, weights))
         test, units = learner.examples["test"], self._own_test_units
         counts = {name: self._tally(outputs, test) for name, outputs in found.items()}
-        details: dict[str, Any] = {"personal_weights": weights.get(self._name)}
+        details: dict[str, Any] = (
+            {"personal_weights": learner.personal} if order.with_weights else {}
+        )
         if order.final and units is None:
-            details |= {
-                "shared_rows": found.get("global"),
-                "personal_rows": found.get("personalised"),
-            }
+            details["personal_rows"] = found.get("personalised")
         elif order.final and units is not None and any(counts.values()):
             judged = found.get("personalised" if self._is_local else "global", found["global"])
             details |= learner.task.clustering(judged, test, units)
         return control.Evaluated(
             shared=counts.get("global"), personal=counts.get("personalised"), **details
         )
+
+    async def score_rows(self, order: control.ScoreRows) -> control.RowsScored:
+        """See `control.ScoreRows`."""
+        learner = self._learner
+        cost_key = None if order.rows else learner.cost_key("score", order.key)
+        return await self._worker(partial(learner.score_rows, order), cost_key)
+
+    async def score_and_forget(self) -> control.Forgotten:
+        """See `control.ScoreAndForget`."""
+        learner = self._learner
+        await self._worker(partial(learner.score_and_forget), learner.cost_key("evaluate"))
+        return control.Forgotten()
 
     async def validate(self, order: control.Validate) -> control.Validated:
         """Scores a model on this edge's validation rows."""
@@ -152,7 +166,7 @@ class RoundRunner:
         has_own_data = self.resources.context.options.data is not None
         if has_own_data and isinstance(order, control.MakePooledRows):
             raise PeerError("the coordinator asked for rows")
-        meter = Meter(device_of(self.resources.settings, self._name))
+        meter = Meter(device_of(self.resources.settings, self._name), self.resources.context.cpu)
         meter.enter(AUGMENTATION)
         made, event = await self._worker(partial(self._learner.augment, order))
         self.resources.events.append(event)
@@ -181,8 +195,7 @@ class RoundRunner:
         """False if the program gave up for want of a message. The state is then as it was."""
         try:
             await node.inject_faults("start")
-            if "topology" in node.settings.files:
-                seed_global_generators(node.random("global generators"))
+            await node.seed_global_generators()
             state = await self._program(node, self._state)
         except Missing:
             node.saw_fault = True
@@ -192,13 +205,11 @@ class RoundRunner:
         self._state = state
         return True
 
-    async def _flush(self, node: RoundContext, neighbours: Neighbours) -> None:
+    async def _flush(self, node: RoundContext) -> None:
         """Waits for what the program sent to be on its way, and charges it to this round."""
         peers = self._peers
-        prompt = [name for name in neighbours.linked if name not in node.missed]
         node.meter.enter(WAITING)
-        seconds = min(FLUSH_SECONDS, self.resources.settings.deadline)
-        await peers.changed.until(lambda: not peers.is_sending(prompt), seconds)
+        await peers.flush(set(node.missed), min(FLUSH_SECONDS, self.resources.settings.deadline))
         node.meter.enter(EXCHANGE)
         node.meter.advance(peers.modelled.sending_until, EXCHANGE)
         node.meter.count(peers.sent_bytes, peers.received_bytes)
@@ -209,7 +220,7 @@ class RoundRunner:
             round=round,
             meters=meter.readings(),
             clock=meter.clock,
-            memory_bytes=self.resources.host.memory_bytes(),
+            memory_bytes=self.resources.context.process.host.memory_bytes(),
             events=list(events),
             **outcome,
         )

@@ -1,6 +1,7 @@
 """A node's side of a training run: it takes the coordinator's orders, in their proper order."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,12 +11,12 @@ from fedrig.datasets.tabular.encoding import COMMON, TableSummary
 from fedrig.datasets.tabular.table import Rows, Schema
 from fedrig.errors import PeerError
 from fedrig.node.engine import tf_setup
-from fedrig.node.metering.host import HostMonitor
 from fedrig.node.network.neighbours import Neighbours
 from fedrig.node.network.peers import Peers
 from fedrig.node.runtime.context import NodeContext
 from fedrig.node.training.learner import Learner
 from fedrig.node.training.local_data import LocalData, OwnRows
+from fedrig.node.training.programs import Programs
 from fedrig.node.training.round import NodeResources
 from fedrig.node.training.runner import RoundRunner
 from fedrig.protocols.config.schema import Experiment
@@ -44,8 +45,8 @@ class TrainingSession:
     """Carries out the training orders that `messages.control` lists.
 
     A node builds up in three steps. `Setup` gives it settings and rows, `Compile` a model and with
-    it a `RoundRunner`, and `Roster` its neighbours. An order that needs a step which has not come
-    yet is the coordinator's mistake.
+    it a `RoundRunner`, and `OpenLinks` its neighbours. An order that needs a step which has not
+    come yet is the coordinator's mistake.
     """
 
     def __init__(self, context: NodeContext) -> None:
@@ -69,9 +70,7 @@ class TrainingSession:
             case control.Validate() if runner:
                 return await runner.validate(order)
             case control.ScoreRows() if runner:
-                return await self._context.worker(
-                    partial(runner.resources.learner.score_rows, order)
-                )
+                return await runner.score_rows(order)
             case control.Describe() if self._local_data:
                 settings = self._context.settings_from(order.settings)
                 return await self._context.worker(partial(self._local_data.describe, settings))
@@ -79,10 +78,10 @@ class TrainingSession:
                 return await self._take_setup(order)
             case control.Compile() if set_up:
                 return await self._compile(order, set_up)
-            case control.Roster() if set_up:
-                self._neighbours = Neighbours(order, set_up.settings, self._context)
-                set_up.peers.lost.difference_update(m.name for m in order.members if m.is_alive)
-                return control.Linked(unreachable=await set_up.peers.dial(self._neighbours.to_dial))
+            case control.OpenLinks() if set_up:
+                return await self._open_links(order, set_up)
+            case control.ScoreAndForget() if runner:
+                return await runner.score_and_forget()
             case control.MakeRows() | control.MakePooledRows() | control.AddRows() if runner:
                 return await runner.augment(order)
             case control.SaveState() if runner:
@@ -92,10 +91,13 @@ class TrainingSession:
                 return control.StateRestored()
         raise PeerError(f"the coordinator sent a {type(order).__name__} out of turn")
 
-    def lose(self, peer: str) -> None:
-        """The coordinator says that another node is gone."""
+    def lose(self, names: Sequence[str]) -> None:
+        """The coordinator says that other nodes are gone."""
         if self._set_up:
-            self._set_up.peers.lose(peer)
+            known, process = self._set_up.peers.lost, self._context.process
+            self._set_up.peers.lose(
+                process.shared("lost", (known, tuple(names)), partial(known.union, names))
+            )
         if self._runner:
             self._runner.release_peers()
 
@@ -109,7 +111,11 @@ class TrainingSession:
     async def _take_setup(self, order: control.Setup) -> control.SetupDone:
         context, local_data = self._context, self._local_data
         settings = context.settings_from(order.settings)
-        topology, schema = topology_of(settings), Schema.model_validate_json(order.table)
+        topology, schema = context.process.shared(
+            "schema",
+            (order.settings, order.table),
+            lambda: (topology_of(settings), Schema.model_validate_json(order.table)),
+        )
         own = None
         if local_data:
             own = await context.worker(partial(local_data.rows, settings, topology, schema))
@@ -138,32 +144,43 @@ class TrainingSession:
             summary=summary,
         )
 
+    async def _open_links(self, order: control.OpenLinks, set_up: _SetUp) -> control.Linked:
+        def arranged() -> Neighbours:
+            if order.roster is None:
+                raise PeerError("the coordinator left out a roster that this process lacks")
+            return Neighbours(order.roster, set_up.settings, set_up.topology)
+
+        self._neighbours = self._context.process.shared("roster", order.number, arranged)
+        set_up.peers.lose(self._neighbours.lost)
+        to_dial = self._neighbours.to_dial(self._context)
+        return control.Linked(unreachable=await set_up.peers.dial(to_dial))
+
     async def _compile(self, order: control.Compile, set_up: _SetUp) -> control.Compiled:
         context, settings = self._context, set_up.settings
-        wall, cpu = time.monotonic(), time.process_time()
-        tf_setup.use_threads(settings.threads)
-        learner = await context.worker(
-            partial(
-                Learner, context.name, settings, set_up.topology, set_up.schema, set_up.rows, order
-            )
-        )
+        wall, cpu = time.monotonic(), context.cpu.nanoseconds()
+        learner = await context.worker(partial(self._build_learner, order, set_up))
         set_up.rows.clear()
         if "test" in learner.examples:
             self._tell_owner(learner, set_up)
-        resources = NodeResources(
-            settings, set_up.peers, learner, context, HostMonitor(), self._events
-        )
+        resources = NodeResources(settings, set_up.peers, learner, context, self._events)
         own_units = set_up.own.test_units if set_up.own else None
         self._runner = RoundRunner(resources, set_up.topology, set_up.reads_counters, own_units)
-        learner.net.drop_model()
-        tf_setup.settle_memory()
         return control.Compiled(
             weights=learner.net.size,
             compiled=learner.programs.is_compiled,
             libraries=tf_setup.libraries(),
             wall_seconds=time.monotonic() - wall,
-            cpu_seconds=time.process_time() - cpu,
-            memory_bytes=resources.host.memory_bytes(),
+            cpu_seconds=(context.cpu.nanoseconds() - cpu) / 1e9,
+            memory_bytes=context.process.host.memory_bytes(),
+        )
+
+    def _build_learner(self, order: control.Compile, set_up: _SetUp) -> Learner:
+        context, settings = self._context, set_up.settings
+        programs = context.process.shared(
+            "programs", order.encoding, partial(Programs, settings, order.encoding)
+        )
+        return Learner(
+            context.name, settings, set_up.topology, set_up.schema, set_up.rows, order, programs
         )
 
     def _tell_owner(self, learner: Learner, set_up: _SetUp) -> None:

@@ -17,6 +17,8 @@ def pack_state(state: State, learner: Learner, with_personal: bool) -> dict[str,
     }
     if with_personal and learner.personal is not None:
         parts["personal"] = {"weights": learner.personal}
+    elif with_personal and learner.personal_outputs is not None:
+        parts["personal"] = {"outputs": learner.personal_outputs}
     if model := state.held:
         parts |= {"model": {"weights": model.weights}, "hints": model.hints, "state": model.state}
     return {f"{part}/{key}": array for part in parts for key, array in parts[part].items()}
@@ -29,6 +31,7 @@ def restore_state(arrays: Mapping[str, Array], fresh: State, learner: Learner) -
         return {k.partition("/")[2]: v for k, v in arrays.items() if k.startswith(f"{name}/")}
 
     learner.memory, learner.personal = part("strategy"), part("personal").get("weights")
+    learner.personal_outputs = part("personal").get("outputs")
     learner.counts[:] = part("counts").values() or learner.counts
     held = fresh.held
     if model := part("model"):

@@ -16,7 +16,10 @@ from fedrig.protocols.config.data_settings import DataSettings, Widths
 from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.config.section import FileOrName, Section, _listed, setting
 
-MAX_EDGES = 1000  # each is a process of about 100 MB
+MAX_EDGES = 10_000
+FEW_EDGES = (
+    32  # up to here, each has a process of about 100 MB, and a model file in the run's folder
+)
 MAX_FOGS = 100
 OWN_DATA = "own"  # the value of `data` when every edge brings its own table
 MAX_SYNTHETIC_ROWS = 10_000_000
@@ -180,6 +183,9 @@ class Experiment(DataSettings):
         ge=1,
         le=10**6,
     )
+    evaluate_every: int = setting(
+        1, "Score the model only after every so many rounds, and after the last.", ge=1
+    )
     early_stop: int | None = setting(
         None,
         "Stop after so many rounds without a lower validation loss, and keep the best "
@@ -217,6 +223,11 @@ class Experiment(DataSettings):
     faults: Annotated[list[Fault], BeforeValidator(_listed)] = setting(
         [], 'Faults to stage, such as "kill edge-1 in round 3".'
     )
+    edge_models: bool | None = setting(
+        None,
+        f"Save each edge's personalised model, and its confusion matrices. Default: only with up "
+        f"to {FEW_EDGES} edges.",
+    )
     threads: int = setting(1, "Threads that each node computes on.", ge=1, le=256)
     seed: int = setting(0, "Decides the split, the first weights and every draw.", ge=0, lt=2**63)
 
@@ -243,6 +254,13 @@ class Experiment(DataSettings):
         settings = self.model_copy(update=paths)
         settings._files = dict(files)
         return settings
+
+    @property
+    def saves_edge_models(self) -> bool:
+        """`edge_models`, or its default. The first release saved them for any number of edges."""
+        if self.edge_models is None:
+            return (self.edges or 0) <= FEW_EDGES or self.conventions == 1
+        return self.edge_models
 
     @property
     def has_pooled_gan(self) -> bool:

@@ -6,20 +6,23 @@ After its `Hello`, a node speaks only to answer an order, and it carries out one
     Describe      -> Described      only to a node that has its own table
     Setup         -> SetupDone      settings and rows; back come the columns' summaries
     Compile       -> Compiled       the merged encoding; the node builds and compiles the model
-    Roster        -> Linked         who is where; sent again whenever that changes
+    OpenLinks     -> Linked         who is where; sent again whenever that changes
     RestoreState  -> StateRestored  on resuming, and to a node that comes back
     MakeRows, ... -> Augmented      if synthetic rows are to be made
     StartRound    -> RoundReport    one round
-    Evaluate      -> Evaluated      after every round
-    Validate      -> Validated      likewise, if there are validation rows
-    ScoreRows     -> RowsScored     the test rows of an absent edge, for another to score
+    ScoreRows     -> RowsScored     after a round, to a few edges: the coordinator's test rows
+    Evaluate      -> Evaluated      an edge's own test rows, or its personalised model
+    Validate      -> Validated      likewise for validation rows
+    ScoreAndForget -> Forgotten     with many edges, to those that have just trained
     SaveState     -> StateSaved     for a checkpoint
 
-A node may give `Failed` in place of any answer. `Heartbeat`, `Compared`, `PeerLost` and `Stop` get
+A node may give `Failed` in place of any answer. `Heartbeat`, `Compared`, `PeersLost` and `Stop` get
 no answer, and take effect even while the node is busy with an order.
 """
 
-from pydantic import Field
+from typing import NamedTuple
+
+from pydantic import Field, TypeAdapter
 
 from fedrig.protocols.arrays import Array, DoubleRows, Doubles, FloatRows, Floats, Ints
 from fedrig.protocols.events.node import NodeEvents
@@ -39,6 +42,8 @@ class Hello(Message):
     code: dict[str, str]  # hashes of the user's files, by the setting that names each
     host: str
     pid: int
+    process: str  # equal for the nodes that share a process
+    open_files: int  # the most that this process may have
     cores: int
     cpu: str
     has_data: bool  # a table of its own
@@ -106,7 +111,7 @@ class Compile(Message):
     encoding: LongText
     most_rows: int  # that this node may come to train on
     most_readings: int  # of a series, likewise
-    weights: Floats | None = None  # to start from, in place of drawn ones
+    weights: Floats | None = None  # to start from, for a node that starts with a model
 
 
 class Compiled(Message):
@@ -120,7 +125,7 @@ class Compiled(Message):
     memory_bytes: int
 
 
-class RosterEntry(Message):
+class RosterEntry(NamedTuple):
     """One node, as the others need to know it."""
 
     name: str
@@ -130,12 +135,22 @@ class RosterEntry(Message):
     port: int
 
 
+ROSTER_ENTRIES = TypeAdapter(list[RosterEntry])
+
+
 class Roster(Message):
     """All nodes of the run, and the links between those that are alive."""
 
-    members: list[RosterEntry]
+    members: LongText  # `ROSTER_ENTRIES` as JSON
     dialers: Ints  # the links, as positions in `members`
     listeners: Ints
+
+
+class OpenLinks(Message):
+    """Tells a node to dial the peers that the latest roster gives it."""
+
+    number: int  # of that roster
+    roster: Roster | None  # only for the first node of each process, since it may be large
 
 
 class Linked(Message):
@@ -148,8 +163,9 @@ class StartRound(Message):
     """Tells a node to run its role's program once."""
 
     round: int
-    absent: list[str]  # lost, or still busy with an earlier round
-    newcomers: list[str]  # just came, or missed the end of the last round
+    # Both by `names.as_mask`:
+    absent: str  # lost, or still busy with an earlier round
+    newcomers: str  # just came, or missed the end of the last round
 
 
 class RoundReport(Message):
@@ -203,7 +219,8 @@ class Evaluate(Message):
 
     weights: Floats | None  # the global model
     personal: bool  # score the personalised model too
-    final: bool  # and send its weights, and the details below
+    final: bool  # and send the details below
+    with_weights: bool = False  # of the personalised model
 
 
 class Evaluated(Message):
@@ -212,8 +229,7 @@ class Evaluated(Message):
     shared: Tally | None
     personal: Tally | None
     personal_weights: Floats | None = None
-    # From an edge whose rows are the coordinator's: both models' outputs for each test row.
-    shared_rows: FloatRows | None = None
+    # From an edge whose rows are the coordinator's: that model's outputs for each test row.
     personal_rows: FloatRows | None = None
     # From one with its own table, in their place: how many patients or distinct rows its figures
     # are of, and for the model that is judged `privacy.design_effect` or `Task.moments`.
@@ -234,11 +250,24 @@ class Validated(Message):
     counts: Tally | None
 
 
+class ScoreAndForget(Message):
+    """Tells an edge to keep its personalised model's outputs on its test rows, and not the model.
+
+    Thousands of edges could not each hold a large model until the run's end.
+    """
+
+
+class Forgotten(Message):
+    """The edge has done so."""
+
+
 class ScoreRows(Message):
-    """Tells an edge to score a model on rows that are not its own."""
+    """Tells an edge to score a model on rows that need not be its own."""
 
     weights: Floats
-    rows: RawRows
+    key: str  # under which the edge keeps the rows
+    rows: RawRows | None  # None for those that it last got under this key
+    piece: int  # how many to put through the model together
 
 
 class RowsScored(Message):
@@ -269,10 +298,10 @@ class StateRestored(Message):
     """The node is where it was when it saved."""
 
 
-class PeerLost(Message):
-    """Tells the nodes that one of them is gone, so that nobody waits for it."""
+class PeersLost(Message):
+    """Tells the nodes that some of them are gone, so that nobody waits for those."""
 
-    name: str
+    names: list[str]
 
 
 class Failed(Message):

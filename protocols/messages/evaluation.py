@@ -153,11 +153,22 @@ Tally = ScoreCounts | ErrorSums | RiskPairs
 
 
 def add_counts(edges: Sequence[ScoreCounts], classes: int) -> tuple[NDArray[np.float64], ...]:
-    """The confusion matrix and the scores of all these, in the shapes that `ScoreCounts` names."""
+    """The confusion matrix and the scores of all these, in the shapes that `ScoreCounts` names.
+
+    Of the bins, only those that have any row are kept, since most are empty.
+    """
     cells = np.concatenate([edge.cells for edge in edges])
     counts = np.concatenate([edge.counts for edge in edges])
-    total = np.bincount(cells, counts, _all_cells(classes)).astype(np.float64)
-    return total[: classes**2].reshape(classes, classes), total[classes**2 :].reshape(-1, 2, BINS)
+    is_score = cells >= classes**2
+    confusion = np.bincount(cells[~is_score], counts[~is_score], classes**2).astype(np.float64)
+    kinds, bins = np.divmod(cells[is_score] - classes**2, BINS)
+    is_used = np.bincount(bins, counts[is_score], BINS) > 0
+    used, places = int(is_used.sum()), np.maximum(np.cumsum(is_used) - 1, 0)
+    size = 2 * curves(classes) * used
+    scores = np.bincount(kinds * used + places[bins], counts[is_score], size)[:size]
+    return confusion.reshape(classes, classes), scores.astype(np.float64).reshape(
+        curves(classes), 2, used
+    )
 
 
 MOST_CLASSES = 30  # beyond this, only accuracy gets an interval, or finding it would take too long

@@ -44,13 +44,25 @@ class Node(Protocol):
     name: str
     settings: Experiment
     round: int  # from 1
-    edges: list[str]
-    fogs: list[str]
-    chosen: list[str]  # the edges sampled for this round, the same on every node
-    newcomers: list[str]  # nodes that just came, or missed the end of the last round
     is_last_round: bool
     model_bits: int
     row_bits: int  # of all the rows that this node has put through training steps in this round
+
+    @property
+    def edges(self) -> list[str]:
+        """All edges."""
+
+    @property
+    def fogs(self) -> list[str]:
+        """All fogs."""
+
+    @property
+    def chosen(self) -> list[str]:
+        """The edges sampled for this round, the same on every node."""
+
+    @property
+    def newcomers(self) -> list[str]:
+        """The nodes that just came, or missed the end of the last round."""
 
     def neighbours(self, role: Role, of: str | None = None) -> list[str]:
         """The nodes of a role that this node, or another, has links to."""
@@ -68,6 +80,12 @@ class Node(Protocol):
         self, senders: Iterable[str], topic: str, kind: type[M], patience: int = 1
     ) -> dict[str, M]:
         """Waits for all senders, or for `patience` deadlines. Returns the sound messages."""
+
+    async def gather_updates(self, edges: Iterable[str], topic: str) -> list[Update]:
+        """As `gather`, for edges' updates that are only to be passed to `combine` or `aggregate`.
+
+        Where the strategy takes their mean, they are summed as they arrive, and come back as one.
+        """
 
     async def receive(self, sender: str, topic: str, kind: type[M], patience: int = 1) -> M:
         """As `gather`, from one sender, and raises `Missing` if nothing sound came."""
@@ -120,6 +138,8 @@ class Topology:
         fewest_updates: The fewest that any aggregator's result is made of, if not all edges'.
         is_new_until_counted: An edge stays among `Node.newcomers` until the cloud has counted it as
             a participant. For programs in which a newcomer sends something once.
+        unsampled_edges_rest: The program of an edge that is not in `Node.chosen` does nothing,
+            except in the last round. It is then not run at all, and the edge costs nothing.
         longest_round: The most deadlines that a round's waits can add up to. A node that is still
             in its program an hour after that is taken to hang, and is dropped.
         notes: Anything that the user should be told about these settings before the run.
@@ -136,6 +156,7 @@ class Topology:
     sees_all: Callable[[Experiment], bool] = lambda settings: False
     fewest_updates: Callable[[Experiment], int] | None = None
     is_new_until_counted: bool = False
+    unsampled_edges_rest: bool = False
     longest_round: Callable[[Experiment], int] = _four_deadlines_for_each_node
     notes: Callable[[Experiment], Iterable[str]] = lambda settings: ()
     settings: type[OwnSettings] | None = None
@@ -149,6 +170,10 @@ class Topology:
         """The names of all nodes, in node order."""
         fog_names = [f"fog-{index}" for index in range(fogs if self.fog else 0)]
         return [CLOUD, *fog_names, *(f"edge-{index}" for index in range(edges))]
+
+    def starts_with_model(self, name: str) -> bool:
+        """Whether a node makes the first model itself. The others are sent one."""
+        return name == CLOUD or self.is_local
 
     def program(self, role: Role) -> Program:
         """The program of a role that this topology has."""

@@ -2,7 +2,7 @@
 
 from fedrig.protocols.messages.training import Examples
 from fedrig.protocols.topologies.base import Node, State, Topology
-from fedrig.protocols.topologies.names import CLOUD
+from fedrig.protocols.topologies.names import CLOUD, with_role
 from fedrig.protocols.topologies.shared_steps import edges_to_cloud
 
 
@@ -15,7 +15,7 @@ async def upload(node: Node, state: State) -> State:
 
 async def train_on_all_rows(node: Node, state: State) -> State:
     """Cloud-only, on the cloud: takes in any new rows, and trains on all that it has."""
-    if uploading := [edge for edge in node.edges if edge in node.newcomers]:
+    if uploading := with_role("edge", node.newcomers):
         node.pool(await node.gather(uploading, "rows", Examples))
     return state.holding(await node.aggregate(state.model, [await node.train(state.model)]))
 

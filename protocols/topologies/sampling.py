@@ -5,6 +5,7 @@ from math import ceil
 
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.rng import keyed
+from fedrig.protocols.topologies.base import Topology
 
 
 def sample_size(fraction: float, edges: int) -> int:
@@ -22,6 +23,19 @@ def sample_edges(settings: Experiment, round: int, present: list[str], total: in
         return present
     drawn = keyed(settings.seed, "sample", round=round).permutation(len(present))
     return [present[index] for index in sorted(drawn[:size])]
+
+
+def resting_edges(
+    settings: Experiment, topology: Topology, round: int, present: list[str], chosen: list[str]
+) -> set[str]:
+    """The edges that have nothing to do in a round, and so are not even told of it.
+
+    None rests in the last round, in which the final model is handed out, or while a fault is
+    staged for it.
+    """
+    if not topology.unsampled_edges_rest or round == settings.rounds:
+        return set()
+    return set(present).difference(chosen, (f.node for f in settings.faults if f.round == round))
 
 
 def aggregation_shares(settings: Experiment, rows: Mapping[str, int]) -> dict[str, float]:

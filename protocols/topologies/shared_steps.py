@@ -10,13 +10,13 @@ from fedrig.protocols.topologies.names import CLOUD, with_role
 
 def edges_to_cloud(settings: Experiment, names: Sequence[str]) -> list[Link]:
     """A link from each edge to the cloud."""
-    return [(edge, CLOUD) for edge in with_role("edge", names) if CLOUD in names]
+    return [(edge, CLOUD) for edge in with_role("edge", names)] if CLOUD in names else []
 
 
 async def hand_out(node: Node, state: State) -> State:
     """On the cloud: gives its model to the newcomers among its neighbours."""
-    linked = node.neighbours("fog") + node.neighbours("edge")
-    node.send([name for name in linked if name in node.newcomers], "first", state.model.for_edges())
+    linked = {*node.neighbours("fog"), *node.neighbours("edge")}
+    node.send([name for name in node.newcomers if name in linked], "first", state.model.for_edges())
     return state
 
 

@@ -5,7 +5,7 @@ Unlike the paper, only the sampled edges are sent the model, and edges count by 
 unless `weighting` is "equal".
 """
 
-from fedrig.protocols.messages.training import Model, Update
+from fedrig.protocols.messages.training import Model
 from fedrig.protocols.topologies.base import Node, State, Topology
 from fedrig.protocols.topologies.names import CLOUD
 from fedrig.protocols.topologies.shared_steps import edges_to_cloud
@@ -14,8 +14,8 @@ from fedrig.protocols.topologies.shared_steps import edges_to_cloud
 async def cloud(node: Node, state: State) -> State:
     """Sends the model to the sampled edges, and aggregates what comes back."""
     node.send(node.chosen, "model", state.model.for_edges())
-    updates = await node.gather(node.chosen, "update", Update)
-    model = await node.aggregate(state.model, updates.values())
+    updates = await node.gather_updates(node.chosen, "update")
+    model = await node.aggregate(state.model, updates)
     if node.is_last_round:
         node.send(node.edges, "final", Model(weights=model.weights))
     return state.holding(model)
@@ -31,5 +31,11 @@ async def edge(node: Node, state: State) -> State:
     return state
 
 
-STAR = Topology(links=edges_to_cloud, cloud=cloud, edge=edge, sees_all=lambda settings: True)
+STAR = Topology(
+    links=edges_to_cloud,
+    cloud=cloud,
+    edge=edge,
+    sees_all=lambda settings: True,
+    unsampled_edges_rest=True,
+)
 TOPOLOGIES = {"star": STAR}

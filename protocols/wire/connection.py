@@ -13,7 +13,7 @@ from fedrig.protocols.messages.base import Message
 from fedrig.protocols.wire.frames import Decoder, Frame, encode
 
 log = logging.getLogger(__name__)
-WRITE_BYTES = 256 * 1024  # TLS copies what it is given, so a large frame is given in such pieces
+SPARE_FILES = 64  # that a process needs beside its connections, for its own files and pipes
 
 
 class Address(NamedTuple):
@@ -63,6 +63,9 @@ class Network(Protocol):
     async def dial(self, peer: str, address: Address, handler: Handler) -> "Connection":
         """Connects to the peer of this name. Raises `OSError` if it is not there."""
 
+    def freeze(self, is_frozen: bool) -> None:
+        """A staged fault: stops all reading and writing on its connections, or resumes it."""
+
 
 class Connection(asyncio.BufferedProtocol):
     """An open connection to a known peer, which carries whole messages.
@@ -90,7 +93,7 @@ class Connection(asyncio.BufferedProtocol):
     @property
     def backlog(self) -> int:
         """Pieces that wait because the peer does not read."""
-        return len(self._queue)
+        return len(self._queue) + self._paused
 
     @property
     def is_acknowledged(self) -> bool:
@@ -116,11 +119,8 @@ class Connection(asyncio.BufferedProtocol):
 
     def _pump(self) -> None:
         while self._queue and not self._paused and not self._transport.is_closing():
-            piece = self._queue.popleft()
-            if len(piece) > WRITE_BYTES:
-                self._queue.appendleft(piece[WRITE_BYTES:])
-            self._transport.write(piece[:WRITE_BYTES])
-        if not self._queue:
+            self._transport.write(self._queue.popleft())
+        if not self.backlog:
             if self.drained:
                 self.drained()
             if self._closing and self.is_open:
@@ -131,6 +131,7 @@ class Connection(asyncio.BufferedProtocol):
             log.debug("The connection to %s ended: %s", self.peer, reason)
             self.is_open = False
             self._queue.clear()
+            self._paused = False
             self._handler.closed(self, reason)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:

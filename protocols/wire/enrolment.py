@@ -13,6 +13,7 @@ import ssl
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Self, cast
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -26,6 +27,7 @@ CODE_PART_BYTES = 10  # 80 bits each of secret and fingerprint: short enough to 
 REQUEST = struct.Struct(f"!{CODE_PART_BYTES}s32s32s")  # secret, wanted name, public key
 ANSWER = struct.Struct("!BH")  # one of the outcomes below, and the length of what follows
 REFUSED, GRANTED, NO_FREE_PLACE = range(3)
+JOINING_AT_ONCE = 32  # of one process's nodes, so that no handshake waits behind thousands
 HANDSHAKE_SECONDS = 60  # a hundred nodes may be starting on two cores
 
 
@@ -93,12 +95,12 @@ class Registrar:
         return ANSWER.pack(outcome, len(body)) + body
 
 
-class EnrolmentProtocol(asyncio.Protocol):
+class EnrolmentProtocol(asyncio.BufferedProtocol):
     """Answers one request from a client that has no certificate, and hangs up."""
 
     def __init__(self, answer: Callable[[bytes], bytes]) -> None:
         self._answer = answer
-        self._request = b""
+        self._request, self._filled = bytearray(REQUEST.size + 1), 0  # a byte more is too long
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -109,22 +111,30 @@ class EnrolmentProtocol(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         self._timer.cancel()
 
-    def data_received(self, data: bytes) -> None:
-        self._request += data
-        if len(self._request) > REQUEST.size:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return memoryview(self._request)[self._filled :]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._filled += nbytes
+        if self._filled > REQUEST.size:
             self._transport.abort()
-        elif len(self._request) == REQUEST.size:
-            self._transport.write(self._answer(self._request))
+        elif self._filled == REQUEST.size:
+            self._transport.write(self._answer(bytes(self._request[:-1])))
             self._transport.close()
+
+
+@cache
+def _trusting_context() -> ssl.SSLContext:
+    context = bare_context(server=False)
+    context.verify_mode = ssl.CERT_NONE  # `enrol` checks the authority's fingerprint in its place
+    return context
 
 
 async def enrol(address: Address, code: JoinCode, wanted_name: str) -> Credentials:
     """Makes a key that never leaves this process, and has the coordinator certify it."""
-    context = bare_context(server=False)
-    context.verify_mode = ssl.CERT_NONE  # the fingerprint below takes its place
     key = Ed25519PrivateKey.generate()
     async with asyncio.timeout(HANDSHAKE_SECONDS):
-        reader, writer = await asyncio.open_connection(*address, ssl=context)
+        reader, writer = await asyncio.open_connection(*address, ssl=_trusting_context())
         try:
             authority = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
             if _fingerprint(authority) != code.fingerprint:

@@ -4,8 +4,10 @@ A frame is a 16-byte prefix (magic, header length, payload length), the header, 
 """
 
 import struct
+import threading
 from collections.abc import Generator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,7 @@ from fedrig.protocols.wire import header
 
 MAGIC = b"FRG1"
 PREFIX = struct.Struct("!4sIQ")
-MAX_HEADER_BYTES = 256 * 1024  # a roster of 1,000 nodes takes half; checking more stalls the loop
+MAX_HEADER_BYTES = 2 * 1024**2  # a report may name 10,000 edges several times; checking takes 0.1 s
 MAX_PAYLOAD_BYTES = 8 * 1024**3  # a 2 GB model with the state of a server optimiser
 
 
@@ -48,6 +50,12 @@ def encode(message: Message) -> Frame:
     return Frame(pieces, len(head) + payload_bytes)
 
 
+@lru_cache(8)
+def _scratch_of(thread: int) -> memoryview:
+    """A thread's decoders share one, since each takes its bytes out before the next is fed."""
+    return _bytes_of(np.empty(SMALL_BYTES, np.uint8))
+
+
 class Decoder:
     """Write into `buffer()`, then call `advance` with the count, and get whole messages back.
 
@@ -55,7 +63,7 @@ class Decoder:
     """
 
     def __init__(self) -> None:
-        self._scratch = _bytes_of(np.empty(SMALL_BYTES, np.uint8))
+        self._scratch = _scratch_of(threading.get_ident())
         self._whole: list[tuple[Message, int]] = []
         self._parts = self._parse()
         self._wanted = next(self._parts)

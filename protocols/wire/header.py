@@ -15,7 +15,7 @@ from fedrig.errors import PeerError
 from fedrig.protocols.arrays import aligned_empty
 
 MAX_DEPTH = 12  # the deepest message nests 7 levels
-MAX_ARRAYS = 4096  # models travel as one array, so even a checkpoint has a few dozen at most
+MAX_ARRAYS = 32_768  # a model is one array, and for a robust rule a fog passes on every edge's
 MAX_DIMENSIONS = 4
 DTYPES = {code: np.dtype(code) for code in ("<f4", "<f8", "<i4", "<i8", "|u1", "|b1")}
 

@@ -13,7 +13,10 @@ SILENT_BEATS = 10  # missed in a row before the coordinator takes a node to be f
 
 
 async def exchange_heartbeats(
-    connections: Callable[[], Iterable[Connection]], most_missed: int, most_if_paused: int = 0
+    connections: Callable[[], Iterable[Connection]],
+    most_missed: int,
+    most_if_paused: int = 0,
+    beats_to_skip: Callable[[Connection], int] = lambda connection: 0,
 ) -> NoReturn:
     """Sends a heartbeat on every connection each second, and aborts those that stay silent.
 
@@ -22,14 +25,32 @@ async def exchange_heartbeats(
     this process does not make every peer look frozen.
 
     A peer whose machine still acknowledges our beats may miss `most_if_paused`, if that is more.
+    After each sign of life, a peer is left alone for `beats_to_skip`, and those are not missed.
     """
-    frame, missed = encode(Heartbeat()), dict[Connection, int]()
+    frame, silences = encode(Heartbeat()), dict[Connection, tuple[int, int]]()
     while True:
         await asyncio.sleep(BEAT_SECONDS)
-        missed = {each: 0 if each.heard else missed.get(each, 0) + 1 for each in connections()}
-        for connection, beats in missed.items():
+        before, silences = silences, {}
+        for connection in list(connections()):
+            skipped, missed = (0, -1) if connection.heard else before.get(connection, (0, 0))
             connection.heard = False
-            if beats >= most_missed and not (beats < most_if_paused and connection.is_acknowledged):
-                connection.abort(f"it was silent for {beats * BEAT_SECONDS:g} s")
+            if missed <= 0 and skipped < beats_to_skip(connection):
+                silences[connection] = skipped + 1, -1
+                continue
+            silences[connection] = skipped, (missed := missed + 1)
+            if missed >= most_missed and not (
+                missed < most_if_paused and connection.is_acknowledged
+            ):
+                connection.abort(f"it was silent for {(skipped + missed) * BEAT_SECONDS:g} s")
             else:
                 connection.send(frame)
+
+
+async def answer_heartbeats(connections: Iterable[Connection]) -> NoReturn:
+    """Each second, sends a heartbeat on those connections on which anything has come meanwhile."""
+    frame = encode(Heartbeat())
+    while True:
+        await asyncio.sleep(BEAT_SECONDS)
+        for connection in [each for each in connections if each.heard]:
+            connection.heard = False
+            connection.send(frame)

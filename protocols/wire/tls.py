@@ -4,13 +4,13 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext, suppress
 from functools import cached_property
-from typing import cast
 
 from fedrig.protocols.wire.certificates import COORDINATOR, Credentials, name_in
 from fedrig.protocols.wire.connection import Address, Connection, Handler, Listener
 from fedrig.protocols.wire.enrolment import HANDSHAKE_SECONDS, EnrolmentProtocol
+from fedrig.protocols.wire.transport import TlsTransport, shake_hands
 
 BACKLOG = 1024  # every node of a run may dial at once
 DEAD_PATH_SECONDS = 30
@@ -20,9 +20,7 @@ DIAL_SECONDS = 20.0
 def listening_socket(address: Address) -> socket.socket:
     """A TCP socket that listens on this address."""
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    bound = socket.create_server(address, family=family, backlog=BACKLOG)
-    # asyncio turns Nagle's delay off only on sockets that say they are TCP.
-    return socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, bound.detach())
+    return socket.create_server(address, family=family, backlog=BACKLOG)
 
 
 def _notice_a_dead_path(raw: socket.socket, between_nodes: bool) -> None:
@@ -40,38 +38,46 @@ def _notice_a_dead_path(raw: socket.socket, between_nodes: bool) -> None:
             raw.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
-class _HandshakeProtocol(asyncio.Protocol):
-    """Hands a connection on once the handshake has shown who is at the other end."""
+async def _connect(address: Address) -> socket.socket:
+    """A TCP connection to the first of a host's addresses that takes one."""
+    loop, failure = asyncio.get_running_loop(), OSError(f"{address.host} has no address")
+    for family, kind, _, _, resolved in await loop.getaddrinfo(*address, type=socket.SOCK_STREAM):
+        try:
+            with ExitStack() as closing:
+                raw = closing.enter_context(socket.socket(family, kind))
+                raw.setblocking(False)
+                await loop.sock_connect(raw, resolved)
+                closing.pop_all()
+                return raw
+        except OSError as error:
+            failure = error
+    raise failure
 
-    def __init__(
-        self, choose: Callable[[str | None], asyncio.BaseProtocol | None], between_nodes: bool
-    ) -> None:
-        self._choose, self._between_nodes = choose, between_nodes
-        self.chosen: asyncio.BaseProtocol | None = None
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        certificate = transport.get_extra_info("ssl_object").getpeercert(binary_form=True)
-        self.chosen = self._choose(name_in(certificate) if certificate else None)
-        if self.chosen is None:
-            cast(asyncio.Transport, transport).abort()
-        else:
-            with suppress(OSError):  # it has closed already
-                _notice_a_dead_path(transport.get_extra_info("socket"), self._between_nodes)
-            transport.set_protocol(self.chosen)
-            self.chosen.connection_made(transport)
+def _peer_of(secure: ssl.SSLSocket) -> str | None:
+    certificate = secure.getpeercert(binary_form=True)
+    return name_in(certificate) if certificate else None
 
 
 class TlsNetwork:
-    """The `Network` of real runs.
+    """The `Network` of real runs: one node's credentials, and all its connections.
 
-    Only one that is given `answer_enrolment` lets in a client without a certificate.
+    Only one that is given `answer_enrolment` lets in a client without a certificate. `before_io`
+    is called whenever the loop turns to one of the connections. `dialing` is held during each
+    dial, so that the nodes of one process can take turns.
     """
 
     def __init__(
-        self, credentials: Credentials, answer_enrolment: Callable[[bytes], bytes] | None = None
+        self,
+        credentials: Credentials,
+        answer_enrolment: Callable[[bytes], bytes] | None = None,
+        before_io: Callable[[], None] = lambda: None,
+        dialing: AbstractAsyncContextManager[object] | None = None,
     ) -> None:
-        self._credentials = credentials
-        self._answer_enrolment = answer_enrolment
+        self._credentials, self._answer_enrolment = credentials, answer_enrolment
+        self._before_io, self._dialing = before_io, dialing or nullcontext()
+        self._transports: set[TlsTransport] = set()
+        self._is_frozen = False
 
     @cached_property
     def _client_context(self) -> ssl.SSLContext:
@@ -79,34 +85,69 @@ class TlsNetwork:
 
     async def listen(self, address: Address | socket.socket, handler: Handler) -> Listener:
         """See `Network.listen`. It also takes a socket that is listening already."""
-        context = self._credentials.context(server=True)
+        context, loop = self._credentials.context(server=True), asyncio.get_running_loop()
         if self._answer_enrolment:
             context.verify_mode = ssl.CERT_OPTIONAL
-
-        def choose(peer: str | None) -> asyncio.BaseProtocol | None:
-            if peer is not None:
-                return Connection(peer, handler)
-            return EnrolmentProtocol(self._answer_enrolment) if self._answer_enrolment else None
-
         listening = address if isinstance(address, socket.socket) else listening_socket(address)
-        server = await asyncio.get_running_loop().create_server(
-            lambda: _HandshakeProtocol(choose, not self._answer_enrolment),
-            sock=listening,
-            backlog=BACKLOG,
-            ssl=context,
-            ssl_handshake_timeout=HANDSHAKE_SECONDS,
-        )
-        return Listener(listening.getsockname()[1], server.close)
+        listening.setblocking(False)
+        greeting: set[asyncio.Task[None]] = set()
+
+        async def greet(raw: socket.socket) -> None:
+            with suppress(OSError):  # a stranger, or a peer that has gone
+                async with asyncio.timeout(HANDSHAKE_SECONDS):
+                    secure = await shake_hands(raw, context, server=True)
+                if (peer := _peer_of(secure)) is not None:
+                    self._open(secure, Connection(peer, handler), not self._answer_enrolment)
+                elif self._answer_enrolment:
+                    self._open(secure, EnrolmentProtocol(self._answer_enrolment), False)
+
+        def accept() -> None:
+            try:
+                for _ in range(BACKLOG):
+                    greeting.add(task := loop.create_task(greet(listening.accept()[0])))
+                    task.add_done_callback(greeting.discard)
+            except (BlockingIOError, ConnectionAbortedError):
+                pass
+            except OSError:  # out of files: trying again at once would spin
+                loop.remove_reader(listening.fileno())
+                loop.call_later(1, watch)
+
+        def watch() -> None:
+            if listening.fileno() >= 0:
+                loop.add_reader(listening.fileno(), accept)
+
+        def close() -> None:
+            loop.remove_reader(listening.fileno())
+            listening.close()
+            for task in greeting:
+                task.cancel()
+
+        watch()
+        return Listener(listening.getsockname()[1], close)
 
     async def dial(self, peer: str, address: Address, handler: Handler) -> Connection:
         """See `Network.dial`."""
-        handshake = _HandshakeProtocol(
-            lambda name: Connection(peer, handler) if name == peer else None, peer != COORDINATOR
-        )
-        async with asyncio.timeout(DIAL_SECONDS):
-            await asyncio.get_running_loop().create_connection(
-                lambda: handshake, *address, ssl=self._client_context
-            )
-        if not isinstance(handshake.chosen, Connection):
+        async with self._dialing, asyncio.timeout(DIAL_SECONDS):
+            secure = await shake_hands(await _connect(address), self._client_context, server=False)
+        if _peer_of(secure) != peer:
+            secure.close()
             raise ConnectionError(f"the node at {address} is not {peer}")
-        return handshake.chosen
+        self._open(secure, connection := Connection(peer, handler), peer != COORDINATOR)
+        return connection
+
+    def freeze(self, is_frozen: bool) -> None:
+        """See `Network.freeze`."""
+        self._is_frozen = is_frozen
+        for transport in self._transports:
+            transport.freeze(is_frozen)
+
+    def _open(
+        self, secure: ssl.SSLSocket, protocol: asyncio.BufferedProtocol, between_nodes: bool
+    ) -> None:
+        with suppress(OSError):  # it has closed already
+            _notice_a_dead_path(secure, between_nodes)
+        transport = TlsTransport(secure, protocol, self._before_io, self._transports.discard)
+        self._transports.add(transport)
+        if self._is_frozen:
+            transport.freeze(True)
+        protocol.connection_made(transport)

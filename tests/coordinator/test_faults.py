@@ -14,22 +14,23 @@ ENDS = "the run ends"
 # 3 and 4 when it is struck there in round 2. The fogs have 2, 1 and 3 of the 6 edges.
 EXPECTED = {
     ("star", "cloud"): dict.fromkeys(["start", "exchange", "aggregation"], ENDS),
-    ("star", "edge-1"): dict.fromkeys(["start", "training", "exchange"], (5, 5, 5))
-    | {"evaluate": (6, 5, 5)},
+    # The first edge scores the global model for all.
+    ("star", "edge-0"): dict.fromkeys(["start", "training", "exchange"], (5, 5, 5))
+    | {"score_rows": (6, 5, 5)},
+    ("star", "edge-1"): dict.fromkeys(["start", "training", "exchange"], (5, 5, 5)),
     ("mesh", "cloud"): {"start": (6, 6, 6)},
     # A mesh's edge sends its update before it first waits, so from then on the update counts.
     ("mesh", "edge-1"): dict.fromkeys(["start", "training"], (5, 5, 5))
-    | dict.fromkeys(["exchange", "aggregation", "evaluate"], (6, 5, 5)),
+    | dict.fromkeys(["exchange", "aggregation"], (6, 5, 5)),
     ("fog", "cloud"): dict.fromkeys(["start", "exchange"], ENDS),
     # A lost fog's edges miss that round, and then move to another fog.
     ("fog", "fog-0"): dict.fromkeys(["start", "exchange", "aggregation"], (4, 6, 6)),
     ("fog", "fog-1"): dict.fromkeys(["start", "exchange", "aggregation"], (5, 6, 6)),
     ("fog", "fog-2"): dict.fromkeys(["start", "exchange", "aggregation"], (3, 6, 6)),
-    ("fog", "edge-1"): dict.fromkeys(["start", "training", "exchange"], (5, 5, 5))
-    | {"evaluate": (6, 5, 5)},
+    ("fog", "edge-1"): dict.fromkeys(["start", "training", "exchange"], (5, 5, 5)),
     ("cloud", "cloud"): dict.fromkeys(["start", "training", "aggregation"], ENDS),
     # The cloud has had the edge's rows since round 1.
-    ("cloud", "edge-1"): dict.fromkeys(["start", "evaluate"], (6, 6, 6)),
+    ("cloud", "edge-0"): dict.fromkeys(["start", "score_rows"], (6, 6, 6)),
     ("local", "cloud"): {"start": (6, 6, 6)},
     ("local", "edge-1"): dict.fromkeys(["start", "training", "aggregation"], (5, 5, 5))
     | {"evaluate": (6, 5, 5)},
@@ -65,7 +66,7 @@ def test_each_fault_has_its_expected_outcome(topology, victim, phase, action):
 
 @pytest.mark.parametrize(("topology", "victim"), EXPECTED)
 def test_the_matrix_has_every_phase_that_a_node_goes_through(topology, victim):
-    phases = ("start", "training", "exchange", "aggregation", "evaluate")
+    phases = ("start", "training", "exchange", "aggregation", "evaluate", "score_rows")
     harmless = {(victim, phase, 2): ("slow", 0.001) for phase in phases}
     struck = play_with_strikes(harmless, topology=topology, **SITE)[1]
     assert {phase for _, phase, _ in struck} == set(EXPECTED[topology, victim])
@@ -74,7 +75,7 @@ def test_the_matrix_has_every_phase_that_a_node_goes_through(topology, victim):
 strikes = st.dictionaries(
     st.tuples(
         st.sampled_from(["edge-0", "edge-1", "edge-2", "fog-0", "fog-1"]),
-        st.sampled_from(["start", "training", "exchange", "aggregation", "evaluate"]),
+        st.sampled_from(["start", "training", "exchange", "aggregation", "evaluate", "score_rows"]),
         st.integers(1, 6),
     ),
     st.sampled_from(
@@ -229,7 +230,7 @@ def test_a_cloud_that_stays_cut_off_ends_the_run():
     assert played.error.startswith("Round 5 had 0 of the 3 updates")
 
 
-@pytest.mark.parametrize("work", ["of", "Learner"], ids=["summarising", "compiling"])
+@pytest.mark.parametrize("work", ["of", "_build_learner"], ids=["summarising", "compiling"])
 @pytest.mark.parametrize(
     ("topology", "augment"), [("star", "oversample"), ("mesh", "none"), ("fog", "none")]
 )
@@ -240,10 +241,10 @@ def test_a_run_starts_without_an_edge_that_is_lost_before_round_1(topology, augm
 
 
 def test_a_run_starts_without_a_fog_but_not_without_its_cloud_or_its_quorum():
-    played = play(when("fog-2", "Learner", 0, "kill"), topology="fog", **SITE)
+    played = play(when("fog-2", "_build_learner", 0, "kill"), topology="fog", **SITE)
     assert played.run.rounds.participants.tolist() == [6] * 4
     for victim, strict in (("cloud", {}), ("edge-0", {"quorum": 1})):
-        played = play(when(victim, "Learner", 0, "kill"), **SITE | strict)
+        played = play(when(victim, "_build_learner", 0, "kill"), **SITE | strict)
         assert played.error == f"{victim} was lost before the start: its connection closed."
 
 

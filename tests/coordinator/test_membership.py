@@ -32,6 +32,11 @@ from fedrig.protocols.wire.connection import Address
 NAMES = ["cloud", "edge-0", "edge-1"]
 
 
+def take_uninformed(members):
+    members.inform(names := members.uninformed(), members.roster_number)
+    return names
+
+
 def bring_in(members, name, now=0):
     assert members.enrol(name, now) == name and members.connect(name)
     return members.admit(name)
@@ -42,7 +47,7 @@ def started():
     for name in NAMES:
         bring_in(members, name)
     members.start()
-    members.take_uninformed()
+    take_uninformed(members)
     return members
 
 
@@ -100,20 +105,20 @@ def test_an_edge_started_by_hand_frees_its_place_until_the_run_has_started():
 def test_a_node_that_fails_on_its_way_back_stays_lost_for_its_first_reason():
     members = started()
     members.drop("edge-0", "died")
-    members.take_uninformed()
+    take_uninformed(members)
     assert bring_in(members, "edge-0") is RETURNED and "edge-0" not in members.alive()
     assert members.drop("edge-0", "died again") == "still lost"
     assert members.lost == {"edge-0": "died"}
-    assert members.readmit() == members.take_uninformed() == []
+    assert members.readmit() == take_uninformed(members) == []
 
 
 def test_a_straggler_hears_of_a_loss_when_it_has_caught_up():
     members = started()
     members.miss_deadline("edge-1")
     members.drop("edge-0", "died")
-    assert (members.take_uninformed(), members.alive()) == (["cloud"], ["cloud", "edge-1"])
+    assert (take_uninformed(members), members.alive()) == (["cloud"], ["cloud", "edge-1"])
     members.catch_up("edge-1")
-    assert members.take_uninformed() == ["edge-1"]
+    assert take_uninformed(members) == ["edge-1"]
 
 
 @pytest.mark.parametrize(
@@ -175,7 +180,7 @@ class AnyHistory(RuleBasedStateMachine):
         back = self.members.readmit()
         assert set(back) == self.checked & self.away.keys()
         self.away = {name: why for name, why in self.away.items() if name not in back}
-        alive, told = frozenset(self.members.alive()), self.members.take_uninformed()
+        alive, told = frozenset(self.members.alive()), take_uninformed(self.members)
         self.told |= dict.fromkeys(told, alive)
         assert set(back) <= set(told) and not self.busy & set(told)
         assert all(self.told[name] == alive for name in alive - self.busy)
@@ -197,7 +202,13 @@ def answer_to(code, /, **hello):
     class Node:
         def opened(self, connection):
             facts = {"host": "", "pid": 1, "cores": 1, "cpu": "", "has_data": False}
-            connection.send(control.Hello(**{"version": build(), "code": {}} | facts | hello))
+            connection.send(
+                control.Hello(
+                    **{"version": build(), "code": {}, "process": "p", "open_files": 1024}
+                    | facts
+                    | hello
+                )
+            )
 
         def received(self, connection, message, size):
             refusals.append(message.refusal)

@@ -6,6 +6,7 @@ from memory import on_fake_clock, play
 
 from fedrig import BadInput
 from fedrig.launch.papers.totals.gfl import gfl
+from fedrig.node.metering.cpu import CpuClock
 from fedrig.node.metering.meter import Meter
 from fedrig.node.metering.rapl import Rapl
 from fedrig.protocols.config.schema import Device
@@ -25,7 +26,7 @@ def test_the_modelled_clock_and_joules_follow_cpu_time_and_the_device(monkeypatc
 
     async def metered():
         radio = {"send_nj_per_bit": 100, "receive_nj_per_bit": 50}
-        meter = Meter(Device(idle_watts=2, busy_watts=5, slowdown=3, **radio))
+        meter = Meter(Device(idle_watts=2, busy_watts=5, slowdown=3, **radio), CpuClock())
         meter.enter(TRAINING)  # 2 s of CPU
         meter.enter(WAITING)  # 0.5 s of CPU, which is the sockets'
         meter.enter(EXCHANGE)

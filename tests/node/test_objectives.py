@@ -12,7 +12,7 @@ from fedrig.node.engine.building.model_checks import check_model
 from fedrig.node.engine.interface import ModelSpec
 from fedrig.node.engine.model import NeuralNet
 from fedrig.node.engine.predictor import Predictor
-from fedrig.node.engine.scorer import Scorer
+from fedrig.node.engine.scorer import Scorer, ScoringProgram
 from fedrig.node.engine.trainer import Trainer
 from fedrig.node.strategies.base import Needs
 from fedrig.protocols.messages.training import Examples
@@ -100,7 +100,7 @@ def test_the_loop_takes_plain_keras_steps(case):
         found = Predictor(net, 8).outputs(fit.weights, examples)
         np.testing.assert_allclose(found[:, 1:], expected, atol=1e-5)
     elif not given:
-        scores = Scorer(net, examples, 1)(fit.weights[None])
+        scores = Scorer(ScoringProgram(net, 64, 1), examples)(fit.weights[None])
         assert scores.loss[0] == pytest.approx(np.mean(loss(truth, expected)), 1e-4)
 
 

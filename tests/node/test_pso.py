@@ -91,9 +91,10 @@ def test_a_swarm_scored_in_pieces_agrees_with_keras_one_by_one(monkeypatch):
     random = np.random.default_rng(0)
     rows, labels = random.normal(size=(70, 5)).astype(np.float32), random.integers(3, size=70)
     candidates = random.normal(size=(7, net.size)).astype(np.float32)
-    scores = scorer.Scorer(net, Examples(features=rows, labels=labels.astype(np.int32)), 7)(
-        candidates
-    )
+    scores = scorer.Scorer(
+        scorer.ScoringProgram(net, scorer.room_for(net.spec, len(rows)), 7),
+        Examples(features=rows, labels=labels.astype(np.int32)),
+    )(candidates)
     for candidate, correct, loss in zip(candidates, scores.correct, scores.loss, strict=True):
         parts = np.split(candidate, [20, 24, 36])
         net.model.set_weights(

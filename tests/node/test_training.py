@@ -212,7 +212,7 @@ def test_a_model_that_cannot_work_is_explained(ending, message):
 
 
 def test_a_large_aligned_array_is_shared_and_not_copied():
-    from fedrig.node.engine.xla.compile import tensor
+    from fedrig.node.engine.compiling.function import tensor
     from fedrig.protocols.arrays import aligned_empty
 
     large = aligned_empty((100_000,), np.dtype(np.float32))
@@ -234,6 +234,6 @@ def test_the_plain_engine_takes_no_shortcut_and_trains_the_same(monkeypatch):
         tf.raw_ops, "StatefulPartitionedCall", lambda **_: pytest.fail("a shortcut")
     )
     monkeypatch.setattr(
-        "fedrig.node.engine.xla.dropout._kept", lambda *_: pytest.fail("a shortcut")
+        "fedrig.node.engine.compiling.dropout._kept", lambda *_: pytest.fail("a shortcut")
     )
     np.testing.assert_allclose(trained(), quick, atol=1e-6)

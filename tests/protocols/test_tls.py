@@ -66,12 +66,11 @@ async def test_an_enrolled_node_is_known_by_its_certificate_under_tls_13():
         credentials = await enrol(address, registrar.code, "edge-7")
         assert name_in(credentials.certificate) == "edge-7"
         connection = await TlsNetwork(credentials).dial("coordinator", address, Inbox())
+        assert connection._transport.get_extra_info("socket").version() == "TLSv1.3"
         connection.send(MODEL)
         connection.close()  # what is queued still goes
         peer, message = await recorder.messages.get()
         assert peer == "edge-7" and np.array_equal(message.weights, MODEL.weights)
-        transport = recorder.connections[0]._transport
-        assert transport.get_extra_info("ssl_object").version() == "TLSv1.3"
 
 
 @asynchronous

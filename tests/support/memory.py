@@ -22,6 +22,7 @@ from fedrig.coordinator.results.summary import Ending
 from fedrig.coordinator.results.totals import Totals
 from fedrig.coordinator.setup.agreement import SchemaAgreement
 from fedrig.launch.run import inheriting, planning
+from fedrig.node.metering.cpu import CpuClock
 from fedrig.node.runtime.context import NodeContext, NodeOptions
 from fedrig.node.runtime.daemon import Daemon
 from fedrig.node.training import programs
@@ -117,16 +118,23 @@ class World:
         self.frozen = set()
         self.written = defaultdict(bytearray)
         self.tasks, self.pipes = {}, {}
-        self._cpu_seconds = defaultdict(float)
+        self.cpu_seconds = defaultdict(float)
 
     def use_cpu(self, seconds):
         """For a meddler: the node that it runs on computes for so long."""
-        self._cpu_seconds[NODE.get()] += seconds
+        self.cpu_seconds[NODE.get()] += seconds
 
-    def cpu_time(self):
-        """Each node's own CPU clock. A look at it takes 1 µs, whatever this machine's speed."""
-        self.use_cpu(1e-6)
-        return round(1e9 * self._cpu_seconds[NODE.get()])
+
+@dataclass
+class FakeCpuClock(CpuClock):
+    """A look at it takes 1 µs, whatever this machine's speed."""
+
+    world: World
+    name: str
+
+    def nanoseconds(self):
+        self.world.cpu_seconds[self.name] += 1e-6
+        return round(1e9 * self.world.cpu_seconds[self.name])
 
 
 @dataclass
@@ -181,7 +189,7 @@ def play(meddle=None, real=False, own_tables=None, disorder=None, **settings):
     folder = RunFolder.create(None, given, plan.table.sha256 if plan else None)
     engine = nullcontext() if real else mock.patch.multiple(programs, **toy.ENGINE)
     world = World(disorder)
-    with engine, mock.patch("time.process_time_ns", world.cpu_time), closing(folder):
+    with engine, closing(folder):
         return on_fake_clock(_play(given, plan, folder, meddle, world, own_tables or {}))
 
 
@@ -209,7 +217,9 @@ async def _play(settings, plan, folder, meddle, world, own_tables):
         data = {"data": data} if isinstance(data, str) else data
         options = NodeOptions(code=code, data=data)
         network, address = MemoryNetwork(world, nodes.assign(name)), Address("", listener.port)
-        daemon = Daemon(NodeContext(name, network, options, worker, address))
+        daemon = Daemon(
+            NodeContext(name, network, options, worker, address, cpu=FakeCpuClock(world, name))
+        )
         (own := contextvars.copy_context()).run(NODE.set, name)
         world.tasks[name] = asyncio.create_task(daemon.run(), context=own)
 
@@ -268,7 +278,8 @@ def messages_in(stream):
 def play_with_strikes(strikes, **settings):
     """As `play`, with `strikes` of the form {(node, phase, round): (action, seconds)}.
 
-    A phase is one that a staged fault can name, or "evaluate". Each strike happens at most once.
+    A phase is one that a staged fault can name, or "evaluate" or "score_rows". Each strike happens
+    at most once.
     Returns the run, and the strikes that happened.
     """
     pending, worlds = dict(strikes), []

@@ -19,6 +19,7 @@ class Net:
     def __init__(self, settings, spec):
         self.spec, features = spec, spec.size
         self.size = self.trainable_size = features + 1
+        self.first_counts = []
         self.layout = WeightLayout([("kernel", (features,)), ("bias", (1,))])
 
     def drop_model(self):
@@ -40,7 +41,7 @@ class ToyTrainer(Trainer):
         self._epochs = 1 if needs.full_batch else settings.epochs
         self._steps_given, self.counts = None if needs.full_batch else settings.local_steps, []
 
-    def hold(self, examples):
+    def hold(self, examples, counts=None):
         self.rows, self._labels = len(examples.labels), examples.labels
         self._features = examples.inputs(0, self.rows)
 
@@ -68,9 +69,7 @@ class Predictor:
 
 
 class Scorer:
-    is_compiled = True
-
-    def __init__(self, net, examples, candidates, class_weights):
+    def __init__(self, program, examples, class_weights):
         self.features, self.labels = examples.features, examples.labels
 
     def __call__(self, candidates):
@@ -78,4 +77,10 @@ class Scorer:
         return Scores((right > 0.5).sum(1), -np.log(right + 1e-9).mean(1), len(self.labels))
 
 
-ENGINE = {"NeuralNet": Net, "Scorer": Scorer, "Trainer": ToyTrainer, "Predictor": Predictor}
+ENGINE = {
+    "NeuralNet": Net,
+    "Scorer": Scorer,
+    "Trainer": ToyTrainer,
+    "Predictor": Predictor,
+    "ScoringProgram": lambda net, room, candidates: Predictor(net, room),
+}

@@ -14,6 +14,7 @@ from fedrig.launch.cli.options import (
     placement_in,
     placement_options,
     print_json,
+    processes_option,
     setting_options,
     typed,
 )
@@ -57,6 +58,7 @@ _VALUE = re.compile(r"""(?:\[[^\]]*\]|\{[^}]*\}|"[^"]*"|[^,])+""")
 )
 @setting_options()
 @placement_options
+@processes_option
 @click.option("--out", metavar="FOLDER", help="The study's folder.  [default: under runs/]")
 @json_option
 def compare(

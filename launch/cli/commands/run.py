@@ -14,6 +14,7 @@ from fedrig.launch.cli.options import (
     placement_in,
     placement_options,
     print_json,
+    processes_option,
     setting_options,
 )
 from fedrig.launch.forkserver.client import local_forkserver
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 @click.argument("experiment", required=False, metavar="[EXPERIMENT.toml]")
 @setting_options()
 @placement_options
+@processes_option
 @listen_options
 @click.option("--out", metavar="FOLDER", help="A new folder for the run.  [default: under runs/]")
 @json_option
@@ -42,6 +44,7 @@ def run(experiment: str | None, out: str | None, as_json: bool, **given: Any) ->
 @click.argument("folder", metavar="RUN")
 @setting_options("deadline", "quorum", "data", "rounds", defaults=False)
 @placement_options
+@processes_option
 @listen_options
 @json_option
 def resume(folder: str, as_json: bool, **given: Any) -> None:

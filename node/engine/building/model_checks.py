@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from fedrig.errors import BadInput
+from fedrig.node.engine.compiling.ways import layers_in
 from fedrig.node.engine.model import NeuralNet
 from fedrig.node.engine.predictor import probe
 from fedrig.protocols.config.schema import Experiment
@@ -77,9 +78,7 @@ def _own_scaling(net: NeuralNet, settings: Experiment) -> str | None:
     """Many image models begin by dividing by 255, and fedrig has scaled the pixels already."""
     if settings.scaling == "none" or not net.spec.scaling:
         return None
-    pending = [net.model]
-    for layer in pending:  # which grows by the layers of each model in it
-        pending += getattr(layer, "layers", [])
+    for layer in layers_in(net.model):
         if isinstance(layer, keras.layers.Rescaling) and 0 < np.max(layer.scale) < 0.01:
             return (
                 "has a Rescaling layer, and its inputs are scaled already. Take that layer out, or "

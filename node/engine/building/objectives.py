@@ -10,8 +10,8 @@ from keras import layers
 from numpy.typing import NDArray
 
 from fedrig.errors import BadInput
+from fedrig.node.engine.compiling.function import Tensor
 from fedrig.node.engine.interface import ModelSpec
-from fedrig.node.engine.xla.compile import Tensor
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.messages.training import Examples

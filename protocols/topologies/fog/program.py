@@ -57,13 +57,13 @@ async def edge(node: Node, state: State) -> State:
 async def fog(node: Node, state: State) -> State:
     """Aggregates its edges, bids, and then makes the global model or sends its part to who does."""
     model = await held_or_first(node, state)
-    clients = [edge for edge in node.neighbours("edge") if edge in node.chosen]
+    clients = in_order(set(node.neighbours("edge")).intersection(node.chosen))
     regional = Update(weights=model.weights, share=0)
     for inner in range(FogSettings.of(node.settings).fog_rounds):
         for edges, weights in starting_points(clients, regional):
             node.send(edges, f"model {inner}", Model(weights=weights, hints=model.hints))
-        if updates := await node.gather(clients, f"update {inner}", Update):
-            regional = await node.combine(updates.values(), inner)  # Eq. 4
+        if updates := await node.gather_updates(clients, f"update {inner}"):
+            regional = await node.combine(updates, inner)  # Eq. 4
 
     if isinstance(regional, UpdateBundle):
         regional = regional.parts_only()
@@ -198,6 +198,7 @@ FOG = Topology(
     edge=edge,
     aggregators=("fog", "cloud"),
     sees_all=sees_all,
+    unsampled_edges_rest=True,
     longest_round=longest_round,
     settings=FogSettings,
 )

@@ -10,6 +10,7 @@ from fedrig.protocols.rng import keyed
 from fedrig.protocols.topologies.base import Link
 from fedrig.protocols.topologies.mesh.settings import GRAPHS, MeshSettings
 
+MAX_LINKS = 500_000  # each is a socket at both ends
 _DRAWS = 100  # a random graph of degree 3 or more is nearly always connected
 _END = r"""["']?(?:edge[-_ ]?)?(\d+)["']?"""
 _PAIR = re.compile(rf"{_END}[\s,;-]+{_END}[\s,;]*(?:\{{\}})?", re.IGNORECASE)
@@ -43,12 +44,17 @@ def _graph(settings: Experiment) -> Any:
     import networkx as nx  # slow to import, and only the coordinator needs it
 
     edges, own = settings.edges or 0, MeshSettings.of(settings)
+    degree = {"full": edges - 1, "random": own.mesh.degree}.get(own.graph, 0)
+    if (links := edges * min(degree, edges) // 2) > MAX_LINKS:
+        raise BadInput(
+            f"That graph of {edges:,} edges has {links:,} links, and the limit is {MAX_LINKS:,}. "
+            "Use --graph ring, or --graph random with a low mesh.degree."
+        )
     if own.graph == "full" or (own.graph == "ring" and edges < 3):
         return nx.complete_graph(edges)
     if own.graph == "ring":
         return nx.cycle_graph(edges)
     if own.graph == "random":
-        degree = own.mesh.degree
         if degree < edges and degree * edges % 2 == 0:
             for seed in keyed(settings.seed, "graph").integers(2**32, size=_DRAWS).tolist():
                 if nx.is_connected(graph := nx.random_regular_graph(degree, edges, seed)):

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from fedrig.node.engine.compiling.function import Tensor
 from fedrig.node.engine.tf_setup import uses_shortcuts
-from fedrig.node.engine.xla.compile import Tensor
 
 _STOCK = tf.nn.experimental.stateless_dropout
 _MULTIPLIERS, _KEY_STEPS, _ROUNDS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85), 10

@@ -9,8 +9,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from fedrig.node.engine.compiling.ways import Way
 from fedrig.node.engine.tf_setup import empty_cache, uses_shortcuts
-from fedrig.protocols.arrays import ALIGNMENT, SMALL_BYTES
+from fedrig.protocols.arrays import ALIGNMENT, SMALL_BYTES, aligned_zeros
 
 Tensor = Any
 log = logging.getLogger(__name__)
@@ -44,37 +45,51 @@ def padded(rows: NDArray[Any], size: int) -> NDArray[Any]:
     """The rows, followed by zeros up to `size`."""
     if len(rows) == size:
         return rows
-    room = np.zeros((size, *rows.shape[1:]), rows.dtype)
+    room = aligned_zeros((size, *rows.shape[1:]), rows.dtype)
     room[: len(rows)] = rows
     return room
 
 
 class CompiledFunction:
-    """A function for fixed shapes, warmed up on `examples`. Compiled, if XLA accepts it.
+    """A function for fixed shapes, run in the given `way` and warmed up on `examples`.
 
-    It takes arrays or tensors, and gives a list of arrays, which must not be written to.
-    Without `use_xla` it is a plain graph by choice, and `is_compiled` does not count that a
-    failure.
+    It takes arrays or tensors, and gives a list of arrays, which must not be written to. With
+    `has_loop`, the function's first argument is the `Way`, whose `while_loop` it must use.
+
+    Attributes:
+        is_compiled: False if XLA was to take it and refused, so that it runs as a plain graph.
     """
 
     def __init__(
-        self, function: Callable[..., Any], examples: Sequence[Any], use_xla: bool = True
+        self,
+        function: Callable[..., Any],
+        examples: Sequence[Any],
+        way: Way = Way.XLA,
+        has_loop: bool = False,
     ) -> None:
         shapes = [tf.TensorSpec(example.shape, example.dtype) for example in examples]
-        self.is_compiled, self._use_xla = True, use_xla
+
+        def bound(way: Way) -> Callable[..., Any]:
+            return partial(function, way) if has_loop else function
+
+        def warm_up(way: Way) -> None:
+            is_whole = way is Way.XLA or (way is Way.XLA_STEPS and not has_loop)
+            self._warm_up(_traced(bound(way), shapes, is_whole), shapes, examples, is_whole)
+
+        self.is_compiled = True
         try:
-            self._warm_up(_traced(function, shapes, use_xla), shapes, examples)
+            warm_up(way)
         except tf.errors.OpError as error:
-            if not use_xla:
+            if way is Way.GRAPH:
                 raise
             log.info("Compiling failed, and is tried again: %s", error)
-            self.is_compiled = _xla_accepts(function, shapes, examples)
+            self.is_compiled = _xla_accepts(bound(Way.XLA), shapes, examples)
             if self.is_compiled:
                 empty_cache()  # so the fault was a damaged cache file, which XLA does not skip
-            self._warm_up(_traced(function, shapes, self.is_compiled), shapes, examples)
+            warm_up(way if self.is_compiled else Way.GRAPH)
 
     def _warm_up(
-        self, function: Callable[..., Any], shapes: list[Any], examples: Sequence[Any]
+        self, function: Callable[..., Any], shapes: list[Any], examples: Sequence[Any], is_xla: bool
     ) -> None:
         """The graph is called as one operation, which spares the matching of its signature."""
         self._graph = _traced(lambda *given: function(*given), shapes, jit_compile=False)
@@ -84,7 +99,7 @@ class CompiledFunction:
             tf.raw_ops.StatefulPartitionedCall,
             Tout=[output.dtype.as_datatype_enum for output in self._graph.outputs],
             f=self._graph.name.decode(),
-            **(_ONE_OPERATION if self.is_compiled and self._use_xla else {}),
+            **(_ONE_OPERATION if is_xla else {}),
         )
         self._as_one_operation = uses_shortcuts()
         log.info("Compiled: %s. Shortcuts: %s.", self.is_compiled, self._as_one_operation)
