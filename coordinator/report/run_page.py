@@ -12,6 +12,7 @@ from fedrig.coordinator.report.findings import METRIC_NAMES, findings, in_senten
 from fedrig.coordinator.report.format import (
     count_of,
     data_name,
+    listing,
     number,
     quantity,
     seconds,
@@ -84,8 +85,9 @@ def _sections(folder: Path, result: RunResult) -> list[PageSection]:
     rounds, meters = pd.read_csv(folder / "rounds.csv"), pd.read_csv(folder / "meters.csv")
     events, details = read_events(folder / "events.jsonl"), result.test_details
     metric = result.headline_metric if result.headline_metric in rounds else "accuracy"
-    caption = f"The {details.model} model on held-out rows, after each round."
-    if short := int((rounds.test_rows < (details.planned_rows or rounds.test_rows.max())).sum()):
+    caption = f"The {details.model} model on held-out rows, after each round that was scored."
+    scored = rounds.test_rows[rounds.test_rows > 0]
+    if short := int((scored < (details.planned_rows or scored.max())).sum()):
         caption += f" In {count_of(short, 'round')}, some edges' test rows are missing."
     loss = LOSS_NAMES[result.form.task]
     if result.best_round:
@@ -171,7 +173,7 @@ def _faults_table(events: Sequence[LogEntry]) -> TextTable | None:
                 [
                     str(event["round"]),
                     event["event"],
-                    ", ".join(who),
+                    listing(who, 12),
                     event.get("reason") or event.get("do", ""),
                 ]
             )

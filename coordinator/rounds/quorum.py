@@ -6,6 +6,7 @@ from math import ceil
 
 from fedrig.coordinator.membership.states import STRAGGLING, Membership
 from fedrig.coordinator.plan import Plan
+from fedrig.coordinator.report.format import listing
 from fedrig.errors import RunFailed
 from fedrig.protocols.events.node import MessageDiscarded
 from fedrig.protocols.messages.control import RoundReport
@@ -14,7 +15,6 @@ from fedrig.protocols.topologies.sampling import sample_size
 
 # A lost fog costs its edges one round, and a fog that is cut off is dropped after two.
 MOST_SHORT_ROUNDS = 3
-MOST_NAMED = 12  # nodes, for one cause
 
 
 class Quorum:
@@ -90,14 +90,9 @@ def _counted_anywhere(reports: Mapping[str, RoundReport]) -> set[str]:
     return {edge for report in reports.values() for edge in report.participants or ()}
 
 
-def _some_of(names: list[str]) -> str:
-    more = len(names) - MOST_NAMED
-    return ", ".join(names[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
-
-
 def _sentence(causes: Mapping[str, str]) -> str:
     by_cause = defaultdict(list)
     for name in in_order(causes):
         by_cause[causes[name]].append(name)
-    listed = "; ".join(f"{_some_of(names)} ({cause})" for cause, names in by_cause.items())
+    listed = "; ".join(f"{listing(names, 12)} ({cause})" for cause, names in by_cause.items())
     return f"Missing: {listed}." if listed else "The topology must aggregate in every round."

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from fedrig.launch.forkserver.server import ACKNOWLEDGEMENT, SERVER_ARGUMENTS
+from fedrig.node.engine.tf_setup import BANNER
 from fedrig.protocols.version import build
 
 CLOSE_SECONDS = 5.0
@@ -104,9 +105,12 @@ class ForkServerClient:
         if self._gone:
             return self._gone.log
         with suppress(OSError, ValueError):  # it has just ended
-            self._errors.seek(0)
-            return self._errors.read().decode(errors="replace")
+            return self._read_errors()
         return ""
+
+    def _read_errors(self) -> str:
+        self._errors.seek(0)
+        return BANNER.sub(b"", self._errors.read()).decode(errors="replace")
 
     def start(self, what: str, **arguments: object) -> Job:
         """Starts one of the jobs in `jobs.py`."""
@@ -165,8 +169,7 @@ class ForkServerClient:
                         JobExit(report["code"], report["log"])
                     )
             code = self._process.wait()
-            self._errors.seek(0)
-            gone = JobExit(code or 1, self._errors.read().decode(errors="replace"))
+            gone = JobExit(code or 1, self._read_errors())
         with self._lock:
             self._gone = gone
         self._greeted.set()

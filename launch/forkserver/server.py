@@ -80,7 +80,7 @@ def _requests_while_forking() -> Iterator[JobRequest | None]:
     hung_up.register(sys.stdin, select.POLLHUP)
     signal.signal(signal.SIGALRM, lambda *_: hung_up.poll(0) and os._exit(0))
     signal.setitimer(signal.ITIMER_REAL, POLL_SECONDS, POLL_SECONDS)
-    import_tensorflow(_import_jobs)
+    import_tensorflow(_import_jobs, is_captured=True)  # so that a crash's last words are kept
     signal.setitimer(signal.ITIMER_REAL, 0)
     woken, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.signal(signal.SIGCHLD, lambda *_: None)

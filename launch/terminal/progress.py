@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from itertools import count
 from typing import Any, Self
 
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -11,9 +12,17 @@ from fedrig.coordinator.report.format import number
 from fedrig.launch.terminal.output import console
 from fedrig.launch.terminal.streams import say
 from fedrig.launch.terminal.wording import message_of, status_of
-from fedrig.protocols.events.run import JoinCodeIssued, RoundFinished, RunResumable, TablesCompared
+from fedrig.protocols.events.run import (
+    JoinCodeIssued,
+    NodeLost,
+    RoundFinished,
+    RunResumable,
+    TablesCompared,
+)
 from fedrig.protocols.events.stream import Event, EventSink
 from fedrig.protocols.text import printable
+
+MOST_LOSSES = 40  # that are shown one by one
 
 
 class ProgressBar:
@@ -38,7 +47,7 @@ class ProgressBar:
             disable=not shown or not (errors.is_terminal or errors.is_jupyter),
         )
         self._task = self._progress.add_task("", total=total)
-        self._scores = ""
+        self._scores, self._losses = "", count()
 
     def __enter__(self) -> Self:
         self._progress.__enter__()
@@ -65,6 +74,7 @@ class ProgressBar:
     def for_one_run(self, title: str, done: int) -> EventSink:
         """A sink for one run among the many of a study, which are what the bar then counts."""
         self.update(title, done)
+        self._losses = count()
 
         def sink(event: Event) -> None:
             if isinstance(event, RoundFinished):
@@ -77,9 +87,17 @@ class ProgressBar:
     def _show(self, event: Event, prefix: str) -> None:
         if status := status_of(event):
             self.update(prefix + status)
-        elif (self._shown or _is_needed_to_start(event)) and (message := message_of(event)):
+        elif (self._shown or _is_needed_to_start(event)) and (message := self._message(event)):
             with suppress(OSError, ValueError):  # a closed stream is no reason to end a run
                 self._progress.console.print(prefix + message)
+
+    def _message(self, event: Event) -> str | None:
+        """A process that dies may take thousands of edges with it, which would flood the screen."""
+        if not isinstance(event, NodeLost) or (losses := next(self._losses)) < MOST_LOSSES:
+            return message_of(event)
+        return (
+            "More nodes are lost. events.jsonl lists them all." if losses == MOST_LOSSES else None
+        )
 
 
 def _is_needed_to_start(event: Event) -> bool:

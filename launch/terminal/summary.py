@@ -1,5 +1,7 @@
 """The summary of a finished run."""
 
+from collections import defaultdict
+
 from rich.table import Table
 
 from fedrig.coordinator.report.findings import (
@@ -9,7 +11,7 @@ from fedrig.coordinator.report.findings import (
     site_findings,
     site_table,
 )
-from fedrig.coordinator.report.format import number, quantity, seconds
+from fedrig.coordinator.report.format import listing, number, quantity, seconds
 from fedrig.coordinator.results.result import CountedMetrics, PartResult, RunResult
 from fedrig.coordinator.results.site import SiteResult
 from fedrig.launch.terminal.output import console, plain_table, show_tables, shown_path
@@ -43,7 +45,12 @@ def show_summary(result: RunResult) -> None:
     if not result.model.compiled:
         lines["Speed"] = "XLA could not compile this model, so it ran as a plain graph"
     if result.lost:
-        lines["Lost"] = "; ".join(f"{name}: {reason}" for name, reason in result.lost.items())
+        lost = defaultdict(list)
+        for name, reason in result.lost.items():
+            lost[reason].append(name)
+        lines["Lost"] = "; ".join(
+            f"{listing(names, 6)}: {reason}" for reason, names in lost.items()
+        )
     if not result.reproducible:
         lines["Repeats"] = f"not exactly: {', '.join(result.not_reproducible_because)}"
     lines["Folder"] = shown_path(result.folder)

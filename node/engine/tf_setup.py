@@ -10,10 +10,11 @@ import hashlib
 import logging
 import os
 import platform
+import re
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -38,14 +39,21 @@ KERAS_DEFAULTS = {
     "epsilon": 1e-7,
     "image_data_format": "channels_last",
 }
+# TensorFlow prints this as it loads, before it has read its own setting for logs.
+BANNER = re.compile(
+    rb"^.*(?:absl::InitializeLog|oneDNN custom operations are on).*\n", re.MULTILINE
+)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _CACHE_FLAG = "--tf_xla_persistent_cache_directory="
 
 
-def import_tensorflow(import_more: Callable[[], object] = lambda: None) -> None:
+def import_tensorflow(
+    import_more: Callable[[], object] = lambda: None, is_captured: bool = False
+) -> None:
     """Imports TensorFlow and Keras in one of fedrig's own processes, and then calls `import_more`.
 
     Meanwhile the garbage collector is paused and unused libraries are hidden, which saves time.
+    `is_captured` says that the reader of our standard error removes `BANNER` itself.
     """
     os.environ.update(_KERAS_ENVIRONMENT, CUDA_VISIBLE_DEVICES="-1")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -55,7 +63,8 @@ def import_tensorflow(import_more: Callable[[], object] = lambda: None) -> None:
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()
     try:
-        import_module("tensorflow")
+        with nullcontext() if is_captured else _without_banner():
+            import_module("tensorflow")
         set_keras_config(KERAS_DEFAULTS)
         import_more()
     finally:
@@ -65,6 +74,19 @@ def import_tensorflow(import_more: Callable[[], object] = lambda: None) -> None:
         gc.enable()
     if folder := _usable_cache():
         os.environ["TF_XLA_FLAGS"] = f'{os.environ.get("TF_XLA_FLAGS", "")} {_CACHE_FLAG}"{folder}"'
+
+
+@contextmanager
+def _without_banner() -> Iterator[None]:
+    """Holds standard error back, and then passes on all but `BANNER`."""
+    with tempfile.TemporaryFile() as held, os.fdopen(os.dup(2), "wb") as real:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(real.fileno(), 2)
+            held.seek(0)
+            real.write(BANNER.sub(b"", held.read()))
 
 
 def set_keras_config(values: Mapping[str, object]) -> dict[str, object]:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import platform
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import psutil
@@ -16,6 +16,11 @@ class HostMonitor:
     def __init__(self) -> None:
         self._process = psutil.Process()
         psutil.cpu_percent()  # starts the interval that `load` reports on
+
+    @cached_property
+    def cores(self) -> int:
+        """See the function of this name."""
+        return cores()
 
     def memory_bytes(self) -> int:
         """This process's resident size."""
@@ -44,7 +49,6 @@ def open_file_limit() -> int:
     return limit if 0 < limit < 2**31 else 2**31
 
 
-@cache
 def cores() -> int:
     """How many cores this process may use, given its affinity and any container's quota."""
     from joblib import cpu_count

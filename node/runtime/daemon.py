@@ -10,7 +10,7 @@ import os
 import socket
 
 from fedrig.errors import BadInput, RunFailed
-from fedrig.node.metering.host import cores, cpu_model, open_file_limit
+from fedrig.node.metering.host import cpu_model, open_file_limit
 from fedrig.node.runtime.context import NodeContext
 from fedrig.node.serving.load_generator import LoadGenerator
 from fedrig.node.serving.tier import TierServer
@@ -69,7 +69,7 @@ class Daemon:
                 pid=os.getpid(),
                 process=self._context.process.id,
                 open_files=open_file_limit(),
-                cores=cores(),
+                cores=self._context.process.host.cores,
                 cpu=cpu_model(),
                 has_data=options.data is not None,
             )

@@ -1,11 +1,11 @@
 """A run's own certificate authority, and the TLS contexts made from what it signs."""
 
+import os
 import secrets
 import ssl
 import tempfile
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
@@ -38,10 +38,13 @@ class Credentials:
             serialization.PrivateFormat.PKCS8,
             serialization.BestAvailableEncryption(password),
         )
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "chain.pem")
-            path.write_bytes(ssl.DER_cert_to_PEM_cert(self.certificate).encode() + locked)
+        descriptor, path = tempfile.mkstemp(".pem")
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(ssl.DER_cert_to_PEM_cert(self.certificate).encode() + locked)
             context.load_cert_chain(path, password=password)
+        finally:
+            os.unlink(path)
         return context
 
 

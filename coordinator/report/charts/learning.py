@@ -21,6 +21,8 @@ from fedrig.coordinator.results.files import LogEntry
 from fedrig.coordinator.results.result import Confusion, PartResult
 from fedrig.datasets.synthetic.fidelity import Histogram
 
+MOST_BARS = 50  # sites or edges; more are drawn as a distribution
+
 
 def curves(
     lines: Mapping[str, Mapping[str, Sequence[float | None]]], caption: str, along: str = "Round"
@@ -28,14 +30,10 @@ def curves(
     """`lines` holds, under each panel's label, the series by name."""
     figure, axes = panels(len(lines), height=3.1)
     for panel, (label, series) in zip(axes, lines.items(), strict=True):
-        drawn = [
-            panel.plot(
-                range(1, len(values) + 1),
-                np.array(values, float),
-                marker="." if len(values) < 6 else "",
-            )[0]
-            for values in series.values()
-        ]
+        drawn = []
+        for values in (np.array(each, float) for each in series.values()):
+            scored = np.flatnonzero(~np.isnan(values))  # with `evaluate_every`, not all rounds are
+            drawn += panel.plot(scored + 1, values[scored], marker="." if len(scored) < 6 else "")
         panel.set_ylabel(label)
         by_round(panel)
         panel.set_xlabel(along)
@@ -49,20 +47,29 @@ def curves(
 def sites(parts: Mapping[str, PartResult], metric: str) -> Chart:
     """The global and personalised models' accuracy at each site or edge."""
     figure, [axes] = panels()
+    caption, has_bars = (
+        "A personalised model is an edge's own, after its last local training.",
+        len(parts) <= MOST_BARS,
+    )
     for offset, label, scores in (
         (-0.2, "Global model", [part.global_model for part in parts.values()]),
         (0.2, "Personalised model", [part.personalised for part in parts.values()]),
     ):
         values = np.array([getattr(each, metric, None) for each in scores], float)
-        if not np.isnan(values).all():
+        if len(known := values[~np.isnan(values)]) and has_bars:
             axes.bar(np.arange(len(parts)) + offset, values, 0.4, label=label)
-    names = [n if p.global_model or p.personalised else f"{n} (untested)" for n, p in parts.items()]
-    axes.set_xlim(-0.6, len(parts) - 0.4)
-    name_ticks(axes.xaxis, names, rotation=45 if len(parts) > 8 else 0)
+        elif len(known):
+            axes.plot(np.arange(101), np.percentile(known, np.arange(101)), label=label)
     axes.set_ylabel(f"{METRIC_NAMES[metric]} on its own test rows")
     axes.set_ylim(None if metric == "r2" else 0, 1)
     figure.legend(loc="outside right upper")
-    return Chart("A personalised model is an edge's own, after its last local training.", figure)
+    if not has_bars:
+        axes.set_xlabel(f"Percentile among the {len(parts):,}, from the worst to the best")
+        return Chart(caption, figure)
+    names = [n if p.global_model or p.personalised else f"{n} (untested)" for n, p in parts.items()]
+    axes.set_xlim(-0.6, len(parts) - 0.4)
+    name_ticks(axes.xaxis, names, rotation=45 if len(parts) > 8 else 0)
+    return Chart(caption, figure)
 
 
 def _confusion(axes: Any, counts: Any, classes: Sequence[str]) -> None:

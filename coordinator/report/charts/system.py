@@ -1,6 +1,6 @@
 """Charts of what it took: the network, the timeline, costs by tier, elections, response times."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ PHASE_COLOURS = {
 }
 TROUBLE = [kind.logged_as for kind in (NodeLost, DeadlineMissed, FaultInjected, MessageDiscarded)]
 SHOWN_ROUNDS = 12
+SHOWN_EDGES = 100
 
 
 def _phase_legend(figure: Any, phases: Any) -> None:
@@ -37,12 +38,23 @@ def _phase_legend(figure: Any, phases: Any) -> None:
     figure.legend(handles=patches, loc="outside upper right", ncols=len(patches))
 
 
+def _shown_nodes(names: Iterable[str]) -> tuple[list[str], str]:
+    """The nodes to draw, in node order, and a sentence for the caption if some are left out."""
+    ordered = in_order(set(names))
+    if (edges := len(with_role("edge", ordered))) <= SHOWN_EDGES:
+        return ordered, ""
+    return ordered[
+        : SHOWN_EDGES - edges
+    ], f" Only the first {SHOWN_EDGES} of {edges:,} edges are drawn."
+
+
 def network(links: Sequence[Sequence[str]], meters: pd.DataFrame) -> Chart | None:
     """The topology's links, with each node drawn as large as its traffic."""
     if not links:
         return None
     traffic = meters.groupby("node")[["bytes_sent", "bytes_received"]].sum().sum(axis=1)
-    names = in_order({name for link in links for name in link})
+    names, left_out = _shown_nodes(name for link in links for name in link)
+    links = list(filter(set(names).issuperset, links))
     fogs, edges = with_role("fog", names), with_role("edge", names)
     above = {a: b for a, b in links if role_of(a) == "edge" and role_of(b) == "fog"}
     edges.sort(key=lambda edge: above.get(edge, ""))
@@ -86,7 +98,9 @@ def network(links: Sequence[Sequence[str]], meters: pd.DataFrame) -> Chart | Non
             )
     axes.margins(0.08, 0.22)
     axes.axis("off")
-    return Chart("The links, and the bytes that each node sent and received, as measured.", figure)
+    return Chart(
+        f"The links, and the bytes that each node sent and received, as measured.{left_out}", figure
+    )
 
 
 def timeline(meters: pd.DataFrame, rounds: pd.DataFrame, events: Sequence[LogEntry]) -> list[Chart]:
@@ -95,7 +109,8 @@ def timeline(meters: pd.DataFrame, rounds: pd.DataFrame, events: Sequence[LogEnt
     first = max(1, min((event["round"] for event in troubles), default=1) - 2)
     lengths = rounds.set_index("round").modelled_seconds
     starts = (lengths.cumsum() - lengths)[first - 1 : first - 1 + SHOWN_ROUNDS]
-    names = in_order(meters.node.unique())
+    names, left_out = _shown_nodes(meters.node.unique())
+    meters = meters[meters.node.isin(names)]
     row = {name: index for index, name in enumerate(names)}
     order = {phase: index for index, phase in enumerate(PHASE_COLOURS)}
     shown = meters[meters["round"].isin(starts.index)].sort_values(
@@ -127,7 +142,7 @@ def timeline(meters: pd.DataFrame, rounds: pd.DataFrame, events: Sequence[LogEnt
     _phase_legend(figure, shown.phase)
     caption = (
         f"Rounds {first} to {starts.index[-1]}. Within a round, a node's time is drawn "
-        "phase by phase."
+        f"phase by phase.{left_out}"
     )
     if troubles:
         caption += " A cross marks a fault or a missed deadline."
@@ -150,7 +165,11 @@ def timeline(meters: pd.DataFrame, rounds: pd.DataFrame, events: Sequence[LogEnt
         name_ticks(axes.yaxis, names)
         by_round(axes)
         charts.append(
-            Chart("Every round. Stragglers are bright, and absent nodes are white.", figure)
+            Chart(
+                "Every round. Stragglers are bright. Absent and resting nodes are "
+                f"white.{left_out}",
+                figure,
+            )
         )
     return charts
 
