@@ -41,6 +41,7 @@ setup(
         # testing.
         f"{tensorflow_distribution()}>=2.22,<2.23",
         "keras>=3.16,<3.17",
+        "ml_dtypes!=0.7.0",  # TensorFlow imports it, and that version adds 0.4 s to every start
         "numpy>=2.1,<2.6",  # TensorFlow 2.22 cannot be imported with NumPy 2.6
         "chardet>=7.8,<8",
         "clevercsv>=0.8.3,<1",

@@ -161,31 +161,27 @@ class Handshake:
         return {edge: self.setups[edge].rows + extra for edge, extra in self.rows_to_make().items()}
 
     async def _compile(self) -> None:
-        """A host compiles on as many nodes at once as it has cores, or heartbeats would be late.
+        """A host compiles in one process for each core at a time, or heartbeats would be late.
 
-        Of the nodes that need the same programs, one goes first, and fills the cache for the rest.
-        Then goes one of each process, and its other nodes find the programs ready.
+        Of the nodes in a process that need the same programs, one compiles them for the rest.
         """
         hellos = self.nodes.hellos
         slots = {hello.host: asyncio.Semaphore(max(1, hello.cores)) for hello in hellos.values()}
         alike: dict[object, list[str]] = defaultdict(list)
         for name in reversed(self.nodes.membership.alive()):  # edges first, since they take longest
             sizes = self._most_rows.get(name, 1), self.setups[name].readings
-            alike[hellos[name].host, role_of(name), *map(shard_capacity, sizes)].append(name)
+            alike[hellos[name].process, *map(shard_capacity, sizes)].append(name)
 
-        async def compile_on(name: str) -> None:
-            async with slots[hellos[name].host]:
-                order = self.compile_for(name)
-                self.compiled.update(await self.nodes.require({name: order}, control.Compiled))
+        async def compile_on(*names: str) -> None:
+            orders = {name: self.compile_for(name) for name in names}
+            self.compiled.update(await self.nodes.require(orders, control.Compiled))
             self.emit(NodesCompiling(len(self.compiled), len(hellos)))
 
         async def compile_alike(first: str, *others: str) -> None:
-            await compile_on(first)
-            leaders = self.nodes.one_of_each_process([first, *others])[1:]
-            await asyncio.gather(*map(compile_on, leaders))
-            rest = {name: self.compile_for(name) for name in others if name not in self.compiled}
-            self.compiled.update(await self.nodes.require(rest, control.Compiled))
-            self.emit(NodesCompiling(len(self.compiled), len(hellos)))
+            async with slots[hellos[first].host]:
+                await compile_on(first)
+            if others:
+                await compile_on(*others)
 
         self.emit(NodesCompiling(0, len(hellos)))
         await asyncio.gather(*(compile_alike(*names) for names in alike.values()))

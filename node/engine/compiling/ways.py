@@ -14,6 +14,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from fedrig.node.engine.tf_setup import uses_shortcuts
+
 # Multiplications for one example, in all its convolutions. Up to here, as for a small kernel along
 # a table's row, a plain graph would lose more on each operation than the slow convolution does.
 TINY_CONVOLUTIONS = 2000
@@ -32,6 +34,10 @@ class Way(Enum):
         """A program's own loop."""
         if self is Way.XLA_STEPS:
             body = tf.function(body, autograph=False, jit_compile=True)
+        elif self is Way.GRAPH and uses_shortcuts():
+            # Inlined into the loop's cycle, the body would be rewritten for oneDNN in an order
+            # that varies, and in half of all processes pooling's gradient would be 30 times slower.
+            body = tf.function(body, autograph=False, experimental_attributes={"_noinline": True})
         return tf.while_loop(goes_on, body, start)
 
 
