@@ -1,5 +1,6 @@
 """A trained model that predicts from raw rows."""
 
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from fedrig.datasets.requests import from_request
 from fedrig.datasets.tabular.encoding import Encoder, Encoding
 from fedrig.datasets.tabular.table import Rows
 from fedrig.node.engine.compiling.function import tensor
+from fedrig.node.engine.compiling.ways import Way
 from fedrig.node.engine.export import build_net
 from fedrig.node.engine.model import NeuralNet
 from fedrig.node.engine.predictor import Predictor
@@ -42,6 +44,9 @@ class ServedModel:
             [np.isin(names, group) for group in encoding.column_groups.values()], float
         )
         self._predictors = {piece: Predictor(net, piece) for piece in PIECES}
+        # XLA computes in the caller's thread, and a plain graph in one of TensorFlow's own.
+        is_xla = net.way is not Way.GRAPH and all(p.is_compiled for p in self._predictors.values())
+        self.cpu_time = time.thread_time if is_xla else time.process_time
 
     def __call__(self, flat: Array) -> FloatRows:
         piece = next((piece for piece in PIECES if len(flat) <= 2 * piece), PIECES[-1])

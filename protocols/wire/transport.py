@@ -66,6 +66,7 @@ class TlsTransport(asyncio.Transport):
         self._loop = asyncio.get_running_loop()
         self._unsent = _NOTHING
         self._is_open, self._is_closing, self._is_frozen = True, False, False
+        self._rest_is_due = False
         self._timer: asyncio.TimerHandle | None = None
         self._loop.add_reader(self._file, self._read)
 
@@ -141,27 +142,39 @@ class TlsTransport(asyncio.Transport):
                 socket.socket.shutdown(self._socket, socket.SHUT_WR)
 
     def _read(self) -> None:
+        """Fills the protocol's buffer at most twice, since it may hold hundreds of messages."""
         self._before_io()
-        receive, allowed, has_more = self._socket.recv_into, BYTES_A_TURN, True
-        while has_more and self._is_open and not self._is_frozen:
-            room, filled, has_ended = self._protocol.get_buffer(-1), 0, False
-            assert isinstance(room, memoryview)
-            try:
-                while filled < min(len(room), allowed) and not has_ended:
-                    filled += (count := receive(room[filled:]))
-                    has_ended = not count
-            except _NOT_NOW:
-                has_more = False
-            except OSError:
-                has_ended = True
-            try:
-                if filled:
-                    self._protocol.buffer_updated(filled)
-            except Exception:  # our own mistake, which the loop logs
-                self.abort()
-                raise
-            if has_ended:
-                self.abort()
-            if (allowed := allowed - filled) <= 0:
-                self._loop.call_soon(self._read)  # the rest may be in OpenSSL, unseen by the loop
-                return
+        if self._is_readable and self._fill() and self._fill() and not self._rest_is_due:
+            # More may be in OpenSSL, where the loop cannot see it.
+            self._rest_is_due = True
+            self._loop.call_soon(self._read_the_rest)
+
+    def _read_the_rest(self) -> None:
+        self._rest_is_due = False
+        self._read()
+
+    @property
+    def _is_readable(self) -> bool:
+        return self._is_open and not self._is_frozen
+
+    def _fill(self) -> bool:
+        """Reads into the protocol's buffer. Says whether there may be more to read."""
+        room, receive = self._protocol.get_buffer(-1), self._socket.recv_into
+        assert isinstance(room, memoryview)
+        room, filled, count = room[:BYTES_A_TURN], 0, -1
+        try:
+            while filled < len(room) and count:
+                filled += (count := receive(room[filled:]))
+        except _NOT_NOW:
+            pass
+        except OSError:
+            count = 0
+        try:
+            if filled:
+                self._protocol.buffer_updated(filled)
+        except Exception:  # our own mistake, which the loop logs
+            self.abort()
+            raise
+        if not count:
+            self.abort()
+        return filled == len(room) and self._is_readable
