@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAYERS := launch coordinator node protocols datasets
 
-.PHONY: demo test lint links bench
+.PHONY: demo test lint links bench bench-quick
 
 demo: .venv/installed
 	$(BIN)/fedrig run
@@ -19,6 +19,9 @@ lint: .venv/installed-dev links
 bench: .venv/installed build/peers/installed
 	$(BIN)/python benchmarks/side_by_side.py build/peers/bin/python
 	$(BIN)/python benchmarks/wire.py build/peers/bin/python
+
+bench-quick: .venv/installed build/peers/installed
+	$(BIN)/python benchmarks/side_by_side.py build/peers/bin/python --quick
 
 build/peers/installed: benchmarks/peers.txt
 	$(PYTHON) -m venv build/peers

@@ -1,8 +1,8 @@
-"""One workload in Flower, on loopback, as long-lived gRPC clients: python flower_side.py NAME FORM
+"""One workload in Flower, on loopback, as long-lived gRPC clients: python flower_side.py NAME
 
-"plain" is the usual way, with an interpreter for each client. "tuned" forks the clients after
-importing TensorFlow, and uses jit_compile, steps_per_execution and a prebuilt dataset. The shards
-are read from the current folder.
+It is tuned to be fast. The clients are forked after importing TensorFlow, and use one thread,
+jit_compile, steps_per_execution and a prebuilt dataset. The shards are read from the current
+folder.
 """
 
 import json
@@ -21,15 +21,14 @@ import numpy as np
 import workloads
 
 
-def client(name, form, index, address):
+def client(name, index, address):
     import flwr
     import keras
     import tensorflow as tf
 
-    load, is_tuned = workloads.WORKLOADS[name], form == "tuned"
-    if is_tuned:
-        tf.config.threading.set_intra_op_parallelism_threads(1)
-        tf.config.threading.set_inter_op_parallelism_threads(1)
+    load = workloads.WORKLOADS[name]
+    tf.config.threading.set_intra_op_parallelism_threads(1)
+    tf.config.threading.set_inter_op_parallelism_threads(1)
     with np.load("shards.npz") as file:
         train, test = (
             tuple(file[f"edge-{index}-{use}-{part}"].astype("float32") for part in "xy")
@@ -37,7 +36,7 @@ def client(name, form, index, address):
         )
     model, rows = getattr(workloads, load.model)(workloads.FEATURES, 2), len(train[1])
     steps = math.ceil(rows / load.batch)
-    tuning = {"jit_compile": True, "steps_per_execution": steps} if is_tuned else {}
+    tuning = {"jit_compile": True, "steps_per_execution": steps}
     model.compile(
         keras.optimizers.Adam(load.rate), "binary_crossentropy", metrics=["accuracy"], **tuning
     )
@@ -53,18 +52,13 @@ def client(name, form, index, address):
 
         def fit(self, parameters, config):
             model.set_weights(parameters)
-            if is_tuned:
-                model.fit(batches, shuffle=False, verbose=0)
-            else:
-                model.fit(*train, batch_size=load.batch, epochs=load.epochs, verbose=0)
+            model.fit(batches, shuffle=False, verbose=0)
             return model.get_weights(), rows, {}
 
         def evaluate(self, parameters, config):
             model.set_weights(parameters)
             model.reset_metrics()
-            loss, accuracy = (
-                model.test_on_batch(*test) if is_tuned else model.evaluate(*test, verbose=0)
-            )
+            loss, accuracy = model.test_on_batch(*test)
             return float(loss), len(test[1]), {"accuracy": float(accuracy)}
 
     flwr.client.start_client(server_address=address, client=Client().to_client(), max_wait_time=600)
@@ -91,35 +85,24 @@ def server(name, address):
     print(json.dumps({"seconds": {"round_median": seconds}, "test": {"accuracy": accuracies[-1]}}))
 
 
-def clients(name, form, address):
+def clients(name, address):
     indices = range(workloads.WORKLOADS[name].edges)
-    if form == "plain":
-        for process in [_child(name, form, address, str(index)) for index in indices]:
-            process.wait()
-        return
     import flwr  # noqa: F401
     import keras  # noqa: F401
 
     for index in indices:
         if not os.fork():
-            client(name, form, index, address)
+            client(name, index, address)
             os._exit(0)
     for _ in indices:
         os.wait()
 
 
-def _child(*arguments):
-    return subprocess.Popen([sys.executable, __file__, *arguments], stdout=subprocess.DEVNULL)
-
-
 if __name__ == "__main__":
-    name, form, *rest = sys.argv[1:]
-    if len(rest) == 2:
-        client(name, form, int(rest[1]), rest[0])
-    elif rest:
-        clients(name, form, rest[0])
+    if sys.argv[2:]:
+        clients(*sys.argv[1:])
     else:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             address = f"127.0.0.1:{probe.getsockname()[1]}"
-        with _child(name, form, address):
-            server(name, address)
+        with subprocess.Popen([sys.executable, *sys.argv, address], stdout=subprocess.DEVNULL):
+            server(sys.argv[1], address)

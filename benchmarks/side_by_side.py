@@ -16,9 +16,9 @@ from fedrig.protocols.topologies.sampling import sample_edges
 
 HERE = Path(__file__).absolute().parent
 OURS = {"fedrig": "fedrig", "packed": "fedrig, packed", "cold": "fedrig, cold cache"}
-PEERS = {"loop": "PyTorch loop", "tuned": "Flower, tuned", "plain": "Flower, plain"}
+PEERS = {"loop": "PyTorch loop", "flower": "Flower"}
 SIDES = OURS | PEERS
-SLOW_SIDES, SLOW_WORKLOADS = ("cold", "plain"), ("gru",)  # left out of the quick form
+SLOW_SIDES, SLOW_WORKLOADS = ("cold",), ("gru",)  # left out of the quick form
 
 
 def write_data(load, folder):
@@ -72,7 +72,7 @@ def once(name, side, options, folder, peers):
         command.append(f"--processes={cores()}")
     elif side in PEERS:
         script = "torch_side.py" if side == "loop" else "flower_side.py"
-        command = [Path(peers).absolute(), HERE / script, name, side]
+        command = [Path(peers).absolute(), HERE / script, name]
     run = measured(command, cwd=folder, env=os.environ | {"FEDRIG_CACHE": cache})
     seconds, test = run.result["seconds"], run.result["test"]
     return run.seconds, seconds["round_median"], run.gigabytes, test["accuracy"]
@@ -89,19 +89,18 @@ def compare(name, sides, repeats, peers):
     with tempfile.TemporaryDirectory() as folder:
         options, tested = write_data(WORKLOADS[name], folder)
         once(name, "packed", [*options, "--rounds=1"], folder, peers)  # fills the cache
-        # Plain Flower goes last: in its minutes, the others' libraries leave the page cache.
         found = {side: [] for side in sides}
-        for side in sorted(sides * repeats, key="plain".__eq__):
+        for side in sides * repeats:
             found[side].append(once(name, side, options, folder, peers))
     runs = {side: np.transpose(figures) for side, figures in found.items()}
     medians = {side: np.median(figures, axis=1) for side, figures in runs.items()}
     for side, (*_, memory, accuracy) in medians.items():
         times = _spread(runs[side][0], 1), _spread(runs[side][1], 3)
         row(name, SIDES[side], *times, f"{memory:.2f} GB", f"{accuracy:.3f}")
-    for peer in (side for side in sides if side in ("loop", "tuned")):
+    for peer in (side for side in sides if side in PEERS):
         for ours in (side for side in sides if side in ("fedrig", "packed")):
             ratios = [f"**{ratio:.1f}×**" for ratio in (medians[peer] / medians[ours])[:3]]
-            row(name, f"{SIDES[peer]}, over {SIDES[ours]}", *ratios, "")
+            row(name, f"{SIDES[peer]} over {SIDES[ours]}", *ratios, "")
     accuracies = np.array([figures[3] for figures in medians.values()])
     return np.ptp(accuracies) <= 2 * np.sqrt(accuracies.max() * (1 - accuracies.max()) / tested)
 
@@ -111,7 +110,7 @@ def compare(name, sides, repeats, peers):
 @click.option("--workload", "names", multiple=True, type=click.Choice(WORKLOADS))
 @click.option("--side", "sides", multiple=True, type=click.Choice(SIDES))
 @click.option("--repeats", type=int, help="Default: 3, or 1 with --quick.")
-@click.option("--quick", is_flag=True, help="Leave out gru, the cold cache and plain Flower.")
+@click.option("--quick", is_flag=True, help="Leave out gru and the cold cache.")
 def main(peers, names, sides, repeats, quick):
     """PEERS is the Python of an environment that has Flower and PyTorch. The sides take turns."""
     heading("Workload", "Side", "Whole run", "Round", "Peak memory", "Accuracy", left=2)

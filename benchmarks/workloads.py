@@ -56,17 +56,27 @@ class Workload:
     test_rows: int | None = None  # in all; a table has a quarter as many as it trains on
 
 
-_FLOWER = {"sides": ("fedrig", "cold", "tuned", "plain"), "optimizer": "adam", "rate": 0.001}
+_FLOWER = {"sides": ("fedrig", "flower"), "optimizer": "adam", "rate": 0.001}
 _IMAGES = Workload("mlp", 100, 600, 100, ("fedrig", "loop"), fraction=0.1, examples=images)
 WORKLOADS = {
     "mlp": replace(_IMAGES, batch=10, rate=0.02, test_rows=10_000),
     "conv2d": replace(_IMAGES, model="conv2d", rounds=20, test_rows=10_000),
     "conv1d": Workload(
-        "conv1d", 30, 256, 20, ("fedrig", "packed", "loop"), 2, examples=windows, test_rows=3000
+        "conv1d",
+        30,
+        256,
+        20,
+        ("fedrig", "packed", "loop"),
+        2,
+        rate=0.2,
+        examples=windows,
+        test_rows=3000,
     ),
-    "many": Workload("many", 20, 512, 100, **_FLOWER | {"sides": ("packed", *_FLOWER["sides"])}),
+    "many": Workload(
+        "many", 20, 512, 100, **_FLOWER | {"sides": ("fedrig", "cold", "packed", "flower")}
+    ),
     "wide": Workload("wide", 4, 64, 20, **_FLOWER),
-    "wide96": Workload("wide", 4, 96, 20, **_FLOWER | {"sides": ("fedrig", "tuned")}),
+    "wide96": Workload("wide", 4, 96, 20, **_FLOWER),
     "gru": Workload("gru", 4, 2496, 5, epochs=50, **_FLOWER),
 }
 

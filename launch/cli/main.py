@@ -1,5 +1,6 @@
 """The `fedrig` command: finds a subcommand, and turns errors into messages and exit statuses."""
 
+import gc
 import signal
 import sys
 from importlib import import_module
@@ -83,3 +84,4 @@ def main() -> None:
         _leave(1, f"Error: {error}")
     except (click.Abort, KeyboardInterrupt):
         _leave(130, "Interrupted.")
+    gc.freeze()  # or Python would spend a tenth of a second on collecting garbage as it exits

@@ -59,6 +59,8 @@ def import_tensorflow(
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if platform.machine().lower() in ("x86_64", "amd64"):  # on others, TensorFlow knows best
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    # With oneDNN, TensorFlow would keep all memory that it has ever used, even for compiling.
+    os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")
     hidden = [name for name in _UNUSED if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()
