@@ -20,6 +20,7 @@ from fedrig.protocols.events.run import NodeReported, RunResumed
 from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.messages import control
 from fedrig.protocols.topologies.names import role_of
+from fedrig.protocols.wire.enrolment import JOINING_AT_ONCE
 
 
 class Coordinator:
@@ -46,6 +47,7 @@ class Coordinator:
         self.loop: RoundLoop | None = None
         self.ready_at: float | None = None
         self._rounds_began = asyncio.Event()
+        self._returning = asyncio.Semaphore(JOINING_AT_ONCE)
 
     async def run(self) -> None:
         """Returns when the last round has been recorded."""
@@ -117,6 +119,10 @@ class Coordinator:
     async def _set_up_again(self, name: str, hello: control.Hello) -> str | None:
         """An admission check. While rounds go on, a returning node is taken through the set-up."""
         await self._rounds_began.wait()
+        async with self._returning:
+            return await self._set_up(name)
+
+    async def _set_up(self, name: str) -> str | None:
         assert self.loop
         ask, handshake = self._nodes.ask_joining, self.handshake
         setup = await ask(name, handshake.setup_for(name), control.SetupDone)

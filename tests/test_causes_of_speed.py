@@ -133,3 +133,21 @@ def test_many_epochs_of_batches_are_drawn_without_further_copies():
     finally:
         tracemalloc.stop()
     assert batches.rows.nbytes == 4 * 20_000 * 50 and peak < 1.3 * batches.rows.nbytes
+
+
+def test_work_for_a_node_that_is_gone_keeps_the_worker_until_it_ends():
+    async def order_of_work():
+        worker, done, may_end = WorkerThread(), [], threading.Event()
+        worker._quick.add("quick")
+        first = asyncio.create_task(worker(lambda: done.append(may_end.wait(30) and "first")))
+        await asyncio.sleep(0)
+        first.cancel()
+        second = asyncio.create_task(worker(lambda: done.append("second"), "quick"))
+        for _ in range(10):
+            await asyncio.sleep(0)
+        may_end.set()
+        await second
+        worker.close()
+        return done
+
+    assert asyncio.run(order_of_work()) == ["first", "second"]

@@ -101,15 +101,22 @@ class NodeConnections:
     async def keep_watch(self) -> None:
         """Exchanges heartbeats until it is cancelled, and so drops the nodes that freeze.
 
-        Thousands of nodes would keep a core busy with heartbeats alone. So with many, a node gets
-        one only after a silence: a short one while it owes an answer, and otherwise a long one.
+        Thousands of nodes would keep a core busy with heartbeats alone. So with many, a packed edge
+        gets one only after a silence: a short one while it owes an answer, and otherwise a long
+        one. Other nodes send their own in every second, and expect the same.
         """
         when_idle = len(self.membership.names) // BEATS_A_SECOND
-        when_owing = min(when_idle, 3)
+
+        def beats_to_skip(connection: Connection) -> int:
+            session = self._sessions.get(connection.peer)
+            if not (session and session.hello and session.hello.is_packed):
+                return 0
+            return min(when_idle, 3) if connection.peer in self._owing else when_idle
+
         await heartbeat.exchange_heartbeats(
             lambda: [session.connection for session in self._sessions.values()],
             heartbeat.SILENT_BEATS,
-            beats_to_skip=lambda each: when_owing if each.peer in self._owing else when_idle,
+            beats_to_skip=beats_to_skip,
         )
 
     async def dismiss(self, finished: bool, next_code: str = "") -> None:

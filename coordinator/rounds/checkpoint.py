@@ -90,6 +90,7 @@ class Checkpointer:
         self._handshake, self._recorder = handshake, recorder
         self._now = asyncio.get_running_loop().time
         self._due_at = self._now() + CHECKPOINT_SECONDS
+        self._last_saved: NodeArrays | None = None
 
     @property
     def is_due(self) -> bool:
@@ -97,8 +98,14 @@ class Checkpointer:
         return self._now() >= self._due_at
 
     def last_saved(self) -> NodeArrays:
-        """From the disk, since it is seldom needed and holds a model for each edge."""
-        return last.nodes if (last := Checkpoint.read(self._recorder.folder.path)) else {}
+        """From the disk, since it is seldom needed and holds a model for each edge.
+
+        It is then kept until the next checkpoint, as thousands of edges may be coming back.
+        """
+        if self._last_saved is None:
+            last = Checkpoint.read(self._recorder.folder.path)
+            self._last_saved = last.nodes if last else {}
+        return self._last_saved
 
     async def save(
         self, played: Iterable[str], round_seconds: float, best_weights: Floats | None
@@ -107,6 +114,7 @@ class Checkpointer:
         began = self._now()
         if checkpoint := await self.collect(played, round_seconds, best_weights):
             checkpoint.write(self._recorder.folder.path)
+            self._last_saved = None
             took = self._now() - began
             self._due_at = self._now() + max(CHECKPOINT_SECONDS, took / CHECKPOINT_SHARE)
 

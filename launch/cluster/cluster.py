@@ -167,7 +167,7 @@ class Cluster:
             emit(JoinCodeIssued(str(shown), registrar.code.spelled()))
         jobs: dict[str, Job] = {}
         faults = run.faults if run else []
-        restarts = {f.node: f.seconds for f in faults if f.do == "kill" and f.seconds is not None}
+        kills = sorted((fault for fault in faults if fault.do == "kill"), key=lambda f: f.round)
         arguments = {
             "join_code": registrar.code.spelled(),
             "keeps_time": run is None or any_shaped(run.links),
@@ -180,6 +180,7 @@ class Cluster:
             A staged fault ends no process that is shared: its edge comes back by itself.
             """
             first, is_shared = names[0], len(names) > 1
+            pauses = (kill.seconds for kill in kills if kill.node == first and not is_shared)
             while True:
                 jobs[first] = machine.start_nodes(names=names, **arguments)
                 ended = await asyncio.wrap_future(jobs[first].ended)
@@ -187,10 +188,8 @@ class Cluster:
                     keep_log(f"{first}-and-others" if is_shared else first, ended.log)
                 for name in names:
                     nodes.drop(name, str(ended))
-                if (
-                    is_shared
-                    or first not in restarts
-                    or await nodes.changed.until(lambda: nodes.is_over, restarts.pop(first))
+                if not (pause := next(pauses, None)) or await nodes.changed.until(
+                    lambda: nodes.is_over, pause
                 ):
                     return
 

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from fedrig.coordinator.plan import Plan
+from fedrig.coordinator.report.format import listing
 from fedrig.coordinator.results.totals import PaperTotals
 from fedrig.datasets.partition import PartitionRule, partition_rows
 from fedrig.datasets.reading.options import ReadOptions
@@ -26,6 +27,7 @@ from fedrig.protocols.rng import keyed
 from fedrig.protocols.topologies.base import Topology
 from fedrig.protocols.topologies.names import CLOUD, role_of, with_role
 from fedrig.protocols.topologies.registry import topology_of
+from fedrig.protocols.topologies.sampling import sample_edges, sample_size
 
 TABLE_KEYS = {field.name for field in fields(ReadOptions)}  # all that reading depends on
 PAPER_TOTALS: dict[str, PaperTotals] = discover(totals.__name__, "PAPER_TOTALS")
@@ -99,6 +101,7 @@ def plan_for(given: Experiment, table: Table) -> Plan:
         *split_notes,
         *_by_time_notes(table, parts),
         *topology.notes(settings),
+        *_sampling_notes(settings, topology, edges),
     ]
     groups = len(table.schema.column_groups)
     column_group_of = {edge: index * groups // len(edges) for index, edge in enumerate(edges)}
@@ -166,6 +169,32 @@ def _test_share_notes(settings: Experiment, table: Table, rows: RowsByNode) -> l
     if table.groups or table.together is not None:
         why = "groups stay whole"
     return [f"{share:.0%} of the rows are for testing, not {high - low:.0%}, because {why}."]
+
+
+def _sampling_notes(settings: Experiment, topology: Topology, edges: list[str]) -> list[str]:
+    """What follows from sampling, and would otherwise pass unseen."""
+    if settings.fraction == 1 or not topology.aggregators:
+        return []
+    notes = []
+    for fault in settings.faults:
+        needs_work = fault.phase == "training" or (
+            fault.phase != "start" and topology.unsampled_edges_rest
+        )
+        chosen = sample_edges(settings, fault.round, edges, len(edges))
+        if needs_work and role_of(fault.node) == "edge" and fault.node not in chosen:
+            notes.append(
+                f"{fault.node} is not sampled in round {fault.round}, unless a loss changes the "
+                f"sample, so the fault in its {fault.phase} may not strike. These are: "
+                f"{listing(chosen, 8)}."
+            )
+    exchanged = 2 * sample_size(settings.fraction, len(edges)) * settings.rounds
+    if topology.unsampled_edges_rest and (share := len(edges) / (len(edges) + exchanged)) > 0.2:
+        notes.append(
+            f"The last round sends the final model to all {len(edges):,} edges. That is about "
+            f"{share:.0%} of the bytes, and a large part of the time and energy. rounds.csv "
+            "has it apart."
+        )
+    return notes
 
 
 def _leak_notes(table: Table, parts: Split | None) -> list[str]:

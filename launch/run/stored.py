@@ -3,6 +3,7 @@
 from os import PathLike
 from typing import TYPE_CHECKING
 
+from fedrig.coordinator.report.format import listing
 from fedrig.coordinator.results.files import read_events, read_json
 from fedrig.coordinator.results.site import SITE_FILE, SiteResult
 from fedrig.node.engine.interface import ModelSpec
@@ -79,7 +80,16 @@ class Run:
         """The Keras file of "model" or of an edge, provided that its code is still the run's."""
         if identity := RunIdentity.in_folder(self.folder):
             identity.check_files(self.settings, ["model"])
+        self.check_edge_models(name)
         return self.file(f"{name}.keras")
+
+    def check_edge_models(self, name: str) -> None:
+        """Raises `BadInput` if an edge's model is asked for, and the run was not to save any."""
+        if name != "model" and not self.is_site_folder and not self.settings.saves_edge_models:
+            raise BadInput(
+                f"This run of {self.settings.edges:,} edges saved only the global model. For the "
+                "edges' own, make it again with --set edge_models=true."
+            )
 
     @cached_property
     def encoding(self) -> Encoding:
@@ -163,13 +173,12 @@ class TrainedModel:
             return cls(run.settings, run.encoding, run.model_file(site), None)
         if site:
             raise BadInput(f"This is the folder of {site}. Give --edge {site}, or --edge own.")
+        run.check_edge_models(str(edge))
         edges = run.typed_result.edges
         edge = f"edge-{edge}" if str(edge).isdigit() else edge
         edge = next((name for name in edges if edges[name].site == edge), edge)
         if edge not in (
             having := [name for name in edges if (run.folder / f"{name}.keras").exists()]
         ):
-            raise BadInput(
-                f'"{edge}" has no personalised model. These do: {", ".join(having[:20])}.'
-            )
+            raise BadInput(f'"{edge}" has no personalised model. These do: {listing(having, 20)}.')
         return cls(run.settings, run.encoding, run.model_file(edge), edges[edge].column_group)

@@ -76,4 +76,5 @@ class Attendance:
         self.edges, self.fogs = with_role("edge", present), with_role("fog", present)
         self.chosen = sample_edges(settings, round, self.edges, all_edges)
         self.resting = resting_edges(settings, topology, round, self.edges, self.chosen)
+        self.is_chosen = set(self.chosen).__contains__
         self.is_newcomer = set(self.newcomers).__contains__

@@ -68,6 +68,7 @@ class Daemon:
                 host=options.host or socket.gethostname(),
                 pid=os.getpid(),
                 process=self._context.process.id,
+                is_packed=self._context.process.is_packed,
                 open_files=open_file_limit(),
                 cores=self._context.process.host.cores,
                 cpu=cpu_model(),

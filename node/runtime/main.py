@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from math import inf
 
 from fedrig.errors import BadInput, RunFailed
 from fedrig.node.runtime.context import NodeContext, NodeOptions
@@ -37,24 +38,26 @@ async def run_node(
     packed: PackedProcess | None = None,
 ) -> Stop:
     """Serves one run. For `retry_seconds` seconds at a time, it tries to reach the coordinator."""
-    has_joined, give_up, said = False, time.monotonic() + retry_seconds, False
+    has_joined, give_up = False, inf
     while True:
         process = packed or NodeProcess()
         try:
-            async with process.dialing:
+            async with process.dialing(coordinator):
                 credentials = await enrol(coordinator, code, name)
         except (OSError, Refused) as error:
             # Having been cut off, a node may be back before its place is known to be free.
             if isinstance(error, Refused) and not (has_joined and isinstance(error, NoFreePlace)):
                 raise (RunFailed if has_joined else BadInput)(str(error)) from None
+            if give_up == inf:
+                give_up = time.monotonic() + retry_seconds
+                options.emit(CoordinatorAwaited(str(coordinator)))
             if time.monotonic() > give_up:
+                if packed and has_joined:  # the others in its process may be well
+                    return Stop()
                 raise RunFailed(
                     f"No coordinator answered at {coordinator} for {retry_seconds:g} s "
                     f"({str(error) or 'timed out'}). Check the address, and any firewall."
                 ) from None
-            if not said:
-                options.emit(CoordinatorAwaited(str(coordinator)))
-            said = True
             await asyncio.sleep(RETRY_SECONDS)
             continue
         if by_hand and not has_joined:  # its code may have been edited while it waited for this run
@@ -90,7 +93,7 @@ async def run_node(
             raise daemon.failure
         if stop:
             return stop
-        give_up, said = time.monotonic() + retry_seconds, False
+        give_up = inf
 
 
 async def run_packed(

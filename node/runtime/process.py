@@ -8,15 +8,16 @@ result. Each edge keeps its own name, certificate, sockets, link shaping, meters
 
 import asyncio
 import secrets
-from collections.abc import Callable, Hashable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable, Hashable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
 from fedrig.node.metering.cpu import CpuClock, LoopTime, SharedCpuClock
 from fedrig.node.metering.host import HostMonitor
 from fedrig.node.runtime.worker import WorkerThread
-from fedrig.protocols.wire.connection import Connection
+from fedrig.protocols.wire.connection import Address, Connection
 from fedrig.protocols.wire.enrolment import JOINING_AT_ONCE
 from fedrig.protocols.wire.heartbeat import answer_heartbeats, exchange_heartbeats
 
@@ -31,14 +32,12 @@ class NodeProcess:
 
     Attributes:
         id: By which the coordinator knows which nodes are together.
-        dialing: Held during each TLS handshake that a node here starts.
     """
 
     is_packed = False
 
     def __init__(self) -> None:
-        self.id, self.dialing = secrets.token_hex(8), asyncio.Semaphore(JOINING_AT_ONCE)
-        self.host = HostMonitor()
+        self.id, self.host = secrets.token_hex(8), HostMonitor()
         self._shared: dict[str, tuple[Hashable, Any]] = {}
 
     @cached_property
@@ -51,6 +50,10 @@ class NodeProcess:
         if what not in self._shared or self._shared[what][0] != source:
             self._shared[what] = source, make()
         return cast(T, self._shared[what][1])
+
+    def dialing(self, address: Address) -> AbstractAsyncContextManager[object]:
+        """To be held while a node here opens a connection."""
+        return nullcontext()
 
     def idle(self) -> AbstractAsyncContextManager[object]:
         """Inside, no other node's work is under way."""
@@ -75,6 +78,28 @@ class PackedProcess(NodeProcess):
         super().__init__()
         self._loop_time, self._to_coordinator = LoopTime(), set[Connection]()
         self._beating = asyncio.create_task(answer_heartbeats(self._to_coordinator))
+        self._dials = asyncio.Semaphore(JOINING_AT_ONCE)
+        self._dials_to = defaultdict[Address, asyncio.Semaphore](
+            lambda: asyncio.Semaphore(JOINING_AT_ONCE // 2)
+        )
+        self._timeouts = Counter[Address]()
+
+    @asynccontextmanager
+    async def dialing(self, address: Address) -> AsyncIterator[None]:
+        """Edges take turns.
+
+        An address that does not answer can hold only half of the places. Once one dial to it has
+        timed out, so do all that were queueing for it.
+        """
+        timeouts_before = self._timeouts[address]
+        async with self._dials_to[address], self._dials:
+            if self._timeouts[address] > timeouts_before:
+                raise TimeoutError
+            try:
+                yield
+            except TimeoutError:
+                self._timeouts[address] += 1
+                raise
 
     def idle(self) -> AbstractAsyncContextManager[object]:
         return self.worker.busy

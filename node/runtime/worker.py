@@ -54,14 +54,21 @@ class WorkerThread:
                 if cost_key in self._quick:
                     found, self._on_loop = work(), self._on_loop + 1
                 else:
-                    outcome: asyncio.Future[T] = self._loop.create_future()
-                    self._work.put((work, outcome))
-                    found = await outcome
+                    found = await self._in_thread(work)
             if cost_key is not None and time.process_time() - began < QUICK_SECONDS:
                 self._quick.add(cost_key)
             else:
                 self._quick.discard(cost_key)
             return found
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        outcome: asyncio.Future[T] = self._loop.create_future()
+        self._work.put((work, outcome))
+        try:
+            return await asyncio.shield(outcome)
+        except asyncio.CancelledError:  # its node is gone, but the thread is still busy for it
+            await asyncio.wait([outcome])
+            raise
 
     def close(self) -> None:
         """Lets the thread end after the work that it has."""
@@ -79,8 +86,7 @@ class WorkerThread:
 
 
 def _settle(outcome: asyncio.Future[Any], found: object, error: Exception | None) -> None:
-    if not outcome.done():
-        if error:
-            outcome.set_exception(error)
-        else:
-            outcome.set_result(found)
+    if error:
+        outcome.set_exception(error)
+    else:
+        outcome.set_result(found)

@@ -83,6 +83,7 @@ class RoundContext:
         self.meter = Meter(device_of(self.settings, self.name), resources.context.cpu)
         self.is_last_round = self.round == self.settings.rounds
         self.attendance = neighbours.attendance(order.round, order.absent, order.newcomers)
+        self.is_chosen = self.attendance.is_chosen(self.name)
         self._absent, self._waits = self.attendance.absent, count()
         self._emit = resources.events.append
         self.model_bits = 32 * self._learner.net.size

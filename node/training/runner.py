@@ -67,6 +67,7 @@ class RoundRunner:
         self._is_holder = role_of(self._name) == topology.holder
         self._keeps_model = self._is_holder or self._name == CLOUD  # others are handed one anew
         self._energy = HostEnergy() if reads_counters else None
+        self._may_rest = role_of(self._name) == "edge" and topology.unsampled_edges_rest
         self._owes_round_ended: tuple[Iterable[str], float] | None = None  # to whom, as of when
         self._peers.on_peer_fault = self.release_peers
         first, self._learner.first_weights = self._learner.first_weights, None
@@ -109,6 +110,11 @@ class RoundRunner:
             row_bits=node.row_bits,
             train_loss=node.train_loss,
         )
+
+    def on_linked(self) -> None:
+        """An edge that may rest through the first rounds cannot wait for one to read counters."""
+        if self._energy and self._may_rest and self.resources.settings.fraction < 1:
+            self._energy.start()
 
     def _drop_model(self) -> None:
         if not self._keeps_model:

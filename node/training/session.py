@@ -152,6 +152,8 @@ class TrainingSession:
 
         self._neighbours = self._context.process.shared("roster", order.number, arranged)
         set_up.peers.lose(self._neighbours.lost)
+        if self._runner:
+            self._runner.on_linked()
         to_dial = self._neighbours.to_dial(self._context)
         return control.Linked(unreachable=await set_up.peers.dial(to_dial))
 

@@ -43,6 +43,7 @@ class Hello(Message):
     host: str
     pid: int
     process: str  # equal for the nodes that share a process
+    is_packed: bool  # whether it does
     open_files: int  # the most that this process may have
     cores: int
     cpu: str

@@ -44,6 +44,7 @@ class Node(Protocol):
     name: str
     settings: Experiment
     round: int  # from 1
+    is_chosen: bool  # whether this node is in `chosen`
     is_last_round: bool
     model_bits: int
     row_bits: int  # of all the rows that this node has put through training steps in this round

@@ -23,7 +23,7 @@ async def cloud(node: Node, state: State) -> State:
 
 async def edge(node: Node, state: State) -> State:
     """Trains on the cloud's model, if it is sampled."""
-    if node.name in node.chosen:
+    if node.is_chosen:
         model = await node.receive(CLOUD, "model", Model)
         node.send(CLOUD, "update", await node.train(model))
     if node.is_last_round:

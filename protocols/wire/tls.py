@@ -72,10 +72,10 @@ class TlsNetwork:
         credentials: Credentials,
         answer_enrolment: Callable[[bytes], bytes] | None = None,
         before_io: Callable[[], None] = lambda: None,
-        dialing: AbstractAsyncContextManager[object] | None = None,
+        dialing: Callable[[Address], AbstractAsyncContextManager[object]] = nullcontext,
     ) -> None:
         self._credentials, self._answer_enrolment = credentials, answer_enrolment
-        self._before_io, self._dialing = before_io, dialing or nullcontext()
+        self._before_io, self._dialing = before_io, dialing
         self._transports: set[TlsTransport] = set()
         self._is_frozen = False
 
@@ -127,7 +127,7 @@ class TlsNetwork:
 
     async def dial(self, peer: str, address: Address, handler: Handler) -> Connection:
         """See `Network.dial`."""
-        async with self._dialing, asyncio.timeout(DIAL_SECONDS):
+        async with self._dialing(address), asyncio.timeout(DIAL_SECONDS):
             secure = await shake_hands(await _connect(address), self._client_context, server=False)
         if _peer_of(secure) != peer:
             secure.close()

@@ -93,11 +93,14 @@ strikes = st.dictionaries(
 
 
 @settings(max_examples=60)
-@given(st.sampled_from(["star", "mesh", "fog", "local"]), strikes, st.integers(0, 99))
+@given(
+    st.sampled_from(["star", "mesh", "fog", "local"]), strikes, st.integers(0, 99), st.booleans()
+)
 def test_no_schedule_of_faults_hangs_a_run_or_costs_it_an_unharmed_node(
-    topology, strikes, disorder
+    topology, strikes, disorder, packed
 ):
-    given = SITE | {"rounds": 6, "deadline": 5, "quorum": 0.01}
+    given = SITE | {"rounds": 6, "deadline": 5, "quorum": 0.01, "packed": packed}
+    given["fraction"] = 0.5 if disorder % 2 and topology != "local" else 1
     played, struck = play_with_strikes(strikes, topology=topology, disorder=disorder, **given)
     gone = {name for (name, *_), (action, _) in strikes.items() if action != "slow"}
     assert set(played.result["lost"]) <= gone

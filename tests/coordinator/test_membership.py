@@ -204,7 +204,13 @@ def answer_to(code, /, **hello):
             facts = {"host": "", "pid": 1, "cores": 1, "cpu": "", "has_data": False}
             connection.send(
                 control.Hello(
-                    **{"version": build(), "code": {}, "process": "p", "open_files": 1024}
+                    **{
+                        "version": build(),
+                        "code": {},
+                        "process": "p",
+                        "is_packed": False,
+                        "open_files": 1024,
+                    }
                     | facts
                     | hello
                 )

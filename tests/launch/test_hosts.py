@@ -73,7 +73,7 @@ def test_three_hosts_give_the_local_runs_bits_and_send_their_logs_back(site):
         '\n    print("hello from the model")\n    loss = keras.losses.BinaryFocalCrossentropy()\n'
     )
     code = write("noisy.py", model + more)
-    settings = {"topology": "fog", "edges": 3, "rounds": 3, "model": f"{code}:build"}
+    settings = {"topology": "fog", "edges": 4, "rounds": 3, "model": f"{code}:build"}
     settings |= {
         "loss": f"{code}:loss",
         "data": saved(readings()),
@@ -83,7 +83,7 @@ def test_three_hosts_give_the_local_runs_bits_and_send_their_logs_back(site):
     }
     given = (
         f"run {' '.join(f'--{key} {value}' for key, value in settings.items())} --json --out "
-        "out --hosts"
+        "out --processes 1 --hosts"
     )
     done = site.fedrig(*given.split(), site.hosts_file('nodes = ["cloud"]\nports = "7000-7001"'))
     result, local = (
@@ -91,8 +91,8 @@ def test_three_hosts_give_the_local_runs_bits_and_send_their_logs_back(site):
         fedrig.run(**settings),
     )
     assert result["weights_sha256"] == local.result["weights_sha256"]
-    assert [len(host["nodes"]) for host in result["hosts"]] == [1, 3, 2]
-    assert "hello from the model" in Path("out/logs/edge-1.log").read_text()
+    assert [len(host["nodes"]) for host in result["hosts"]] == [1, 3, 3]
+    assert "hello from the model" in Path("out/logs/edge-1-and-others.log").read_text()
 
 
 def test_check_names_the_host_or_the_pair_and_port_and_the_remedy(site):
@@ -171,7 +171,7 @@ def test_setup_installs_this_fedrig_into_an_empty_home(tmp_path):
 
 def test_slurm_runs_the_nodes_and_cancelling_cleans_up_both_ways():
     with tempfile.TemporaryDirectory() as folder, machines.slurm(Path(folder)) as cluster:
-        run = ["fedrig", "run", "--edges", "1", "--slurm"]
+        run = ["fedrig", "run", "--edges", "2", "--processes", "1", "--slurm"]
         inside_a_job = machines.sh(
             *cluster, "salloc", "env", "-u", "SLURM_JOB_NODELIST", *run, "--rounds", 2, "--json"
         )
@@ -181,7 +181,7 @@ def test_slurm_runs_the_nodes_and_cancelling_cleans_up_both_ways():
         assert stale.returncode == 2 and "no such job" in stale.stderr
         assert (
             json.loads(inside_a_job)["weights_sha256"]
-            == fedrig.run(edges=1, rounds=2).result["weights_sha256"]
+            == fedrig.run(edges=2, rounds=2).result["weights_sha256"]
         )
         for out in ("scancel", "kill"):
             endless = [

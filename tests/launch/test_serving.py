@@ -1,5 +1,6 @@
 import asyncio
 import io
+import itertools
 import json
 import pickle
 import re
@@ -7,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -135,9 +137,14 @@ def test_by_default_serving_is_under_tls_and_needs_the_code(run):
             fedrig.Client(address, "AAAA-AAAA" + code[9:])
 
 
-def test_waiting_questions_share_a_batch_and_a_full_queue_refuses_at_once():
+@pytest.mark.parametrize("is_cheap", [False, True])
+def test_waiting_questions_share_a_batch_and_a_full_queue_refuses_unless_the_model_is_cheap(
+    is_cheap,
+):
     def answerer(rows):
         return rows.astype(np.float32) * 2
+
+    answerer.cpu_time = partial(next, itertools.count(0, 1e-6 if is_cheap else 1e-3))
 
     async def slowly(work, size):
         await asyncio.sleep(1)
@@ -149,17 +156,25 @@ def test_waiting_questions_share_a_batch_and_a_full_queue_refuses_at_once():
         )
         replies, now = [], asyncio.get_running_loop().time
         server = Batcher(answerer, slowly, queue_rows=3)
+        server.ask(PredictRequest(id=9, tier="edge", rows=np.zeros((1, 1))), lambda answer: None)
+        await asyncio.sleep(2)  # it has now seen what a row costs
         for id in range(6):
             question = PredictRequest(id=id, tier="edge", rows=np.full((1, 1), float(id)))
-            server.ask(question, lambda answer: replies.append((round(now()), answer)))
+            server.ask(question, lambda answer: replies.append((round(now()) - 2, answer)))
             await asyncio.sleep(0.01)
         await asyncio.sleep(5)
         return [(at, a.id, a.refusal or (a.batch, a.probabilities[0, 0])) for at, a in replies]
 
+    at_once = (
+        [(0, id, (3, 2 * id)) for id in (1, 2, 3)]
+        if is_cheap
+        else [(0, id, "busy") for id in (4, 5)]
+    )
+    later = (4, 5) if is_cheap else (1, 2, 3)
     assert on_fake_clock(crowd()) == [
-        *[(0, id, "busy") for id in (4, 5)],
+        *at_once,
         (1, 0, (1, 0)),
-        *[(2, id, (3, 2 * id)) for id in (1, 2, 3)],
+        *[(2, id, (len(later), 2 * id)) for id in later],
     ]
 
 

@@ -6,7 +6,7 @@ from memory import on_fake_clock, play
 
 from fedrig import BadInput
 from fedrig.launch.papers.totals.gfl import gfl
-from fedrig.node.metering.cpu import CpuClock
+from fedrig.node.metering.cpu import CpuClock, LoopTime, SharedCpuClock
 from fedrig.node.metering.meter import Meter
 from fedrig.node.metering.rapl import Rapl
 from fedrig.protocols.config.schema import Device
@@ -18,6 +18,22 @@ from fedrig.protocols.emulation.readings import (
     TRAINING,
     WAITING,
 )
+
+
+def test_edges_in_one_process_are_each_charged_their_own_cpu_time(monkeypatch):
+    used = {"loop": 0, "others": 0}
+    monkeypatch.setattr(time, "thread_time_ns", lambda: used["loop"])
+    monkeypatch.setattr(time, "process_time_ns", lambda: sum(used.values()))
+    loop = LoopTime()
+    one, two = SharedCpuClock(loop), SharedCpuClock(loop)
+    one.claim()
+    used["loop"] += 1
+    with one.computing():
+        two.claim()  # its socket is served while the worker trains for the other
+        used["loop"] += 20
+        used["others"] += 300
+    used["loop"] += 4000
+    assert (one.nanoseconds(), two.nanoseconds()) == (4301, 20)
 
 
 def test_the_modelled_clock_and_joules_follow_cpu_time_and_the_device(monkeypatch):

@@ -25,6 +25,7 @@ from fedrig.launch.run import inheriting, planning
 from fedrig.node.metering.cpu import CpuClock
 from fedrig.node.runtime.context import NodeContext, NodeOptions
 from fedrig.node.runtime.daemon import Daemon
+from fedrig.node.runtime.process import NodeProcess, PackedProcess
 from fedrig.node.training import programs
 from fedrig.node.training.round import RoundContext
 from fedrig.protocols.config import plugins
@@ -175,13 +176,13 @@ class Played:
         return [event for event in self.run.events if event["event"] == kind]
 
 
-def play(meddle=None, real=False, own_tables=None, disorder=None, **settings):
+def play(meddle=None, real=False, own_tables=None, disorder=None, packed=False, **settings):
     """Runs an experiment. Unless `real`, a NumPy model stands in for TensorFlow's.
 
     `meddle(world, name, work, round)` is awaited before each piece of a node's computing, where
     `work` is "train", "combine", "aggregate", "evaluate" and so on. `own_tables` gives each edge a
     file of its own, or the options to read one with, by name. `disorder` seeds random delays on
-    every link.
+    every link. With `packed`, the edges are as if in one process.
     """
     given = inheriting.load(None, settings)
     plan = None if own_tables else planning.plan_for(given, planning.table_for(given))
@@ -190,10 +191,10 @@ def play(meddle=None, real=False, own_tables=None, disorder=None, **settings):
     engine = nullcontext() if real else mock.patch.multiple(programs, **toy.ENGINE)
     world = World(disorder)
     with engine, closing(folder):
-        return on_fake_clock(_play(given, plan, folder, meddle, world, own_tables or {}))
+        return on_fake_clock(_play(given, plan, folder, meddle, world, own_tables or {}, packed))
 
 
-async def _play(settings, plan, folder, meddle, world, own_tables):
+async def _play(settings, plan, folder, meddle, world, own_tables, packed):
     def follow(event):
         world.events.append(event)
         if isinstance(event, RoundStarted):
@@ -206,7 +207,11 @@ async def _play(settings, plan, folder, meddle, world, own_tables):
     agreement = SchemaAgreement(nodes, settings, bool(own_tables), emit)
     listener = await MemoryNetwork(world, "coordinator").listen(None, nodes)
 
+    shared = PackedProcess() if packed else None
+
     def start(name):
+        process = shared if shared and name.startswith("edge") else NodeProcess()
+
         async def worker(work, cost_key=None):
             world.cost_keys.append((work.func.__name__, cost_key))
             if meddle:
@@ -218,7 +223,7 @@ async def _play(settings, plan, folder, meddle, world, own_tables):
         options = NodeOptions(code=code, data=data)
         network, address = MemoryNetwork(world, nodes.assign(name)), Address("", listener.port)
         daemon = Daemon(
-            NodeContext(name, network, options, worker, address, cpu=FakeCpuClock(world, name))
+            NodeContext(name, network, options, worker, address, process, FakeCpuClock(world, name))
         )
         (own := contextvars.copy_context()).run(NODE.set, name)
         world.tasks[name] = asyncio.create_task(daemon.run(), context=own)

@@ -59,12 +59,16 @@ def sites(parts: Mapping[str, PartResult], metric: str) -> Chart:
         if len(known := values[~np.isnan(values)]) and has_bars:
             axes.bar(np.arange(len(parts)) + offset, values, 0.4, label=label)
         elif len(known):
-            axes.plot(np.arange(101), np.percentile(known, np.arange(101)), label=label)
+            axes.plot(
+                np.arange(101),
+                np.percentile(known, np.arange(101)),
+                label=f"{label}: {len(known):,}",
+            )
     axes.set_ylabel(f"{METRIC_NAMES[metric]} on its own test rows")
     axes.set_ylim(None if metric == "r2" else 0, 1)
     figure.legend(loc="outside right upper")
     if not has_bars:
-        axes.set_xlabel(f"Percentile among the {len(parts):,}, from the worst to the best")
+        axes.set_xlabel(f"Percentile among those of the {len(parts):,} that have this score")
         return Chart(caption, figure)
     names = [n if p.global_model or p.personalised else f"{n} (untested)" for n, p in parts.items()]
     axes.set_xlim(-0.6, len(parts) - 0.4)

@@ -42,7 +42,7 @@ async def edge(node: Node, state: State) -> State:
     limits = own.fog
     charge = float(state.memory["battery"]) if "battery" in state.memory else limits.battery_joules
     for own_fog in node.neighbours("fog"):
-        if node.name in node.chosen:
+        if node.is_chosen:
             effort = spare_effort(node, charge) if limits.resource_aware else 1.0
             for inner in range(own.fog_rounds):
                 model = await node.receive(own_fog, f"model {inner}", Model, patience=2)

@@ -24,7 +24,7 @@ from fedrig.protocols.topologies.shared_steps import edges_to_cloud, hand_out, h
 async def edge(node: Node, state: State) -> State:
     """Trains if it is sampled, swaps models with its neighbours, and mixes them."""
     model = await held_or_first(node, state)
-    if node.name in node.chosen:
+    if node.is_chosen:
         own = await node.train(model)
     else:
         own = Update(weights=model.weights, share=node.share(node.name))
