@@ -22,7 +22,6 @@ import fedrig
 TABLES = {  # rows, columns, classes
     "usual": (20_000, 20, 2),
     "long": (200_000, 20, 2),
-    "hundred": (64_000, 13, 2),
     "classes": (20_000, 20, 100),
     "million": (1_000_000, 50, 2),
 }
@@ -31,8 +30,6 @@ RUNS = {
     "The default run": "run --json",
     "The usual run": USUAL,
     "Ten times the edges": f"{USUAL} --edges 100",
-    "100 edges of 512 rows": f"{USUAL} --edges 100 --data hundred.csv --set hidden=64,32 "
-    "--epochs 1 --optimizer adam",
     "Ten times the rows": f"{USUAL} --data long.csv",
     "Ten times the weights": f"{USUAL} --set hidden=800,460",
     "Ten times the rounds": f"{USUAL} --rounds 200",
@@ -51,6 +48,14 @@ RUNS = {
     "A full mesh of 32 on the heart table": "run --json --topology mesh --edges 32",
     "40 edges under 4 fogs on the heart table": "run --json --topology fog --edges 40 --fogs 4",
     "One round on a million rows": "run --json --data million.csv --target y --rounds 1",
+}
+# Each kind of data at a usual size, and its settings. Ten edges train its default model for 5
+# rounds.
+KINDS = {
+    "readings": (100_000, {"target": "y", "time": "second", "site": "person", "window": 100}),
+    "images": (5000, {}),
+    "numbers": (20_000, {"target": "y"}),
+    "lifetimes": (20_000, {"target": "y", "event": "died"}),
 }
 COMMANDS = {
     "`--help`": "--help",
@@ -82,6 +87,46 @@ def provide(arguments):
             labels = np.char.add("c", (odds + random.gumbel(size=odds.shape)).argmax(1).astype(str))
             pd.DataFrame(features).add_prefix("x").assign(y=labels).to_csv(word, index=False)
     return arguments
+
+
+def write_kind(kind, count):
+    """Readings of 6 channels, 32 × 32 colour images, or rows of 20 columns. Returns the file."""
+    random = np.random.default_rng(1)
+    if kind == "images":
+        labels = random.integers(4, size=count)
+        pixels = random.integers(200, size=(count, 32, 32, 3), dtype=np.uint8)
+        np.savez(
+            "kind.npz", x=pixels + (10 * labels).astype(np.uint8)[:, None, None, None], y=labels
+        )
+        return "kind.npz"
+    at, columns = np.arange(count), 6 if kind == "readings" else 20
+    table = pd.DataFrame(random.normal(size=(count, columns))).add_prefix("x")
+    if kind == "readings":
+        moves = at // 500 % 2
+        table = table.mul(1 + moves, axis=0).assign(second=at, person=at * 10 // count, y=moves)
+    elif kind == "numbers":
+        table["y"] = table.x0 * table.x1 + table.x2
+    else:
+        table = table.assign(y=1 + 500 * random.exponential(np.exp(table.x0)), died=at % 3 // 2)
+    table.round(3).to_csv("kind.csv", index=False)
+    return "kind.csv"
+
+
+def kinds_of_data():
+    heading("Data", "Command", "Start", "Round", "Peak memory", "In Python")
+    fedrig.run(progress=False)  # so that the fork server is up, as from a second call on
+    for kind, (usual, own) in KINDS.items():
+        for count in (usual, 10 * usual):
+            settings = own | {"data": write_kind(kind, count), "edges": 10, "rounds": 5}
+            warm = warmed("run --json " + " ".join(f"--{k} {v}" for k, v in settings.items()))
+            began, seconds = time.monotonic(), warm.result["seconds"]
+            fedrig.run(progress=False, **settings)
+            row(
+                f"{count:,} {kind}",
+                *(f"{each:.1f} s" for each in (warm.seconds, seconds["startup"])),
+                *(f"{seconds['round_median']:.3f} s", f"{warm.gigabytes:.1f} GB"),
+                f"{time.monotonic() - began:.1f} s",
+            )
 
 
 def warmed(text):
@@ -129,6 +174,8 @@ def main(words):
         row(name, f"{warm.seconds:.1f} s", f"{warm.gigabytes:.1f} GB")
     if chosen({"Python": None}):
         in_python()
+    if chosen({"Kinds": None}):
+        kinds_of_data()
 
 
 if __name__ == "__main__":

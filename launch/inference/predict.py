@@ -19,7 +19,7 @@ from fedrig.launch.inference.answers import with_answers
 from fedrig.launch.run import loading
 from fedrig.launch.run.stored import Run, TrainedModel
 from fedrig.launch.tables.dataframes import as_file
-from fedrig.node.training.examples import examples_of
+from fedrig.node.engine.examples import examples_of
 
 DECISION_KEYS = ("threshold", "class_weights")
 READING_KEYS = (

@@ -11,10 +11,10 @@ from fedrig.datasets.tabular.encoding import Encoder, Encoding
 from fedrig.datasets.tabular.table import Rows
 from fedrig.node.engine.compiling.function import tensor
 from fedrig.node.engine.compiling.ways import Way
+from fedrig.node.engine.examples import examples_of
 from fedrig.node.engine.export import build_net
 from fedrig.node.engine.model import NeuralNet
 from fedrig.node.engine.predictor import Predictor
-from fedrig.node.training.examples import examples_of
 from fedrig.protocols.arrays import Array, FloatRows, Floats, Ints, piece_for
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.messages.training import Examples

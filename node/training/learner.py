@@ -10,11 +10,11 @@ import numpy as np
 from fedrig.datasets.tabular.encoding import Encoder
 from fedrig.datasets.tabular.table import Rows, Schema
 from fedrig.errors import BadInput
+from fedrig.node.engine.examples import examples_of, joined_examples
 from fedrig.node.engine.interface import Fit, Scores
 from fedrig.node.engine.trainer import Trainer
 from fedrig.node.strategies.base import Aggregator, Edge, weighted_mean
 from fedrig.node.synthesis.augmenter import augmenter_for
-from fedrig.node.training.examples import examples_of, joined_examples
 from fedrig.node.training.programs import Programs
 from fedrig.protocols.arrays import Array, FloatRows, Floats, piece_for
 from fedrig.protocols.config.schema import Experiment

@@ -1,101 +1,50 @@
 """One node in one round: the verbs that topology programs call, each under the meter."""
 
 import asyncio
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
-from itertools import count
-from typing import TypeVar, cast
-
-import numpy as np
+from typing import TypeVar
 
 from fedrig.errors import BadInput
-from fedrig.node.metering.meter import Meter
 from fedrig.node.network.neighbours import Neighbours
-from fedrig.node.network.peers import Arrival, Peers
-from fedrig.node.runtime.context import NodeContext
-from fedrig.node.strategies.running_sum import RunningSum
-from fedrig.node.training import faults
-from fedrig.node.training.learner import Learner, StepContext
-from fedrig.node.training.validation import defect_of, with_odd_extras
-from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.emulation.devices import device_of
+from fedrig.node.training.exchange import NodeResources, RoundExchange
+from fedrig.node.training.learner import StepContext
+from fedrig.node.training.validation import with_odd_extras
 from fedrig.protocols.emulation.readings import (
     AGGREGATION,
     EXCHANGE,
-    INITIALISATION,
     PHASES,
     TRAINING,
-    WAITING,
 )
 from fedrig.protocols.events.node import (
-    DeadlineMissed,
-    FaultInjected,
     LoadMeasured,
     MessageDiscarded,
-    NodeEvent,
-    PluginEvent,
     RoundTripsMeasured,
 )
 from fedrig.protocols.events.stream import Detail
-from fedrig.protocols.messages.base import M, Message
 from fedrig.protocols.messages.control import StartRound
-from fedrig.protocols.messages.training import Examples, Model, PeerFault, Ping, Update
-from fedrig.protocols.rng import keyed, seed_global_generators
+from fedrig.protocols.messages.training import Examples, Model, Ping, Update
 from fedrig.protocols.topologies.base import Missing
-from fedrig.protocols.topologies.names import CLOUD, Role, in_order
+from fedrig.protocols.topologies.names import Role
 
 T = TypeVar("T")
-_SUMMED = Message()  # in the mailbox, in place of an update that has been added up
 
 
-@dataclass(frozen=True)
-class NodeResources:
-    """The parts of a node that last from round to round."""
-
-    settings: Experiment
-    peers: Peers
-    learner: Learner
-    context: NodeContext
-    events: list[NodeEvent]  # until they go out with the next report
-
-    def log(self, event: str, details: dict[str, Detail]) -> None:
-        """What a strategy or topology calls to add a line to the run's events."""
-        self.events.append(PluginEvent(name=event, details=details))
-
-
-class RoundContext:
+class RoundContext(RoundExchange):
     """The `Node` that a topology's program is given for one round.
 
     `protocols.topologies.base.Node` documents the verbs. This class also gathers what the node will
-    report on the round: its meter, whose updates counted, and whom it stopped waiting for.
+    report on the round: its meter, its training, and whose updates counted.
     """
 
     def __init__(self, resources: NodeResources, neighbours: Neighbours, order: StartRound) -> None:
-        self._resources, self._neighbours, self._peers, self._learner = (
-            resources,
-            neighbours,
-            resources.peers,
-            resources.learner,
-        )
-        self.name, self.settings, self.round = resources.peers.name, resources.settings, order.round
-        self.meter = Meter(device_of(self.settings, self.name), resources.context.cpu)
+        super().__init__(resources, neighbours, order)
         self.is_last_round = self.round == self.settings.rounds
-        self.attendance = neighbours.attendance(order.round, order.absent, order.newcomers)
         self.is_chosen = self.attendance.is_chosen(self.name)
-        self._absent, self._waits = self.attendance.absent, count()
-        self._emit = resources.events.append
         self.model_bits = 32 * self._learner.net.size
         self.row_bits = self.trainings = 0
         self.train_loss: float | None = None
         self.participants: list[str] | None = None
-        self.missed: list[str] = []
-        self.saw_fault = False
-        self._faults = [
-            f for f in self.settings.faults if (f.node, f.round) == (self.name, self.round)
-        ]
-        self._is_handing_out = (self.name, self.round) == (CLOUD, 1)  # until it first waits
 
     # Copies, since other nodes share the lists, and a program may change its own.
 
@@ -115,150 +64,14 @@ class RoundContext:
     def newcomers(self) -> list[str]:
         return list(self.attendance.newcomers)
 
-    async def seed_global_generators(self) -> None:
-        """For a user's program, at its start and after each wait, in which others may have drawn.
-
-        No other node's strategy is computing then, and none starts before the program next waits.
-        """
-        if "topology" in self.settings.files:
-            async with self._resources.context.process.idle():
-                seed_global_generators(self.random(f"global generators {next(self._waits)}"))
-            self._resources.context.cpu.claim()
-
-    def _present(self, names: Iterable[str]) -> list[str]:
-        return [n for n in names if n not in self._absent] if self._absent else list(names)
-
     def neighbours(self, role: Role, of: str | None = None) -> list[str]:
         return self._present(self._neighbours.neighbours(role, of or self.name))
 
     def share(self, *edges: str) -> float:
         return sum(map(self._neighbours.shares.__getitem__, edges))
 
-    def random(self, purpose: str) -> np.random.Generator:
-        return keyed(self.settings.seed, purpose, self.name, self.round)
-
     def log(self, event: str, **details: Detail) -> None:
         self._resources.log(event, details)
-
-    async def inject_faults(self, phase: str) -> None:
-        """Stages the faults that the settings schedule for this node, round and phase."""
-        for fault in [fault for fault in self._faults if fault.phase == phase]:
-            self._faults.remove(fault)
-            self._emit(FaultInjected(do=fault.do, phase=phase, for_seconds=fault.seconds))
-            await faults.inject(fault, self._resources.context, self._peers, self.meter)
-
-    def _linked(self, names: Iterable[str]) -> list[str]:
-        """Those of the names that are present. Having no link to one is the program's mistake."""
-        present = self._present(names)
-        if strangers := [n for n in present if n not in self._neighbours.linked(self.name)]:
-            raise BadInput(
-                f"The topology has no link between {self.name} and {min(strangers)}, "
-                "yet its program uses one. Add the pair to its `links`."
-            )
-        return present
-
-    def send(self, to: str | Iterable[str], topic: str, message: Message) -> None:
-        self.meter.enter(INITIALISATION if self._is_handing_out else EXCHANGE)
-        receivers = self._linked([to] if isinstance(to, str) else to)
-        self._peers.send(receivers, topic, message, self.meter.clock)
-        self.meter.enter(EXCHANGE)
-
-    async def gather(
-        self, senders: Iterable[str], topic: str, kind: type[M], patience: int = 1
-    ) -> dict[str, M]:
-        return await self._gather(in_order(senders), topic, kind, patience, lambda sender: None)
-
-    async def gather_updates(self, edges: Iterable[str], topic: str) -> list[Update]:
-        if not self._learner.takes_the_mean:
-            return list((await self.gather(edges, topic, Update)).values())
-        asked, box = in_order(edges), self._peers.arrived(topic)
-        running = RunningSum({edge: self._neighbours.shares.get(edge, 0.0) for edge in asked})
-
-        def add(sender: str) -> None:
-            packet = box[sender].packet
-            if running.takes(sender, packet.body) and not defect_of(packet.body, Update, net):
-                with self.meter.ahead_of_time(AGGREGATION):
-                    running.add(sender, cast(Update, packet.body))
-                box[sender] = replace(
-                    box[sender], packet=packet.model_copy(update={"body": _SUMMED})
-                )
-
-        net = self._learner.net
-        found = await self._gather(asked, topic, Update, 1, add)
-        return running.mean() + [
-            each for edge, each in found.items() if edge not in running.senders
-        ]
-
-    async def _gather(
-        self,
-        asked: list[str],
-        topic: str,
-        kind: type[M],
-        patience: int,
-        in_turn: Callable[[str], None],
-    ) -> dict[str, M]:
-        """`in_turn` is told of each message as soon as no earlier sender's is awaited."""
-        peers, meter, expected = self._peers, self.meter, self._linked(asked)
-        box, awaited = peers.arrived(topic), deque(expected)
-
-        def all_answered() -> bool:
-            while awaited and (awaited[0] in box or not peers.may_yet_send(awaited[0])):
-                if (sender := awaited.popleft()) in box:
-                    in_turn(sender)
-            return not awaited
-
-        if self.saw_fault:
-            peers.send(expected, "peer fault", PeerFault(), meter.clock)
-        self._is_handing_out = False
-        await self.inject_faults("exchange")
-        meter.enter(WAITING)
-        began, seconds = meter.clock, patience * self.settings.deadline
-        in_time = await peers.changed.until(all_answered, seconds)
-        for sender in filter(box.__contains__, awaited):  # those behind one that is late
-            in_turn(sender)
-        meter.enter(EXCHANGE)
-        arrivals = peers.take(topic, expected)
-        self._advance_to(arrivals.values())
-        if not in_time:
-            late = [name for name in expected if name not in arrivals and peers.may_yet_send(name)]
-            self.missed += late
-            self._emit(DeadlineMissed(missing=late, topic=topic, waited_seconds=seconds))
-            meter.advance(began + seconds, WAITING)
-        meter.catch_up()
-        sound = {
-            sender: cast(M, arrival.packet.body)
-            for sender, arrival in arrivals.items()
-            if arrival.packet.body is _SUMMED or self._is_sound(sender, arrival.packet.body, kind)
-        }
-        self.saw_fault |= len(sound) < len(asked)
-        await self.seed_global_generators()
-        return sound
-
-    async def receive(self, sender: str, topic: str, kind: type[M], patience: int = 1) -> M:
-        if found := await self.gather([sender], topic, kind, patience):
-            return found[sender]
-        raise Missing(f'no "{topic}" came from {sender}')
-
-    def _advance_to(self, arrivals: Iterable[Arrival]) -> None:
-        """Moves the modelled clock on to when the last of these messages would be in.
-
-        They are taken in the order of the modelled clock, whatever the real one was. The time that
-        passes is exchange while this node's own sends are still leaving, then waiting until the
-        sender had the message ready, and exchange again while it is on the link.
-        """
-        meter, interfaces = self.meter, self._peers.modelled
-        for arrival in sorted(arrivals, key=lambda arrival: arrival.packet.first_bit):
-            packet = arrival.packet
-            last_bit = packet.first_bit + packet.upload_seconds
-            due = interfaces.receive(arrival.link, packet.first_bit, last_bit, arrival.size)
-            meter.advance(min(due, interfaces.sending_until), EXCHANGE)
-            meter.advance(packet.sent, WAITING)
-            meter.advance(due, EXCHANGE)
-
-    def _is_sound(self, sender: str, body: Message, kind: type[Message]) -> bool:
-        if found := defect_of(body, kind, self._learner.net):
-            self._emit(MessageDiscarded(sender=sender, defect=found[0], reason=found[1]))
-        return not found
 
     async def _metered(self, phase: int, work: "partial[T]", amount: float) -> T:
         self.meter.enter(phase)

@@ -29,7 +29,8 @@ from fedrig.errors import BadInput, PeerError
 from fedrig.node.metering.meter import Meter
 from fedrig.node.metering.rapl import HostEnergy
 from fedrig.node.network.neighbours import Neighbours
-from fedrig.node.training.round import NodeResources, RoundContext
+from fedrig.node.training.exchange import NodeResources
+from fedrig.node.training.round import RoundContext
 from fedrig.node.training.state import pack_state, restore_state
 from fedrig.protocols.arrays import Array
 from fedrig.protocols.emulation.devices import device_of

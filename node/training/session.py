@@ -14,10 +14,10 @@ from fedrig.node.engine import tf_setup
 from fedrig.node.network.neighbours import Neighbours
 from fedrig.node.network.peers import Peers
 from fedrig.node.runtime.context import NodeContext
+from fedrig.node.training.exchange import NodeResources
 from fedrig.node.training.learner import Learner
 from fedrig.node.training.local_data import LocalData, OwnRows
 from fedrig.node.training.programs import Programs
-from fedrig.node.training.round import NodeResources
 from fedrig.node.training.runner import RoundRunner
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.events.node import NodeEvent

@@ -12,7 +12,7 @@ import fedrig
 from fedrig.datasets.requests import as_request, checked, from_request
 from fedrig.datasets.series.alarms import alarms
 from fedrig.datasets.tabular.encoding import Encoder, Encoding, TableSummary
-from fedrig.node.training.examples import examples_of
+from fedrig.node.engine.examples import examples_of
 
 NAN = np.nan
 
