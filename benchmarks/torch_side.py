@@ -15,7 +15,7 @@ import torch
 import workloads
 from torch import nn
 
-SCORED_AT_ONCE = {"mlp": 2000, "conv2d": 250, "conv1d": 250}  # the quickest of those tried
+SCORED_AT_ONCE = {"mlp": 2000, "conv2d": 128, "conv1d": 64}  # the quickest of those tried
 
 
 def network(name):

@@ -22,7 +22,7 @@ from fedrig.protocols.tasks.registry import task_of
 from fedrig.protocols.topologies.names import with_role
 from fedrig.protocols.topologies.sampling import aggregation_shares
 
-PERSONAL_BYTES = 64 * 1024**2  # up to here, keeping them costs less than scoring them each time
+PERSONAL_BYTES = 128 * 1024**2  # up to here, keeping them costs less than scoring them each time
 
 
 class Evaluator:

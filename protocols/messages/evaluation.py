@@ -61,11 +61,12 @@ class ScoreCounts(Message):
         bins = ((log_odds + _MAX_LOG_ODDS) * (BINS / 2 / _MAX_LOG_ODDS)).astype(np.int64)
         is_of_class = labels[:, None] == np.arange(classes - count, classes)
         scores = classes**2 + (2 * np.arange(count) + is_of_class) * BINS + bins
-        cells, counts = np.unique(np.append(labels * classes + said, scores), return_counts=True)
+        every = np.append(labels * classes + said, scores).astype(np.int32)  # which sorts sooner
+        cells, counts = np.unique(every, return_counts=True)
         return cls(
             loss_sum=-np.log(sure[np.arange(len(labels)), labels]).sum(),
             brier_sum=np.square(scored - is_of_class).sum(),
-            cells=cells.astype(np.int32),
+            cells=cells,
             counts=counts.astype(np.int32),
         )
 
