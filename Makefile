@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 LAYERS := launch coordinator node protocols datasets
 
@@ -35,7 +35,7 @@ links:
 	for part in api/*.py api/*.pyi api/py.typed $(LAYERS); do ln -s ../../../$$part build/links/fedrig/; done
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "fedrig needs Python 3.11 to 3.14. Name one: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info[:2] != (3, 14))' || { echo "fedrig needs Python 3.14, as TensorFlow has no build for 3.15. Install it, or name it: make PYTHON=/path/to/python3.14"; exit 1; }
 	$(PYTHON) -m venv .venv
 
 # Where there is a CPU-only build of TensorFlow, it goes in first: it is smaller, and loads sooner.

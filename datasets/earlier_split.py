@@ -53,8 +53,8 @@ class EarlierSplit:
         table: Table | None,
         parts: Split | None,
         encoding: Encoding,
-        before: "EarlierSplit | None",
-    ) -> "EarlierSplit":
+        before: EarlierSplit | None,
+    ) -> EarlierSplit:
         """`before` is that of a run which this one started from in its turn.
 
         The others are None where the examples stayed at their sites.

@@ -4,8 +4,6 @@ Each first starts the fork server, if it will need one, and only then imports it
 TensorFlow's import, which takes seconds, then runs in that process beside pandas' in this one.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike

@@ -13,7 +13,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 if sys.platform != "win32":
     import uvloop
@@ -74,10 +74,7 @@ class Waiters:
             del self._waiters[waiter]
 
 
-T = TypeVar("T")
-
-
-def in_own_loop(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+def in_own_loop[T](work: Callable[[], Coroutine[Any, Any, T]]) -> T:
     """Runs in a thread, since a notebook has a loop already. Ctrl-C cancels it, and waits."""
     outcome: Future[T] = Future()
     cancel: Future[Callable[[], object]] = Future()

@@ -106,7 +106,7 @@ class RiskScores:
     comparable: float
 
     @classmethod
-    def merged(cls, parts: list[RiskPairs]) -> "RiskScores":
+    def merged(cls, parts: list[RiskPairs]) -> RiskScores:
         """Patients of different edges are compared too, unless their rows stayed there."""
         pairs = np.sum([(part.concordant, part.comparable) for part in parts], axis=0)
         if each := [part.each for part in parts if part.each is not None]:

@@ -12,7 +12,7 @@ from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.emulation.devices import device_of
 from fedrig.protocols.events.run import TierLoadStarted
 from fedrig.protocols.events.stream import EventSink
-from fedrig.protocols.messages.base import M, Message
+from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.inference import (
     CHAIN,
     SENSOR,
@@ -80,7 +80,9 @@ class LatencyTest:
             break_even_wan_delay_ms=break_even,
         )
 
-    async def _ask(self, name: str, order: Message, kind: type[M], seconds: float = 0.0) -> M:
+    async def _ask[M: Message](
+        self, name: str, order: Message, kind: type[M], seconds: float = 0.0
+    ) -> M:
         return (await self.nodes.require({name: order}, kind, "during the measurement", seconds))[
             name
         ]

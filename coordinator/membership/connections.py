@@ -17,7 +17,7 @@ from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.events.run import NodeJoined, NodeLeft, NodeLost, NodeRejoined, NodesAwaited
 from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.messages import control
-from fedrig.protocols.messages.base import M, Message
+from fedrig.protocols.messages.base import Message
 from fedrig.protocols.topologies.names import CLOUD, with_role
 from fedrig.protocols.wire import heartbeat
 from fedrig.protocols.wire.connection import Connection
@@ -171,7 +171,7 @@ class NodeConnections:
 
         return holds
 
-    def take(self, name: str, kind: type[M]) -> M | None:
+    def take[M: Message](self, name: str, kind: type[M]) -> M | None:
         """The node's next answer, if it has come. One of another kind drops the node."""
         if name not in self._unread:
             return None
@@ -190,13 +190,17 @@ class NodeConnections:
             raise BadInput(self._bad_input)
         return in_time
 
-    async def ask(self, names: Sequence[str], order: Message, kind: type[M]) -> dict[str, M]:
+    async def ask[M: Message](
+        self, names: Sequence[str], order: Message, kind: type[M]
+    ) -> dict[str, M]:
         """Gives nodes one order, and returns the answers of those that are not lost over it."""
         self.order(names, order)
         await self.until(self.all_answered(names), STEP_SECONDS)
         return self._take_all(names, kind)
 
-    async def ask_each(self, orders: Mapping[str, Message], kind: type[M]) -> dict[str, M]:
+    async def ask_each[M: Message](
+        self, orders: Mapping[str, Message], kind: type[M]
+    ) -> dict[str, M]:
         """As `ask`, with an order of its own for each node."""
         await self.until(await self._order_each(orders.items()), STEP_SECONDS)
         return self._take_all(orders, kind)
@@ -210,7 +214,7 @@ class NodeConnections:
                 await asyncio.sleep(0)
         return self.all_answered(names)
 
-    async def require(
+    async def require[M: Message](
         self,
         orders: Mapping[str, Message],
         kind: type[M],
@@ -227,7 +231,7 @@ class NodeConnections:
         self._need_enough(when)
         return answers
 
-    async def ask_joining(self, name: str, order: Message, kind: type[M]) -> M:
+    async def ask_joining[M: Message](self, name: str, order: Message, kind: type[M]) -> M:
         """For an admission check, which is cancelled if the node goes or does not answer."""
         self.order([name], order)
         await self.changed.until(lambda: name in self._unread, STEP_SECONDS)
@@ -236,7 +240,7 @@ class NodeConnections:
             raise asyncio.CancelledError
         return answer
 
-    def _take_all(self, names: Iterable[str], kind: type[M]) -> dict[str, M]:
+    def _take_all[M: Message](self, names: Iterable[str], kind: type[M]) -> dict[str, M]:
         answers = {}
         for name in names:
             if name not in self.membership.lost:

@@ -35,7 +35,7 @@ class ArraySet:
     target: str | None  # the frame's column of labels, if one is asked for or has a usual name
     notes: Sequence[str] = ()
 
-    def with_test_set(self, test: "ArraySet") -> "ArraySet":
+    def with_test_set(self, test: ArraySet) -> ArraySet:
         """These examples for training, and those for testing."""
         x = _stacked(f"{self.name} and {test.name}", {self.name: self.x, f"{test.name} ": test.x})
         theirs = test.frame.rename(columns={test.target: self.target})

@@ -22,7 +22,7 @@ class BuiltIn:
     reading: Mapping[str, Any] = field(default_factory=dict)  # unless the user gives others
     simulated: bool = False
     column_groups: dict[str, list[str]] = field(default_factory=dict)
-    as_series: "BuiltIn | None" = None  # its other form, for when windows are asked for
+    as_series: BuiltIn | None = None  # its other form, for when windows are asked for
 
 
 def _heart() -> pd.DataFrame:

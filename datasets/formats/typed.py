@@ -123,9 +123,7 @@ def read_statistical(
     return replace(from_frame(source.name, frame), decimal=options.decimal, notes=notes)
 
 
-def _labelled(
-    cells: "pd.Series[Any]", labels: Mapping[Any, str], notes: list[str]
-) -> "pd.Series[Any]":
+def _labelled(cells: pd.Series[Any], labels: Mapping[Any, str], notes: list[str]) -> pd.Series[Any]:
     """Categories if most values have a label. Otherwise the labels mark a scale's ends, or gaps."""
     values = cells.dropna().unique().tolist()
     if 2 * sum(value in labels for value in values) > len(values):

@@ -25,7 +25,7 @@ _SUMMARY_WORD = re.compile(
 )
 
 
-def rows_in_words(numbers: "pd.Index[Any]") -> str:
+def rows_in_words(numbers: pd.Index[Any]) -> str:
     """Such as "row 7", or "5 rows (2, 7, 9, ...)"."""
     listed = ", ".join(map(str, numbers[:3])) + (", ..." if len(numbers) > 3 else "")
     return f"row {listed}" if len(numbers) == 1 else f"{len(numbers):,} rows ({listed})"

@@ -325,7 +325,7 @@ def _group_among(repeating: dict[str, tuple[Identifies, int]], notes: list[str])
     return None
 
 
-def _filled_down(cells: "pd.Series[Any]", notes: list[str]) -> "pd.Series[Any]":
+def _filled_down(cells: pd.Series[Any], notes: list[str]) -> pd.Series[Any]:
     """An id that is written only in a patient's first row, as a merged cell is in CSV, for all."""
     filled = cells.count()
     if filled > 0.8 * len(cells) or pd.isna(cells.iloc[0]) or cells.nunique() < filled:
@@ -334,7 +334,7 @@ def _filled_down(cells: "pd.Series[Any]", notes: list[str]) -> "pd.Series[Any]":
     return cells.ffill()
 
 
-def sorting(cells: "pd.Series[Any]", options: ParseOptions, missing: str | None) -> Grouping:
+def sorting(cells: pd.Series[Any], options: ParseOptions, missing: str | None) -> Grouping:
     """Rows without a value go together under the name `missing`, or else each stands alone."""
     read = ColumnParser(cells, options).categories()
     names, codes, lacking = list(read.column.categories), read.values, np.isnan(read.values)

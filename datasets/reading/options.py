@@ -60,7 +60,7 @@ class ReadOptions:
         found = BUILT_IN.get(self.data)
         return (found.as_series or found) if found and (self.window or self.horizon) else found
 
-    def with_built_in_defaults(self) -> "ReadOptions":
+    def with_built_in_defaults(self) -> ReadOptions:
         """With the settings of built-in data wherever the user gave none."""
         own = self.built_in.reading if self.built_in else {}
         return replace(self, **{key: getattr(self, key) or value for key, value in own.items()})

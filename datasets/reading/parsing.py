@@ -50,7 +50,7 @@ class ParsedColumn:
 class ColumnParser:
     """Works out what one column's cells mean. Each distinct cell is looked at only once."""
 
-    def __init__(self, series: "pd.Series[Any]", options: ParseOptions) -> None:
+    def __init__(self, series: pd.Series[Any], options: ParseOptions) -> None:
         self.series, self.name, self._options = series, str(series.name), options
         self._is_numeric = series.dtype.kind in "iuf"
         self._is_new = options.conventions > 1  # the first release knew fewer forms
@@ -83,13 +83,13 @@ class ColumnParser:
             return len(found)
         return len({folded(tidy(cell)) for cell in found.tolist()} - MISSING)
 
-    def _factorized(self, series: "pd.Series[Any]") -> tuple[NDArray[np.intp], Any]:
+    def _factorized(self, series: pd.Series[Any]) -> tuple[NDArray[np.intp], Any]:
         try:
             return pd.factorize(series)
         except TypeError:
             raise self.refusal("holds lists", "Give it one value a cell") from None
 
-    def distinct_in(self, series: "pd.Series[Any]") -> tuple[NDArray[np.intp], list[str]]:
+    def distinct_in(self, series: pd.Series[Any]) -> tuple[NDArray[np.intp], list[str]]:
         """For each row its text's position, or -1 if missing, and the texts."""
         codes, found = self._factorized(series)
         texts = [tidy(cell) for cell in found.tolist()]
@@ -217,7 +217,7 @@ class ColumnParser:
         """1.0 is the category 1, since a column with gaps is often saved so."""
         return found[1] if self._is_new else tidy(float(found[0]))
 
-    def without_blanks(self) -> "ColumnParser":
+    def without_blanks(self) -> ColumnParser:
         """For a column of numbers, with the dashes and dots that stand for none made missing."""
         if self._is_numeric:
             return self
@@ -322,7 +322,7 @@ class ColumnParser:
         )
 
 
-def _days(times: "pd.Series[Any]") -> Values:
+def _days(times: pd.Series[Any]) -> Values:
     """Days since 1970."""
     since = pd.to_datetime(times, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
     return np.array(since.dt.total_seconds() / SECONDS_A_DAY, float)

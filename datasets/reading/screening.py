@@ -156,7 +156,7 @@ def why_codes(cells: ColumnParser, is_typed: bool) -> str | None:
     return None
 
 
-def _is_measurement(cells: ColumnParser, padded: "list[str] | tuple[()]") -> bool:
+def _is_measurement(cells: ColumnParser, padded: list[str] | tuple[()]) -> bool:
     """Whether many values lie close together, as ages do when they are padded or typed as text."""
     texts = set(filter(_DIGITS.fullmatch, cells.sample))
     values = np.unique([float(text) for text in texts])
@@ -227,7 +227,7 @@ def _fixed_in_no_order(frame: pd.DataFrame, name: str) -> list[int]:
     return found
 
 
-def is_in_blocks(series: "pd.Series[Any]") -> bool:
+def is_in_blocks(series: pd.Series[Any]) -> bool:
     """Whether each value has one run of rows to itself, as a patient's merged cell has."""
     codes = pd.factorize(series.dropna())[0]
     return bool(len(codes) and (np.diff(codes) >= 0).all() and 10 <= codes[-1] + 1 < len(codes))

@@ -76,7 +76,7 @@ class Slots:
         times: Values,
         windows: Windows,
         uses: NDArray[np.int8] | None = None,
-    ) -> "Slots":
+    ) -> Slots:
         """No stretch has rows of two `uses`, so that no window crosses the user's own split."""
         own, times = recordings[order], times[order]
         waits = np.diff(times, prepend=-np.inf)

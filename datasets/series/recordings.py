@@ -34,7 +34,7 @@ class SortedReadings:
     @classmethod
     def of(
         cls, raw: RawTable, request: ReadOptions, keys: Sequence[Grouping], notes: list[str]
-    ) -> "SortedReadings":
+    ) -> SortedReadings:
         """Each combination of the `keys` is one recording."""
         frame, recordings = raw.frame, _combined(keys, len(raw.frame))
         if request.time:

@@ -30,7 +30,7 @@ class Timeline:
     reach: float
     tests_later_part: bool
 
-    def take(self, which: Indices) -> "Timeline":
+    def take(self, which: Indices) -> Timeline:
         """Of these windows only."""
         arrays = ("recordings", "patients", "starts", "times", "onsets")
         return replace(self, **{name: getattr(self, name)[which] for name in arrays})

@@ -57,7 +57,7 @@ class Clock:
         )
         return np.rint(own).astype(np.int64) if is_whole else own.round(9)
 
-    def on_days(self, dates: "Clock", name: str) -> "Clock":
+    def on_days(self, dates: Clock, name: str) -> Clock:
         """These times of day, on those dates."""
         if not (dates.is_dated and self.is_duration):
             raise BadInput(
@@ -65,7 +65,7 @@ class Clock:
             )
         return replace(dates, times=dates.times + self.times, column=name)
 
-    def past_midnight(self, recordings: NDArray[np.int32]) -> "Clock":
+    def past_midnight(self, recordings: NDArray[np.int32]) -> Clock:
         """Times of day that go on counting where a recording, in the file's order, passes 0:00."""
         if not self.is_duration or np.nanmax(self.times) >= SECONDS_A_DAY:
             return self
@@ -111,7 +111,7 @@ def _seconds_in(word: str) -> float | None:
     return next((size for size, names in _UNITS.values() if re.fullmatch(names, word)), None)
 
 
-def read_clock(series: "pd.Series[Any]", options: ParseOptions, unit: str | None) -> Clock:
+def read_clock(series: pd.Series[Any], options: ParseOptions, unit: str | None) -> Clock:
     """Numbers, dates or times of day. `unit` is the user's word on numbers."""
     cells = ColumnParser(series, options)
     written = next((form for shape, form in _STAMPS.items() if cells.share(shape) == 1), None)

@@ -18,7 +18,7 @@ _ZONE = re.compile(r"(?<=\d) ?(?:Z|UTC|[+-]\d\d:?\d\d)$")
 _AFFIXES = re.compile(r"[-+]?([$€£¥] ?)?-?[\d.,' ]*\d(?:e[-+]?\d+)?(.*)", re.IGNORECASE)
 
 
-def categories_as_series(names: Sequence[str], codes: Values) -> "pd.Series[Any]":
+def categories_as_series(names: Sequence[str], codes: Values) -> pd.Series[Any]:
     """Words, or whole numbers if all are such."""
     found: pd.Series[Any] = pd.Series(names, dtype="str")
     if found.str.fullmatch(r"0|-?[1-9]\d{0,17}").all():
@@ -27,8 +27,8 @@ def categories_as_series(names: Sequence[str], codes: Values) -> "pd.Series[Any]
 
 
 def as_written(
-    column: Column, made: Values, real: Values, source: "pd.Series[Any]", decimal: str | None
-) -> "pd.Series[Any]":
+    column: Column, made: Values, real: Values, source: pd.Series[Any], decimal: str | None
+) -> pd.Series[Any]:
     """`source` holds the cells that `real` were read from."""
     if column.kind == "category":
         found = categories_as_series(column.categories, made)
@@ -51,12 +51,12 @@ def as_written(
 
 
 def _as_typed(
-    numbers: "pd.Series[Any]",
+    numbers: pd.Series[Any],
     real: Values,
-    source: "pd.Series[Any]",
+    source: pd.Series[Any],
     texts: list[str],
     decimal: str | None,
-) -> "pd.Series[Any]":
+) -> pd.Series[Any]:
     """With the column's currency, unit and padding, and with a limit such as <5 as that."""
     affixes = Counter((m[1] or "", m[2]) for text in texts if (m := _AFFIXES.fullmatch(text)))
     before, after = affixes.most_common(1)[0][0] if affixes else ("", "")
@@ -80,7 +80,7 @@ def _as_typed(
     ).astype("str")
 
 
-def _in_units(made: Values, real: Values, source: "pd.Series[Any]") -> "pd.Series[Any]":
+def _in_units(made: Values, real: Values, source: pd.Series[Any]) -> pd.Series[Any]:
     """Durations such as "13 months" and "3 years", each in the unit of the nearest real one."""
     hours, first = np.unique(real, return_index=True)
     known, spelled = hours[hours > 0], source.iloc[first[hours > 0]].map(cells.tidy).tolist()
@@ -98,7 +98,7 @@ def _in_units(made: Values, real: Values, source: "pd.Series[Any]") -> "pd.Serie
     )
 
 
-def _durations(made: Values, source: "pd.Series[Any]", texts: list[str]) -> "pd.Series[Any]":
+def _durations(made: Values, source: pd.Series[Any], texts: list[str]) -> pd.Series[Any]:
     spans = pd.to_timedelta(pd.Series((made * 3600).round()), unit="s")
     if source.dtype.kind == "m":
         return spans
@@ -124,8 +124,8 @@ def _durations(made: Values, source: "pd.Series[Any]", texts: list[str]) -> "pd.
 
 
 def _dates(
-    column: Column, made: Values, source: "pd.Series[Any]", texts: list[str]
-) -> "pd.Series[Any]":
+    column: Column, made: Values, source: pd.Series[Any], texts: list[str]
+) -> pd.Series[Any]:
     """In the column's commonest format and time zone. Plain ISO dates stay dates."""
     times = pd.to_datetime(pd.Series((made * SECONDS_A_DAY).round()), unit="s")
     if source.dtype.kind == "M":
@@ -157,7 +157,7 @@ def _format_of(text: str, column: Column) -> str | None:
     return form.replace("%Y", "%y") if form and is_short else form
 
 
-def as_pairs(upper: "pd.Series[Any]", lower: "pd.Series[Any]") -> "pd.Series[Any]":
+def as_pairs(upper: pd.Series[Any], lower: pd.Series[Any]) -> pd.Series[Any]:
     """Two columns that were one, as in 128/84. A unit stands once, at the end."""
     first = upper.astype("str").str.replace(r"(?<=\d)\D*$", "", regex=True)
     return (first + "/" + lower.astype("str")).mask(upper.isna() | lower.isna())

@@ -117,7 +117,7 @@ class Rows:
         """How many readings the windows are cut from. 0 if these are no windows."""
         return 0 if self.ends is None else len(self.values)
 
-    def take(self, which: NDArray[np.intp]) -> "Rows":
+    def take(self, which: NDArray[np.intp]) -> Rows:
         """The examples at these positions. Readings that several windows have are kept once."""
         labels, targets = self.labels[which], None if self.targets is None else self.targets[which]
         if self.ends is None or self.missing is None:
@@ -128,12 +128,12 @@ class Rows:
         ends = np.searchsorted(kept, self.ends[which]).astype(np.int32)
         return Rows(self.values[kept], labels, None, targets, ends, self.missing[kept], self.length)
 
-    def truth(self, which: NDArray[np.intp]) -> "Rows":
+    def truth(self, which: NDArray[np.intp]) -> Rows:
         """The same without their inputs, which may be large."""
         targets = None if self.targets is None else self.targets[which]
         return Rows(np.zeros((len(which), 0)), self.labels[which], targets=targets)
 
-    def with_columns(self, places: Sequence[int]) -> "Rows":
+    def with_columns(self, places: Sequence[int]) -> Rows:
         """The same examples, with these of their columns."""
         missing = None if self.missing is None else self.missing[:, places]
         return replace(self, values=self.values[:, places], missing=missing)
@@ -146,7 +146,7 @@ class Rows:
         return self.values if self.missing is None else np.where(self.missing, np.nan, self.values)
 
     @staticmethod
-    def joined(parts: Sequence["Rows"]) -> "Rows":
+    def joined(parts: Sequence[Rows]) -> Rows:
         """These rows, one part after another."""
         sizes = np.array([len(part.values) for part in parts])
         return Rows(**joined_parts([vars(part) for part in parts], sizes))
@@ -172,7 +172,7 @@ class Grouping:
     names: list[str]
     codes: NDArray[np.int32]
 
-    def of(self, rows: NDArray[np.intp]) -> "Grouping":
+    def of(self, rows: NDArray[np.intp]) -> Grouping:
         """Of these rows only, without the names that none of them has."""
         present, codes = np.unique(self.codes[rows], return_inverse=True)
         return Grouping(self.column, [self.names[at] for at in present], codes.astype(np.int32))

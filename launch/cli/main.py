@@ -82,6 +82,6 @@ def main() -> None:
         _leave(2, f"Error: {error}")
     except RunFailed as error:
         _leave(1, f"Error: {error}")
-    except (click.Abort, KeyboardInterrupt):
+    except click.Abort, KeyboardInterrupt:
         _leave(130, "Interrupted.")
     gc.freeze()  # or Python would spend a tenth of a second on collecting garbage as it exits

@@ -3,13 +3,12 @@
 import json
 import tomllib
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from fedrig.errors import BadInput
 
-F = TypeVar("F", bound=Callable[..., Any])
 SERIES_KEYS = ("time", "series", "window", "stride", "horizon")
 DATA_KEYS = ("target", "site", "group", "drop")
 EXAMPLE_KEYS = ("task", "event", *SERIES_KEYS)
@@ -78,7 +77,7 @@ processes_option = click.option(
 )
 
 
-def placement_options(command: F) -> F:
+def placement_options[F: Callable[..., Any]](command: F) -> F:
     """Adds --hosts, --slurm and --slurm-args."""
     command = click.option(
         "--slurm-args", metavar="TEXT", help='More for Slurm, such as "-N 3 -p short".'
@@ -87,7 +86,7 @@ def placement_options(command: F) -> F:
     return click.option("--hosts", metavar="HOSTS.toml", help="Place the nodes over SSH.")(command)
 
 
-def listen_options(command: F) -> F:
+def listen_options[F: Callable[..., Any]](command: F) -> F:
     """Adds --listen and --wait."""
     command = click.option("--wait", type=int, metavar="N", help="How many edges will join.")(
         command
@@ -127,7 +126,7 @@ class SettingOption(click.Option):
         return super().get_help_record(ctx)
 
 
-def setting_options(*keys: str, defaults: bool = True) -> Callable[[F], F]:
+def setting_options[F: Callable[..., Any]](*keys: str, defaults: bool = True) -> Callable[[F], F]:
     """Options for these settings, or for all that have one, and --set."""
 
     def decorate(command: F) -> F:

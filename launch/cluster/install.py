@@ -24,16 +24,16 @@ PINNED = ("tensorflow", "keras", "numpy")  # these decide a run's arithmetic
 _INSTALLER = """
 import json, os, shutil, subprocess, sys, tempfile
 venv, name, pins = json.loads(sys.argv[1])
-others = filter(None, [shutil.which("python3.%d" % minor) for minor in range(11, 15)])
-python = sys.executable if (3, 11) <= sys.version_info < (3, 15) else next(others, None)
+python = sys.executable if sys.version_info[:2] == (3, 14) else shutil.which("python3.14")
 if not python:
-    sys.exit("It has Python %d.%d. Install one from 3.11 to 3.14 there" % sys.version_info[:2])
+    sys.exit("It has Python %d.%d. Install 3.14 there" % sys.version_info[:2])
 with tempfile.TemporaryDirectory() as folder:
     wheel, constraints = os.path.join(folder, name), os.path.join(folder, "pins.txt")
     with open(wheel, "wb") as file, open(constraints, "w") as text:
         file.write(sys.stdin.buffer.read())
         text.write(pins)
-    if not os.path.exists(venv + "/bin/pip") and subprocess.call([python, "-m", "venv", venv]):
+    is_made = os.path.exists(venv + "/bin/pip3.14")  # or else half made, or of another Python
+    if not is_made and subprocess.call([python, "-m", "venv", "--clear", venv]):
         sys.exit("Python cannot make a virtual environment. Install python3-venv there")
     pip = [venv + "/bin/python", "-m", "pip", "install", "-q", "--disable-pip-version-check", wheel]
     failed = subprocess.call(pip + ["-c", constraints])

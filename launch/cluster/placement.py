@@ -72,7 +72,7 @@ class HostsFile(Section):
     host: list[SshHost] = Field(min_length=1, max_length=MAX_EDGES)
 
     @classmethod
-    def read(cls, path: Path) -> "HostsFile":
+    def read(cls, path: Path) -> HostsFile:
         """The checked contents of a hosts file."""
         values, _ = read_toml(path)
         try:
@@ -135,7 +135,7 @@ class Placement:
         listen: str | None = None,
         wait: int | None = None,
         processes: int | None = None,
-    ) -> "Placement":
+    ) -> Placement:
         """From the arguments of a command or function, which may name only one kind of place."""
         if sum(map(bool, (hosts, slurm, listen))) > 1:
             raise BadInput("Choose one of --hosts, --slurm and --listen.")

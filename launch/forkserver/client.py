@@ -44,7 +44,7 @@ class JobExit:
 class Job:
     """A child of a fork server."""
 
-    server: "ForkServerClient"
+    server: ForkServerClient
     id: int
     ended: Future[JobExit]
 

@@ -11,18 +11,16 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar, TypeVarTuple, cast
+from typing import cast
 
 from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.forkserver.client import Job, JobExit, local_forkserver
 
-T = TypeVar("T")
-Arguments = TypeVarTuple("Arguments")
 LONGEST_SECONDS = 6 * 3600.0
 _PING_SECONDS = 0.5
 
 
-def offload(
+def offload[T, *Arguments](
     function: Callable[[*Arguments], T],
     *arguments: *Arguments,
     until: threading.Event | None = None,

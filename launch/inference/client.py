@@ -115,7 +115,7 @@ class Client:
             self._thread.join()
             self._loop.close()
 
-    def __enter__(self) -> "Client":
+    def __enter__(self) -> Client:
         return self
 
     def __exit__(self, *_: object) -> None:

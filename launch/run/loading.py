@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TypeVar, get_args
+from typing import get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
@@ -18,7 +18,6 @@ from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.config.schema import CODE_KEYS, OWN_DATA, Device, Experiment, expand_shorthand
 from fedrig.protocols.config.section import file_keys
 
-S = TypeVar("S", bound=BaseModel)
 _NESTED = re.compile(r"([^.]+)\.(.+)")  # a column, and a value or a key of it
 
 
@@ -123,7 +122,7 @@ def _is_folder(text: str, path: Path) -> bool:
     return text not in (*BUILT_IN, OWN_DATA)
 
 
-def validated(model: type[S], values: Mapping[str, object]) -> S:
+def validated[S: BaseModel](model: type[S], values: Mapping[str, object]) -> S:
     """Validates, and turns the first complaint into a message for the user."""
     try:
         return model.model_validate(values)

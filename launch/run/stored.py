@@ -97,17 +97,17 @@ class Run:
         return Encoding.model_validate_json(self.file("encoding.json").read_bytes())
 
     @cached_property
-    def rounds(self) -> "pd.DataFrame":
+    def rounds(self) -> pd.DataFrame:
         """One row per round."""
         return self._table("rounds.csv")
 
     @cached_property
-    def meters(self) -> "pd.DataFrame":
+    def meters(self) -> pd.DataFrame:
         """One row per node, round and phase."""
         return self._table("meters.csv")
 
     @cached_property
-    def predictions(self) -> "pd.DataFrame":
+    def predictions(self) -> pd.DataFrame:
         """One row per test row. A run whose edges had tables of their own has none."""
         if (
             not (self.folder / "predictions.csv").exists()
@@ -120,7 +120,7 @@ class Run:
         return self._table("predictions.csv")
 
     @cached_property
-    def patients(self) -> "pd.DataFrame":
+    def patients(self) -> pd.DataFrame:
         """With a horizon: each test patient's events, warning time and false alarms."""
         if not (self.folder / "patients.csv").exists():
             raise BadInput(
@@ -147,7 +147,7 @@ class Run:
 
         return load(file, self.settings, ModelSpec.of(encoding))
 
-    def _table(self, name: str) -> "pd.DataFrame":
+    def _table(self, name: str) -> pd.DataFrame:
         import pandas as pd
 
         return pd.read_csv(self.file(name))

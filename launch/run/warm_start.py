@@ -63,7 +63,7 @@ class StartingPoint:
                     for name, each in facts["profiles"].items()
                 },
             )
-        except (KeyError, ValueError, TypeError, zipfile.BadZipFile):
+        except KeyError, ValueError, TypeError, zipfile.BadZipFile:
             raise BadInput(
                 f"--init takes the folder of a finished run, and {settings.init} is none."
             ) from None

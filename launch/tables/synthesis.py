@@ -224,7 +224,7 @@ def _frame(
     return pd.DataFrame(written)
 
 
-def _fresh_numbers(real: "pd.Series[Any]", count: int) -> "pd.Series[int]":
+def _fresh_numbers(real: pd.Series[Any], count: int) -> pd.Series[int]:
     """From 1, or from a later round number, so that none is a real person's."""
     taken, start = pd.to_numeric(real.drop_duplicates().astype(object), errors="coerce"), 0
     while taken.between(start + 1, start + count).any():

@@ -232,7 +232,7 @@ class NeuralNet:
             partial = Path(folder, path.name)
             try:
                 self.model.save(partial)
-            except (NotImplementedError, TypeError, ValueError):
+            except NotImplementedError, TypeError, ValueError:
                 # Some layer or regulariser cannot describe itself, having no `get_config`. fedrig
                 # builds a user's model from their code, so the weights are all that it needs.
                 self.model.save_weights(weights := Path(folder, "model.weights.h5"))

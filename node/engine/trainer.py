@@ -34,7 +34,7 @@ class Batches:
     real: NDArray[np.int32]  # how many of each batch count
 
     @classmethod
-    def drawn(cls, rows: int, size: int, epochs: int, random: np.random.Generator) -> "Batches":
+    def drawn(cls, rows: int, size: int, epochs: int, random: np.random.Generator) -> Batches:
         """A short last batch is filled with the shard's own rows, which then count for nothing.
 
         Rows of zeros would corrupt BatchNorm's statistics.

@@ -28,7 +28,7 @@ class LoopTime:
         self._owner: SharedCpuClock | None = None
         self._since = time.thread_time_ns()
 
-    def switch_to(self, owner: "SharedCpuClock") -> None:
+    def switch_to(self, owner: SharedCpuClock) -> None:
         """Charges the time since the last switch to the node that had the loop until now."""
         now = time.thread_time_ns()
         if self._owner:

@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from fedrig.node.metering.cpu import CpuClock, LoopTime, SharedCpuClock
 from fedrig.node.metering.host import HostMonitor
@@ -21,7 +21,6 @@ from fedrig.protocols.wire.connection import Address, Connection
 from fedrig.protocols.wire.enrolment import JOINING_AT_ONCE
 from fedrig.protocols.wire.heartbeat import answer_heartbeats, exchange_heartbeats
 
-T = TypeVar("T")
 # Long, because a launcher that was paused with Ctrl-Z may go on. A dead one closes the connection.
 ORPHAN_BEATS = 900
 SILENT_BEATS_BY_HAND = 30  # such a node may be behind a network that drops without a word
@@ -45,7 +44,7 @@ class NodeProcess:
         """The one thread in which its nodes compute."""
         return WorkerThread()
 
-    def shared(self, what: str, source: Hashable, make: Callable[[], T]) -> T:
+    def shared[T](self, what: str, source: Hashable, make: Callable[[], T]) -> T:
         """What `make` gives, which is only called if `source` differs from last time's."""
         if what not in self._shared or self._shared[what][0] != source:
             self._shared[what] = source, make()

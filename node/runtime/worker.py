@@ -5,11 +5,10 @@ import queue
 import threading
 import time
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from fedrig.node.metering.cpu import CpuClock
 
-T = TypeVar("T")
 _ALONE = CpuClock()
 QUICK_SECONDS = 0.003  # of CPU. Handing over and back would add a third to that.
 MOST_ON_LOOP = 30  # quick pieces in a row, since a program may ask for any number without waiting
@@ -18,7 +17,7 @@ MOST_ON_LOOP = 30  # quick pieces in a row, since a program may ask for any numb
 class Worker(Protocol):
     """Runs work off the event loop, and gives its result."""
 
-    def __call__(self, work: Callable[[], T], cost_key: Hashable = None, /) -> Awaitable[T]:
+    def __call__[T](self, work: Callable[[], T], cost_key: Hashable = None, /) -> Awaitable[T]:
         """Give a `cost_key` only if all work with that key takes about as long."""
 
 
@@ -41,7 +40,7 @@ class WorkerThread:
         self._on_loop = 0
         threading.Thread(target=self._run, daemon=True).start()
 
-    async def __call__(
+    async def __call__[T](
         self, work: Callable[[], T], cost_key: Hashable = None, /, cpu: CpuClock = _ALONE
     ) -> T:
         async with self.busy:
@@ -61,7 +60,7 @@ class WorkerThread:
                 self._quick.discard(cost_key)
             return found
 
-    async def _in_thread(self, work: Callable[[], T]) -> T:
+    async def _in_thread[T](self, work: Callable[[], T]) -> T:
         outcome: asyncio.Future[T] = self._loop.create_future()
         self._work.put((work, outcome))
         try:

@@ -33,7 +33,7 @@ from fedrig.protocols.events.node import (
     PluginEvent,
 )
 from fedrig.protocols.events.stream import Detail
-from fedrig.protocols.messages.base import M, Message
+from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.control import StartRound
 from fedrig.protocols.messages.training import PeerFault, Update
 from fedrig.protocols.rng import keyed, seed_global_generators
@@ -120,7 +120,7 @@ class RoundExchange:
         self._peers.send(receivers, topic, message, self.meter.clock)
         self.meter.enter(EXCHANGE)
 
-    async def gather(
+    async def gather[M: Message](
         self, senders: Iterable[str], topic: str, kind: type[M], patience: int = 1
     ) -> dict[str, M]:
         return await self._gather(in_order(senders), topic, kind, patience, lambda sender: None)
@@ -146,7 +146,7 @@ class RoundExchange:
             each for edge, each in found.items() if edge not in running.senders
         ]
 
-    async def _gather(
+    async def _gather[M: Message](
         self,
         asked: list[str],
         topic: str,
@@ -191,7 +191,9 @@ class RoundExchange:
         await self.seed_global_generators()
         return sound
 
-    async def receive(self, sender: str, topic: str, kind: type[M], patience: int = 1) -> M:
+    async def receive[M: Message](
+        self, sender: str, topic: str, kind: type[M], patience: int = 1
+    ) -> M:
         if found := await self.gather([sender], topic, kind, patience):
             return found[sender]
         raise Missing(f'no "{topic}" came from {sender}')

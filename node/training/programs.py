@@ -1,7 +1,7 @@
 """A run's model, and its compiled programs. The nodes of a process share them."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from fedrig.datasets.decision import has_rare_class
 from fedrig.datasets.tabular.encoding import Encoding
@@ -17,7 +17,6 @@ from fedrig.protocols.arrays import Floats, shard_capacity
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.messages.training import Examples
 
-T = TypeVar("T")
 LARGE = 1_000_000  # weights
 
 
@@ -94,7 +93,7 @@ class Programs:
             self._is_settled = False
         return self._with_model
 
-    def _program(self, key: Hashable, make: Callable[[NeuralNet], T]) -> T:
+    def _program[T](self, key: Hashable, make: Callable[[NeuralNet], T]) -> T:
         if key not in self._made:
             self._made[key], self._is_settled = make(self._built()), False
         return cast(T, self._made[key])

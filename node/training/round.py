@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
-from typing import TypeVar
 
 from fedrig.errors import BadInput
 from fedrig.node.network.neighbours import Neighbours
@@ -26,8 +25,6 @@ from fedrig.protocols.messages.control import StartRound
 from fedrig.protocols.messages.training import Examples, Model, Ping, Update
 from fedrig.protocols.topologies.base import Missing
 from fedrig.protocols.topologies.names import Role
-
-T = TypeVar("T")
 
 
 class RoundContext(RoundExchange):
@@ -73,7 +70,7 @@ class RoundContext(RoundExchange):
     def log(self, event: str, **details: Detail) -> None:
         self._resources.log(event, details)
 
-    async def _metered(self, phase: int, work: "partial[T]", amount: float) -> T:
+    async def _metered[T](self, phase: int, work: partial[T], amount: float) -> T:
         self.meter.enter(phase)
         try:
             await self.inject_faults(PHASES[phase])

@@ -6,14 +6,11 @@ import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 from fedrig.errors import BadInput, suggestion
 from fedrig.protocols.config.frozen import FrozenFile, parse
 from fedrig.protocols.config.importer import import_frozen
 from fedrig.protocols.config.schema import CODE_KEYS, Experiment
-
-T = TypeVar("T")
 
 
 def split(spec: str) -> tuple[Path, str] | None:
@@ -53,7 +50,7 @@ def load(settings: Experiment, key: str) -> object:
     return getattr(module, name)
 
 
-def choose(settings: Experiment, key: str, built_in: Mapping[str, T], kind: type[T]) -> T:
+def choose[T](settings: Experiment, key: str, built_in: Mapping[str, T], kind: type[T]) -> T:
     """The built-in that a setting names, or the user's object, which must be of the same kind."""
     if not (own := split(spec := getattr(settings, key))):
         return built_in[spec]

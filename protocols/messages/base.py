@@ -1,13 +1,13 @@
 """The base of every typed message, and its conversion to and from plain values."""
 
 from functools import cache
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, PlainValidator
 
-_KINDS: dict[str, type["Message"]] = {}  # by the name that is sent
-_KIND_OF: dict[type["Message"], str] = {}
+_KINDS: dict[str, type[Message]] = {}  # by the name that is sent
+_KIND_OF: dict[type[Message], str] = {}
 
 
 class Message(BaseModel):
@@ -59,6 +59,3 @@ LongText = Annotated[
     BeforeValidator(_decoded),
     PlainSerializer(lambda text: np.frombuffer(text.encode(), np.uint8)),
 ]
-
-
-M = TypeVar("M", bound=Message)

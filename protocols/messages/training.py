@@ -19,7 +19,7 @@ class Model(Message):
     hints: dict[str, Array] = {}  # what a strategy's edge half needs, such as a control variate
     state: dict[str, Array] = {}  # what only its aggregator half needs, such as momentum
 
-    def for_edges(self) -> "Model":
+    def for_edges(self) -> Model:
         """The model without the state that only an aggregator needs."""
         return self.model_copy(update={"state": {}}) if self.state else self
 
@@ -32,7 +32,7 @@ class Update(Message):
     edges: list[str] = []  # whose training is in it
     extras: dict[str, Array] = {}  # added up whenever updates are combined
 
-    def counting(self, share: float) -> "Update":
+    def counting(self, share: float) -> Update:
         """The same update with another share."""
         return self.model_copy(update={"share": share})
 
@@ -45,7 +45,7 @@ class UpdateBundle(Update):
 
     parts: list[Update]
 
-    def parts_only(self) -> "UpdateBundle":
+    def parts_only(self) -> UpdateBundle:
         """Without the combined weights, which the next aggregator has no use for."""
         return self.model_copy(update={"weights": self.weights[:0]})
 

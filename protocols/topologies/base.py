@@ -10,7 +10,7 @@ from fedrig.protocols.arrays import Array
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.config.section import OwnSettings
 from fedrig.protocols.events.stream import Detail
-from fedrig.protocols.messages.base import M, Message
+from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.training import Examples, Model, Update
 from fedrig.protocols.topologies.names import CLOUD, Role
 
@@ -33,7 +33,7 @@ class State:
             raise Missing("this node holds no model")
         return self.held
 
-    def holding(self, model: Model) -> "State":
+    def holding(self, model: Model) -> State:
         """The same state with this model."""
         return replace(self, held=model)
 
@@ -77,7 +77,7 @@ class Node(Protocol):
     def send(self, to: str | Iterable[str], topic: str, message: Message) -> None:
         """Queues a message, and returns at once. Use a topic once per pair and round."""
 
-    async def gather(
+    async def gather[M: Message](
         self, senders: Iterable[str], topic: str, kind: type[M], patience: int = 1
     ) -> dict[str, M]:
         """Waits for all senders, or for `patience` deadlines. Returns the sound messages."""
@@ -88,7 +88,9 @@ class Node(Protocol):
         Where the strategy takes their mean, they are summed as they arrive, and come back as one.
         """
 
-    async def receive(self, sender: str, topic: str, kind: type[M], patience: int = 1) -> M:
+    async def receive[M: Message](
+        self, sender: str, topic: str, kind: type[M], patience: int = 1
+    ) -> M:
         """As `gather`, from one sender, and raises `Missing` if nothing sound came."""
 
     async def train(self, model: Model, inner: int = 0, effort: float = 1.0) -> Update:

@@ -23,7 +23,7 @@ class Address(NamedTuple):
     port: int
 
     @classmethod
-    def read(cls, text: str) -> "Address":
+    def read(cls, text: str) -> Address:
         """From HOST:PORT as a user typed it."""
         host, _, port = text.strip().rpartition(":")
         if not port.isdecimal() or int(port) > 65535:
@@ -37,13 +37,13 @@ class Address(NamedTuple):
 class Handler(Protocol):
     """The owner of connections. Raising `PeerError` from `received` drops that peer."""
 
-    def opened(self, connection: "Connection") -> None:
+    def opened(self, connection: Connection) -> None:
         """The connection is ready to send on."""
 
-    def received(self, connection: "Connection", message: Message, size: int) -> None:
+    def received(self, connection: Connection, message: Message, size: int) -> None:
         """A whole message has come, in a frame of so many bytes."""
 
-    def closed(self, connection: "Connection", reason: str) -> None:
+    def closed(self, connection: Connection, reason: str) -> None:
         """The connection has ended. This is called once."""
 
 
@@ -60,7 +60,7 @@ class Network(Protocol):
     async def listen(self, address: Address, handler: Handler) -> Listener:
         """Gives the handler every connection that a certified peer opens to this address."""
 
-    async def dial(self, peer: str, address: Address, handler: Handler) -> "Connection":
+    async def dial(self, peer: str, address: Address, handler: Handler) -> Connection:
         """Connects to the peer of this name. Raises `OSError` if it is not there."""
 
     def freeze(self, is_frozen: bool) -> None:

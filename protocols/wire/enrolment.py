@@ -61,7 +61,7 @@ class JoinCode:
         try:
             letters = "".join(text.replace("-", " ").split())
             raw = base64.b32decode(letters, casefold=True, map01="I")
-        except (binascii.Error, ValueError):
+        except binascii.Error, ValueError:
             raw = b""
         if len(raw) != 2 * CODE_PART_BYTES:
             raise BadInput("That is not a join code. One has 8 groups of 4 letters and digits.")

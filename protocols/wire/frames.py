@@ -86,7 +86,7 @@ class Decoder:
         whole, self._whole = self._whole, []
         return whole
 
-    def _parse(self) -> Generator[memoryview, None, None]:
+    def _parse(self) -> Generator[memoryview]:
         """Yields each stretch of memory that the stream must fill next."""
         prefix = bytearray(PREFIX.size)
         while True:
@@ -95,7 +95,7 @@ class Decoder:
 
     def _parse_frame(
         self, magic: bytes, header_bytes: int, payload_bytes: int
-    ) -> Generator[memoryview, None, None]:
+    ) -> Generator[memoryview]:
         if magic != MAGIC:
             raise PeerError("these bytes are not a fedrig frame")
         if not 0 < header_bytes <= MAX_HEADER_BYTES or payload_bytes > MAX_PAYLOAD_BYTES:

@@ -86,7 +86,7 @@ class Service:
                 async with asyncio.timeout(1):
                     while await reader.read(65536):
                         pass
-        except (OSError, asyncio.IncompleteReadError):
+        except OSError, asyncio.IncompleteReadError:
             pass
         finally:
             self._clients -= 1

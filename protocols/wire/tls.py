@@ -106,7 +106,7 @@ class TlsNetwork:
                 for _ in range(BACKLOG):
                     greeting.add(task := loop.create_task(greet(listening.accept()[0])))
                     task.add_done_callback(greeting.discard)
-            except (BlockingIOError, ConnectionAbortedError):
+            except BlockingIOError, ConnectionAbortedError:
                 pass
             except OSError:  # out of files: trying again at once would spin
                 loop.remove_reader(listening.fileno())

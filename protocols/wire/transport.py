@@ -58,7 +58,7 @@ class TlsTransport(asyncio.Transport):
         secure: ssl.SSLSocket,
         protocol: asyncio.BufferedProtocol,
         before_io: Callable[[], None],
-        ended: Callable[["TlsTransport"], None],
+        ended: Callable[[TlsTransport], None],
     ) -> None:
         super().__init__({"socket": secure})
         self._socket, self._file, self._protocol = secure, secure.fileno(), protocol

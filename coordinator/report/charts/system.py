@@ -198,7 +198,7 @@ def costs(meters: pd.DataFrame) -> Chart:
     return Chart("By tier and phase, over the whole run.", figure)
 
 
-def elections(aggregators: "pd.Series[str]") -> Chart:
+def elections(aggregators: pd.Series[str]) -> Chart:
     """Which node made the global model in each round."""
     names = in_order({CLOUD, *aggregators.dropna()})
     figure, (counts, order) = panels(2, height=2.2)

@@ -38,7 +38,7 @@ def data(table: str, as_json: bool, details: bool, **given: Any) -> None:
         _show(found)
 
 
-def _show(found: "TableDescription") -> None:
+def _show(found: TableDescription) -> None:
     from fedrig.coordinator.report.format import count_of, data_name, listing
     from fedrig.datasets.form import ExampleForm
     from fedrig.launch.terminal.output import console, plain_table

@@ -52,7 +52,7 @@ def resume(folder: str, as_json: bool, **given: Any) -> None:
     _show(lambda: api.resume(folder, **placement_in(given), **overrides(given)), as_json)
 
 
-def _show(work: Callable[[], "Run"], as_json: bool) -> None:
+def _show(work: Callable[[], Run], as_json: bool) -> None:
     try:
         finished = work()
     except RunFailed as error:

@@ -126,6 +126,6 @@ def _xla_accepts(function: Callable[..., Any], shapes: list[Any], examples: Sequ
         _wrapped(function, shapes, jit_compile=True).experimental_get_compiler_ir(
             *map(tensor, examples)
         )(stage="optimized_hlo")
-    except (ValueError, tf.errors.OpError):
+    except ValueError, tf.errors.OpError:
         return False
     return True

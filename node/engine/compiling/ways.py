@@ -76,7 +76,7 @@ def split_grouped_convolutions(model: Any) -> None:
 def _by_group(
     convolve: Callable[[Any, Any], Any], groups: int, axis: int, inputs: Any, kernel: Any
 ) -> Any:
-    parts = map(convolve, tf.split(inputs, groups, axis), tf.split(kernel, groups, -1))
+    parts = map(convolve, tf.split(inputs, groups, axis), tf.split(kernel, groups, -1), strict=True)
     return tf.concat(list(parts), axis)
 
 
