@@ -10,12 +10,30 @@ import socket
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 BYTES_A_TURN = 4 * 1024**2  # read or written on one connection, before the loop serves the others
 CLOSE_SECONDS = 30.0  # for the other end to hang up in turn
 _NOTHING = memoryview(b"")
 _NOT_NOW = (ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+def _clear_openssl_errors() -> None:
+    """To be called after a TLS socket has failed, before the thread uses any other.
+
+    OpenSSL keeps one queue of errors for each thread, and Python leaves a failed system call in it
+    (CPython's issue 148594). The next read that would have to wait, on any connection, is then
+    reported as that failure, so one peer's end would take healthy ones with it. Python has no call
+    that empties the queue, but it does so whenever it raises an `SSLError`.
+    """
+    with suppress(ssl.SSLError):
+        _spare_context().set_ciphers("-")
+
+
+@cache
+def _spare_context() -> ssl.SSLContext:
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 async def shake_hands(
@@ -43,6 +61,7 @@ async def shake_hands(
                 unwatch(secure.fileno())
     except BaseException:
         secure.close()
+        _clear_openssl_errors()
         raise
 
 
@@ -126,6 +145,7 @@ class TlsTransport(asyncio.Transport):
             pass
         except OSError:  # `_read` finds the end, after whatever the peer had sent before it
             unsent, self._is_closing = _NOTHING, True
+            _clear_openssl_errors()
         self._unsent = unsent or _NOTHING  # an empty view would still keep its array alive
         return not unsent
 
@@ -169,6 +189,7 @@ class TlsTransport(asyncio.Transport):
             pass
         except OSError:
             count = 0
+            _clear_openssl_errors()
         try:
             if filled:
                 self._protocol.buffer_updated(filled)
