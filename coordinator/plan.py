@@ -14,6 +14,7 @@ from fedrig.protocols.arrays import Floats
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.topologies.base import Topology
 from fedrig.protocols.topologies.names import with_role
+from fedrig.protocols.topologies.sampling import Selector
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,13 @@ class Plan:
     column_group_of: Mapping[str, int]  # by edge
     papers: Mapping[str, PaperTotals]  # whose own totals the result is to have
     first_model: tuple[Floats, Encoding] | None = None  # with `init`
+    select: Selector | None = None  # the strategy's
+    has_local_layers: bool = False  # which the strategy keeps on each edge
+
+    @property
+    def personalises(self) -> bool:
+        """Whether the edges make their personalised models from the final one, after the run."""
+        return self.has_local_layers or self.settings.finetune_epochs > 0
 
     @cached_property
     def edges(self) -> list[str]:

@@ -6,8 +6,9 @@ It is put together here because this is the lowest layer that can see both kinds
 from collections.abc import Iterable
 from typing import Any
 
+from fedrig.node.pipeline.compressors import COMPRESSORS
 from fedrig.node.strategies.registry import BUILT_IN as STRATEGIES
-from fedrig.protocols.config.schema import LOSSES, MODELS, Experiment
+from fedrig.protocols.config.schema import LOSSES, MODELS, PIPELINE_KEYS, Experiment
 from fedrig.protocols.config.section import OwnSettings, setting
 from fedrig.protocols.topologies.registry import BUILT_IN as TOPOLOGIES
 
@@ -17,6 +18,7 @@ BUILT_IN_NAMES: dict[str, Iterable[str]] = {
     "strategy": STRATEGIES,
     "topology": TOPOLOGIES,
     "loss": LOSSES,
+    **dict.fromkeys(PIPELINE_KEYS, ("none", *COMPRESSORS)),
 }
 
 

@@ -1,6 +1,8 @@
 """Every random draw in a run is keyed, so that none depends on the order in which things happen."""
 
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from hashlib import blake2b
 
 import numpy as np
@@ -22,3 +24,15 @@ def seed_global_generators(source: np.random.Generator) -> None:
     seed = int(source.integers(2**32))
     np.random.seed(seed)
     random.seed(seed)
+
+
+@contextmanager
+def seeded_global_generators(source: np.random.Generator) -> Iterator[None]:
+    """The same in the user's own process, whose generators are put back afterwards."""
+    numpys, pythons = np.random.get_state(), random.getstate()
+    seed_global_generators(source)
+    try:
+        yield
+    finally:
+        np.random.set_state(numpys)
+        random.setstate(pythons)

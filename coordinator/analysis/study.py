@@ -14,6 +14,7 @@ import numpy as np
 from fedrig.coordinator.analysis.statistics import holm, mean_interval, paired_test
 from fedrig.coordinator.analysis.study_result import (
     COSTS,
+    PERSONAL_KEYS,
     CellResult,
     CostsToTarget,
     Estimate,
@@ -21,7 +22,7 @@ from fedrig.coordinator.analysis.study_result import (
     VariantResult,
     VariantTest,
 )
-from fedrig.coordinator.results.result import JUDGED_BY, RESULT_FILE, RunResult, headline_for
+from fedrig.coordinator.results.result import JUDGED_BY, RESULT_FILE, VIEWS, RunResult, headline_for
 from fedrig.protocols.config.schema import METRICS
 
 NEAR_BEST = 0.98  # without a target accuracy, this share of the best variant's is the target
@@ -78,9 +79,17 @@ class _FinishedRun:
     @cached_property
     def figures(self) -> dict[str, float | None]:
         """Its final metrics and its whole costs."""
-        return vars(self.result.test) | {
-            name: sums[-1] for name, sums in self.spent_by_round.items()
-        }
+        costs = {name: sums[-1] for name, sums in self.spent_by_round.items()}
+        sent = {"bytes_from_edges": self.result.bytes.from_edges}
+        return vars(self.result.test) | costs | sent | self.personalisation
+
+    @property
+    def personalisation(self) -> dict[str, float | None]:
+        """Its figures for `PERSONAL_KEYS`."""
+        if not (found := self.result.personalisation):
+            return dict.fromkeys(PERSONAL_KEYS)
+        pairs = {view: getattr(found, view).model_dump(by_alias=True) for view in VIEWS}
+        return {f"{model}_{view}": pairs[view][model] for view in VIEWS for model in pairs[view]}
 
 
 Repeats = Mapping[str, _FinishedRun]  # one variant's finished runs
@@ -123,7 +132,9 @@ def summarise_study(
             )
             for name, repeats in runs.items()
         },
-        tests={metric: _tests(runs, pairs, metric) for metric in METRICS},
+        tests={
+            metric: _tests(runs, pairs, metric) for metric in (*METRICS, "personalised_overall")
+        },
         cells=[
             CellResult(
                 variant=cell.variant,
@@ -131,6 +142,7 @@ def summarise_study(
                 folder=cell.folder.relative_to(root).as_posix() if cell.folder else None,
                 error=cell.error,
                 **(run.figures if (run := runs[cell.variant].get(cell.repeat)) else {}),
+                personalisation=run.personalisation if run else {},
             )
             for cell in cells
         ],
@@ -155,11 +167,15 @@ def _estimate(repeats: Repeats, key: str) -> Estimate:
     )
 
 
+def _bounded(estimate: Estimate, metric: str) -> Estimate:
+    if estimate.interval:
+        estimate.interval = np.clip(estimate.interval, *_BOUNDS.get(metric, (0, 1))).tolist()
+    return estimate
+
+
 def _variant(repeats: Repeats, judged_by: str, to_target: CostsToTarget) -> VariantResult:
-    estimates = {key: _estimate(repeats, key) for key in (*METRICS, *COSTS)}
-    for metric in METRICS:
-        if interval := estimates[metric].interval:
-            estimates[metric].interval = np.clip(interval, *_BOUNDS.get(metric, (0, 1))).tolist()
+    estimates = {key: _estimate(repeats, key) for key in (*COSTS, "bytes_from_edges")}
+    estimates |= {metric: _bounded(_estimate(repeats, metric), metric) for metric in METRICS}
     details = [run.result.test_details for run in repeats.values() if run.result.test_details.rows]
     if len(details) == 1:  # no spread between runs to go by, so the test rows' own
         for metric, interval in (details[0].intervals or {}).items():
@@ -178,6 +194,9 @@ def _variant(repeats: Repeats, judged_by: str, to_target: CostsToTarget) -> Vari
         if details and details[0].confusion
         else None,
         to_target=to_target,
+        personalisation={
+            key: _bounded(_estimate(repeats, key), judged_by) for key in PERSONAL_KEYS
+        },
         no_better_than_constant=sum(each.beats_constant is False for each in details),
         curve=[None if np.isnan(value) else value for value in curve],
     )

@@ -5,10 +5,12 @@ from typing import Literal, cast
 from pydantic import BaseModel
 
 from fedrig.coordinator.results.files import StoredFile
-from fedrig.coordinator.results.result import Confusion, Interval, Metrics
+from fedrig.coordinator.results.result import VIEWS, Confusion, Interval, Metrics
 
 STUDY_FILE = "study.json"
 COSTS = ("seconds", "modelled_seconds", "bytes", "joules")  # columns of rounds.csv
+# A run's `Personalisation` as flat keys, such as "personalised_worst_tenth".
+PERSONAL_KEYS = [f"{model}_{view}" for view in VIEWS for model in ("global", "personalised")]
 
 
 class Estimate(BaseModel):
@@ -77,6 +79,8 @@ class VariantResult(Costs):
     r2: Estimate = Estimate(mean=None, n=0)
     c_index: Estimate = Estimate(mean=None, n=0)
     no_better_than_constant: int = 0  # of its runs
+    personalisation: dict[str, Estimate] = {}  # by `PERSONAL_KEYS`, of the study's `metric`
+    bytes_from_edges: Estimate = Estimate(mean=None, n=0)
     classes: list[str]
     confusion: Confusion | None  # summed over the runs
     to_target: CostsToTarget
@@ -98,6 +102,7 @@ class CellResult(Metrics):
     modelled_seconds: float | None = None
     bytes: float | None = None
     joules: float | None = None
+    personalisation: dict[str, float | None] = {}  # by `PERSONAL_KEYS`
 
 
 class StudyResult(StoredFile):
@@ -115,5 +120,5 @@ class StudyResult(StoredFile):
     target_metric: str = "accuracy"  # what `target_accuracy` is of
     notes: list[str] = []
     variants: dict[str, VariantResult]
-    tests: dict[str, list[VariantTest]]  # by metric
+    tests: dict[str, list[VariantTest]]  # by metric, and for "personalised_overall"
     cells: list[CellResult]

@@ -14,7 +14,14 @@ from fedrig.coordinator.membership.states import ACTIVE, Membership
 from fedrig.errors import BadInput, PeerError, RunFailed
 from fedrig.protocols.aio import Waiters
 from fedrig.protocols.config.frozen import FrozenFile
-from fedrig.protocols.events.run import NodeJoined, NodeLeft, NodeLost, NodeRejoined, NodesAwaited
+from fedrig.protocols.events.run import (
+    NodeJoined,
+    NodeLeft,
+    NodeLost,
+    NodePrinted,
+    NodeRejoined,
+    NodesAwaited,
+)
 from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.base import Message
@@ -342,6 +349,8 @@ class NodeConnections:
         if isinstance(message, control.Hello) and not session.hello:
             session.hello = message
             session.admission = asyncio.create_task(self._admit(name, session, message))
+        elif isinstance(message, control.Printed) and name not in self.membership.by_hand:
+            self._emit(NodePrinted(name, message.text))
         elif isinstance(message, control.Failed):
             if message.bad_input and name not in self.membership.by_hand:
                 self._bad_input = self._bad_input or message.reason

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fedrig.coordinator.report.format import count_of, listing, number, with_interval
 from fedrig.coordinator.report.tables import TextTable
-from fedrig.coordinator.results.result import RunResult
+from fedrig.coordinator.results.result import VIEWS, RunResult
 from fedrig.coordinator.results.site import SiteResult
 from fedrig.datasets.form import ExampleForm
 from fedrig.datasets.series.alarms import AlarmSummary
@@ -92,6 +92,20 @@ def scores_table(result: RunResult) -> TextTable:
         if (value := getattr(result.test, key)) is not None
     ]
     return TextTable(caption, ["", "Model (95% interval)", heading], rows)
+
+
+def personalisation_table(result: RunResult) -> TextTable | None:
+    """The personalised models beside the global one. None if there are none."""
+    if not (found := result.personalisation):
+        return None
+    caption = (
+        f"{METRIC_NAMES[found.metric]} of both kinds of model, on the same test "
+        f"{result.form.noun}s of {count_of(found.edges, 'edge')}. "
+        "Each has its own worst tenth of those."
+    )
+    pairs = {label: getattr(found, view) for view, label in VIEWS.items()}
+    rows = [[label, number(p.global_model), number(p.personalised)] for label, p in pairs.items()]
+    return TextTable(caption, ["", "Global", "Personalised"], rows)
 
 
 def decision_rule(classes: Sequence[str], weights: Sequence[float]) -> str:

@@ -8,7 +8,13 @@ import pandas as pd
 from fedrig.coordinator.latency.result import LatencyResult
 from fedrig.coordinator.report import latency_tables
 from fedrig.coordinator.report.charts import learning, outcomes, system
-from fedrig.coordinator.report.findings import METRIC_NAMES, findings, in_sentence, scores_table
+from fedrig.coordinator.report.findings import (
+    METRIC_NAMES,
+    findings,
+    in_sentence,
+    personalisation_table,
+    scores_table,
+)
 from fedrig.coordinator.report.format import (
     count_of,
     data_name,
@@ -119,7 +125,10 @@ def _sections(folder: Path, result: RunResult) -> list[PageSection]:
         PageSection("Topology and traffic", [system.network(result.network, meters)]),
         PageSection(
             "Each site" if result.sites else "Each edge",
-            [learning.sites(result.sites or result.edges, result.headline_metric)],
+            [
+                learning.sites(result.sites or result.edges, result.headline_metric),
+                personalisation_table(result),
+            ],
         ),
         PageSection(
             "Survival" if result.form.task == "survival" else "Errors",

@@ -2,7 +2,15 @@
 
 from itertools import zip_longest
 
-from fedrig.coordinator.analysis.study_result import COSTS, Costs, StudyResult, VariantResult
+from fedrig.coordinator.analysis.study_result import (
+    COSTS,
+    PERSONAL_KEYS,
+    Costs,
+    Estimate,
+    StudyResult,
+    VariantResult,
+    VariantTest,
+)
 from fedrig.coordinator.report.findings import METRIC_NAMES, in_sentence
 from fedrig.coordinator.report.format import (
     data_name,
@@ -13,7 +21,7 @@ from fedrig.coordinator.report.format import (
     with_interval,
 )
 from fedrig.coordinator.report.tables import TextTable
-from fedrig.coordinator.results.result import Interval
+from fedrig.coordinator.results.result import VIEWS, Interval
 from fedrig.protocols.config.schema import METRICS
 
 NAMES = METRIC_NAMES | {"recall": "Recall"}
@@ -23,10 +31,12 @@ Record = dict[str, object]
 
 
 def tables(study: StudyResult, metric: str | None = None) -> list[TextTable]:
-    """The scores, the tests of one metric, the confusion counts, and two tables of costs."""
+    """The scores, the tests of one metric, the personalised models, confusion counts and costs."""
     found = [
         _scores(study),
         _tests(study, metric or study.metric),
+        _personalised(study),
+        _personalised_tests(study),
         _confusion(study),
         *_costs(study),
     ]
@@ -85,6 +95,34 @@ def _tests(study: StudyResult, metric: str) -> TextTable:
     )
     if any((test.normality_p or 1) < NORMALITY_LEVEL for test in tests):
         caption += " Where normality p is below 0.05, the t-test is doubtful."
+    return _test_table(caption, tests)
+
+
+def _personalised(study: StudyResult) -> TextTable:
+    rows = [
+        [name, model, *(with_interval(each.mean, each.interval) for each in found)]
+        for name, variant in study.variants.items()
+        if any(each.n for each in variant.personalisation.values())
+        for model in ("global", "personalised")
+        for found in [[variant.personalisation[f"{model}_{view}"] for view in VIEWS]]
+    ]
+    return TextTable(
+        f"{NAMES[study.metric]} of the global and the personalised models, on the same rows. Each "
+        "has its own worst tenth of the edges.",
+        ["Variant", "Model", *VIEWS.values()],
+        rows,
+        left=2,
+    )
+
+
+def _personalised_tests(study: StudyResult) -> TextTable:
+    return _test_table(
+        f"The same tests of the personalised models' overall {in_sentence(study.metric)}.",
+        [test for test in study.tests.get("personalised_overall", ()) if test.n > 1],
+    )
+
+
+def _test_table(caption: str, tests: list[VariantTest]) -> TextTable:
     rows = [
         [
             test.variant,
@@ -127,7 +165,10 @@ def _costs(study: StudyResult) -> list[TextTable]:
     crowded = (
         " Nodes shared cores, so compare the modelled time." if study.nodes_outnumber_cores else ""
     )
-    whole = [[name, *cells(variant)] for name, variant in study.variants.items()]
+    whole = [
+        [name, *cells(variant), quantity(variant.bytes_from_edges.mean, "B")]
+        for name, variant in study.variants.items()
+    ]
     to_target = [
         [
             name,
@@ -139,7 +180,9 @@ def _costs(study: StudyResult) -> list[TextTable]:
     ]
     return [
         TextTable(
-            f"Mean cost of a run, without its start-up.{crowded}", ["Variant", *headings], whole
+            f"Mean cost of a run, without its start-up.{crowded}",
+            ["Variant", *headings, "Sent by edges"],
+            whole,
         ),
         TextTable(
             f"Mean cost until {in_sentence(study.target_metric)} first reached "
@@ -168,6 +211,10 @@ def summary_records(study: StudyResult) -> list[Record]:
         record |= {
             f"{key}_to_target": getattr(variant.to_target, key).mean for key in ("rounds", *COSTS)
         }
+        record["bytes_from_edges"] = variant.bytes_from_edges.mean
+        for key in PERSONAL_KEYS:
+            found = variant.personalisation.get(key) or Estimate(mean=None, n=0)
+            record |= {key: found.mean} | _ends(key, found.interval)
         records.append(record)
     return records
 
@@ -186,4 +233,8 @@ def test_records(study: StudyResult) -> list[Record]:
 def cell_records(study: StudyResult) -> list[Record]:
     """The lines of `cells.csv`: one for each run."""
     columns = ("variant", "repeat", "folder", "error", *METRICS, *COSTS)
-    return [{key: getattr(cell, key) for key in columns} for cell in study.cells]
+    return [
+        {key: getattr(cell, key) for key in columns}
+        | {key: cell.personalisation.get(key) for key in PERSONAL_KEYS}
+        for cell in study.cells
+    ]

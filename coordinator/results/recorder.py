@@ -27,7 +27,6 @@ from fedrig.protocols.emulation.readings import (
 )
 from fedrig.protocols.messages.control import Compiled, RoundReport
 from fedrig.protocols.topologies.names import CLOUD, in_order
-from fedrig.protocols.topologies.sampling import sample_size
 
 METER_COLUMNS = ("node", "round", "phase", *READINGS, "joules", "memory_bytes")
 
@@ -44,7 +43,9 @@ class RoundRecord:
     evaluation: Scored | None
     validation: Metrics | None
     spread: float | None
-    model_bits: int
+    update_bits: int
+    planned_updates: int
+    finetuning: Mapping[str, RoundReport]  # after the last round, on whose line it is counted
 
 
 class RoundRow(NamedTuple):
@@ -145,8 +146,14 @@ class Recorder:
         tables = list(self.add_meters(reports, record.seconds, modelled).items())
         for name, report in record.late:  # its work is charged, though it was not used
             tables += self.add_meters({name: report}).items()
-        sampled = sample_size(plan.settings.fraction, len(plan.edges))
-        totals.updates.planned += max(sampled, len(record.participants))
+        seconds = record.seconds
+        if record.finetuning:
+            longest = max(report.clock for report in record.finetuning.values())
+            tuned = self.add_meters(record.finetuning, modelled=longest)
+            tables += tuned.items()
+            seconds += max(total(table).wall_seconds for table in tuned.values())
+            modelled += longest
+        totals.updates.planned += max(record.planned_updates, len(record.participants))
         totals.updates.counted += len(record.participants)
         aggregators = [name for name, report in reports.items() if report.participants is not None]
         if plan.topology.holder == "cloud" and CLOUD in aggregators:
@@ -157,13 +164,13 @@ class Recorder:
         totals.rounds, totals.spread = record.round, record.spread
         totals.modelled_seconds += modelled
         for name, paper in plan.papers.items():
-            terms = paper.per_round(plan.settings, reports, record.model_bits)
+            terms = paper.per_round(plan.settings, reports, record.update_bits)
             pairs = zip_longest(totals.paper_sums.get(name, ()), terms, fillvalue=0.0)
             totals.paper_sums[name] = [before + term for before, term in pairs]
         spent, evaluation = total(*(table for _, table in tables)), record.evaluation
         row = RoundRow(
             round=record.round,
-            seconds=record.seconds,
+            seconds=seconds,
             modelled_seconds=modelled,
             participants=len(record.participants),
             aggregator=aggregator if plan.topology.aggregators else "none",

@@ -85,6 +85,30 @@ class EdgeResult(PartResult):
     column_group: int
 
 
+class Pair(BaseModel, validate_by_name=True):
+    """One figure for both kinds of model, from the same test rows."""
+
+    global_model: float | None = Field(alias="global")
+    personalised: float | None
+
+
+class Personalisation(BaseModel):
+    """The personalised models beside the global one, by the headline metric.
+
+    The last two are over the `edges` that have a figure for both models. Each model has its own
+    worst tenth, which is the mean of its lowest figures on one edge in ten, rounded up.
+    """
+
+    metric: str
+    edges: int
+    overall: Pair
+    mean_over_edges: Pair
+    worst_tenth: Pair
+
+
+VIEWS = {"overall": "Overall", "mean_over_edges": "Mean over edges", "worst_tenth": "Worst tenth"}
+
+
 class DataCounts(BaseModel):
     """The size of the table."""
 
@@ -103,10 +127,11 @@ class Seconds(BaseModel):
 
 
 class Traffic(BaseModel):
-    """Bytes between nodes: in all, and to or from the cloud."""
+    """Bytes between nodes: in all, to or from the cloud, and sent by edges."""
 
     total: int
     cloud: int
+    from_edges: int | None = None  # since format 2
 
 
 class Energy(BaseModel):
@@ -176,6 +201,7 @@ class RunResult(StoredFile):
     validation: Metrics | None = None  # this and the next since format 2
     best_round: int | None = None  # with early stopping, the round whose model was kept
     personalised: CountedMetrics | None
+    personalisation: Personalisation | None = None  # since format 2
     sites: dict[str, PartResult]
     column_groups: dict[str, PartResult]
     edges: dict[str, EdgeResult]

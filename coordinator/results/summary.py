@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedrig.coordinator.analysis.metrics import Evaluation
+from fedrig.coordinator.analysis.personalisation import personalisation
 from fedrig.coordinator.analysis.scoring import Clustering, counted, scored, verdict
 from fedrig.coordinator.plan import Plan
 from fedrig.coordinator.results.recorder import Recorder
@@ -26,6 +27,7 @@ from fedrig.coordinator.results.result import (
     Seconds,
     Status,
     Traffic,
+    headline_for,
 )
 from fedrig.coordinator.results.totals import Totals
 from fedrig.coordinator.rounds.evaluation import Evaluator
@@ -79,6 +81,11 @@ def summarise_run(
     details.lowest_loss = totals.lowest_test_loss
     at_cloud = total(totals.readings[CLOUD]) if CLOUD in totals.readings else Reading()
     libraries = compiled[0].libraries if compiled else {}
+    whole, by_edge = scores.of(plan.edges), scores.by_edge()
+    metric = headline_for(plan.table.schema.form.task, details.has_rare_class)
+    from_edges = total(
+        *(table for name, table in totals.readings.items() if role_of(name) == "edge")
+    )
     return RunResult(
         format=RunResult.FORMAT,
         status=ending.status,
@@ -98,10 +105,11 @@ def summarise_run(
         test_details=details,
         validation=totals.validation,
         best_round=totals.best_round if weights is not None else None,
-        personalised=scores.of(plan.edges).personalised,
+        personalised=whole.personalised,
+        personalisation=personalisation(whole, by_edge.values(), metric),
         sites=scores.by_site(loop.evaluator.predictions if loop else None),
         column_groups=scores.by_column_group(),
-        edges=scores.by_edge(),
+        edges=by_edge,
         spread=totals.spread,
         seconds=Seconds(
             total=ending.total_seconds,
@@ -112,7 +120,9 @@ def summarise_run(
         nodes_outnumber_cores=any(len(host.nodes) > host.cores for host in hosts),
         links="emulated" if any_shaped(settings.links) else "unshaped",
         bytes=Traffic(
-            total=int(total(*totals.readings.values()).bytes_sent), cloud=at_cloud.bytes_both_ways
+            total=int(total(*totals.readings.values()).bytes_sent),
+            cloud=at_cloud.bytes_both_ways,
+            from_edges=int(from_edges.bytes_sent),
         ),
         energy=_energy(plan, totals),
         augmentation=totals.augmentation,

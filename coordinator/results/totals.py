@@ -11,6 +11,7 @@ from fedrig.coordinator.results.result import AugmentationCost, Metrics, UpdateC
 from fedrig.protocols.arrays import DoubleRows
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.messages.control import RoundReport
+from fedrig.protocols.topologies.sampling import EdgeReport
 
 _Table = Annotated[
     DoubleRows,
@@ -35,6 +36,8 @@ class Totals(BaseModel):
     validation: Metrics | None = None  # of the model that would be kept if the run ended now
     best_round: int | None = None  # with early stopping, that model's round
     lowest_test_loss: tuple[float, int] | None = None  # and its round; it decides nothing
+    edge_reports: dict[str, EdgeReport] = {}  # the latest, for a strategy that selects edges
+    out_of_step: list[str] = []  # with compression, who may have missed a message in the last round
 
     def mark_irreproducible(self, reason: str) -> None:
         """Adds a reason why the run cannot be repeated exactly, unless it is there already."""
@@ -49,10 +52,10 @@ class PaperTotals:
     Attributes:
         summary: The figures, from the settings, the run's totals and the sum of `per_round`.
         per_round: Numbers to add up over the rounds, for what the meters do not count. It is given
-            the settings, the nodes' reports on a round, and the model's size in bits.
+            the settings, the nodes' reports on a round, and an update's size in bits.
     """
 
     summary: Callable[[Experiment, Totals, Sequence[float]], dict[str, float] | None]
     per_round: Callable[[Experiment, Mapping[str, RoundReport], int], Sequence[float]] = (
-        lambda settings, reports, model_bits: ()
+        lambda settings, reports, update_bits: ()
     )

@@ -22,8 +22,6 @@ from fedrig.protocols.tasks.registry import task_of
 from fedrig.protocols.topologies.names import with_role
 from fedrig.protocols.topologies.sampling import aggregation_shares
 
-PERSONAL_BYTES = 128 * 1024**2  # up to here, keeping them costs less than scoring them each time
-
 
 class Evaluator:
     """Evaluates the run's models, and keeps the latest scores.
@@ -135,21 +133,6 @@ class Evaluator:
             elif edge in answers:
                 found[edge] = answers[edge]
         return found
-
-    async def release_personal_models(self, reports: Mapping[str, control.RoundReport]) -> None:
-        """If the edges' personalised models are large together, and only their scores are wanted,
-        has those that were just trained scored and forgotten."""
-        plan, members = self._plan, self._nodes.membership
-        if 4 * self.model_size * len(plan.edges) <= PERSONAL_BYTES or (
-            plan.settings.saves_edge_models or plan.topology.is_local
-        ):
-            return
-        trained = [
-            edge
-            for edge in with_role("edge", reports)
-            if reports[edge].trainings and edge not in members.lost and edge not in members.by_hand
-        ]
-        await self._nodes.ask(trained, control.ScoreAndForget(), control.Forgotten)
 
     def judged(self, answer: control.Evaluated) -> Tally | None:
         """An edge's scores of the model that the run is judged by."""

@@ -9,24 +9,23 @@ from collections.abc import Mapping
 from itertools import islice
 from statistics import median
 
-import numpy as np
-
 from fedrig.coordinator.membership.connections import STEP_SECONDS
 from fedrig.coordinator.membership.states import ACTIVE, STRAGGLING
 from fedrig.coordinator.results.recorder import Recorder, RoundRecord
 from fedrig.coordinator.results.result import headline_for
 from fedrig.coordinator.rounds.checkpoint import Checkpoint, Checkpointer
 from fedrig.coordinator.rounds.evaluation import Evaluator
+from fedrig.coordinator.rounds.personal import PersonalModels
 from fedrig.coordinator.rounds.quorum import Quorum
+from fedrig.coordinator.rounds.sampler import Sampler
 from fedrig.coordinator.rounds.validation import Validator
 from fedrig.coordinator.setup.handshake import Handshake
 from fedrig.protocols.arrays import Array, Floats
-from fedrig.protocols.emulation.readings import SHAPE
 from fedrig.protocols.events.run import NodeReported, RoundFinished, RoundStarted
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.control import RoundReport
 from fedrig.protocols.topologies.names import CLOUD, as_mask, in_order, with_role
-from fedrig.protocols.topologies.sampling import resting_edges, sample_edges
+from fedrig.protocols.topologies.sampling import resting_edges
 
 
 class RoundLoop:
@@ -51,6 +50,8 @@ class RoundLoop:
         self._round_seconds: list[float] = []  # from one round's start to the next's
         self._late: list[tuple[str, RoundReport]] = []
         self.evaluator = Evaluator(handshake)
+        self._sampler = Sampler(handshake, recorder.totals)
+        self._personal = PersonalModels(handshake)
         best = start.best_weights if start else None
         self._validator = Validator(handshake, self.evaluator, recorder.totals, best)
         self.weights: Floats | None = None
@@ -79,24 +80,29 @@ class RoundLoop:
             reports = await self._run_round(round)
             seconds = self._now() - started
 
-            participants = self._quorum.check(round, reports)
+            participants = self._quorum.check(round, reports, self._sampler.planned)
+            self._sampler.remember(reports)
             if self._quorum.short_rounds:
                 self._bring_fogs_into_step(reports)
-            self.weights, spread = self.evaluator.global_model(round, reports)
+            shared, spread = self.evaluator.global_model(round, reports)
+            self.weights = self._personal.with_local_layers(shared, reports)
             is_scored = round == last or round % settings.evaluate_every == 0
             validation = await self._validator.validate(self.weights, round) if is_scored else None
             stops_early = is_scored and self._validator.should_stop(round)
             if is_last := round == last or stops_early:
                 await self._wait_for_stragglers()
             else:
-                await self.evaluator.release_personal_models(reports)
+                await self._personal.release(reports)
             self._take_late_reports()
             best = self._validator.best_weights
             is_final = is_last and (best is None or best is self.weights)
+            finetuning = {}
+            if is_last:
+                final = self.weights if best is None else best
+                finetuning = await self._personal.make(round, final, is_latest=is_final)
             if is_scored:
                 await self.evaluator.evaluate(self.weights, final=is_final)
             evaluation = self.evaluator.overall if is_scored else None
-            bits = 32 * self.evaluator.model_size
             self._record(
                 RoundRecord(
                     round,
@@ -107,7 +113,9 @@ class RoundLoop:
                     evaluation,
                     validation,
                     spread,
-                    bits,
+                    next(iter(self._handshake.compiled.values())).update_bits,
+                    self._sampler.planned,
+                    finetuning,
                 )
             )
             if self._checkpointer.is_due and not is_last:
@@ -118,8 +126,9 @@ class RoundLoop:
                     self.weights = best
                     await self.evaluator.evaluate(best, final=True)
                 if not stops_early:
+                    with_personal = await self._personal.prepare_for_more_rounds()
                     self.ending = await self._checkpointer.collect(
-                        reports, self.round_median or 0.0, best, with_personal=False
+                        reports, self.round_median or 0.0, best, with_personal
                     )
                 return
 
@@ -137,11 +146,11 @@ class RoundLoop:
         self._take_late_reports()
         if not plan.topology.is_local:
             await self._catch_up([name for name in returned if name in self._holders])
-        while True:  # a node that is lost meanwhile changes the sample
-            edges = members.idle_edges()
-            chosen = sample_edges(
-                plan.settings, round, edges, self._handshake.linker.edges_with_rows
-            )
+        sampled_from = None
+        while True:
+            if (edges := members.idle_edges()) != sampled_from:  # a loss changes the sample
+                self._sampler.choose(round, sampled_from := edges)
+            chosen = self._sampler.chosen
             members.resting = resting_edges(plan.settings, plan.topology, round, edges, chosen)
             if not await self._handshake.linker.update_links():
                 return
@@ -184,17 +193,22 @@ class RoundLoop:
 
     async def _run_round(self, round: int) -> dict[str, RoundReport]:
         """Starts a round, and returns the reports of the nodes that finished it, in node order."""
-        members, topology = self._members, self._plan.topology
+        members, topology, totals = self._members, self._plan.topology, self._recorder.totals
         names, present = members.names, members.having(ACTIVE)
         absent = set(names).difference(present) if len(present) < len(names) else ()
         order = control.StartRound(
             round=round,
+            chosen=as_mask(names, self._sampler.chosen),
+            out_of_step=as_mask(names, totals.out_of_step),
             absent=as_mask(names, absent),
             newcomers=as_mask(names, members.newcomers()),
         )
         playing = [name for name in present if name not in members.resting]
         self._nodes.order(playing, order)
         reports = await self._collect_reports(round, set(playing))
+        if self._plan.settings.is_compressed:
+            well = {name for name, report in reports.items() if not report.saw_fault}
+            totals.out_of_step = [n for n in names if n not in well and n not in members.resting]
         up_to_date = {name: report.is_up_to_date for name, report in reports.items()}
         if topology.is_new_until_counted and CLOUD in reports:
             counted = {CLOUD, *(reports[CLOUD].participants or ())}
@@ -237,7 +251,7 @@ class RoundLoop:
         report = self._nodes.take(name, RoundReport)
         if report is None:
             return None
-        if report.meters.shape != SHAPE or not np.isfinite(report.meters).all():
+        if not report.has_sound_meters:
             self._nodes.drop(name, "its meter readings are malformed")
             return None
         for event in report.events:

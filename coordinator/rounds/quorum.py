@@ -11,7 +11,6 @@ from fedrig.errors import RunFailed
 from fedrig.protocols.events.node import MessageDiscarded
 from fedrig.protocols.messages.control import RoundReport
 from fedrig.protocols.topologies.names import CLOUD, in_order, with_role
-from fedrig.protocols.topologies.sampling import sample_size
 
 # A lost fog costs its edges one round, and a fog that is cut off is dropped after two.
 MOST_SHORT_ROUNDS = 3
@@ -29,13 +28,12 @@ class Quorum:
 
     def __init__(self, plan: Plan, membership: Membership, has_trained: bool) -> None:
         self._plan, self._members, self._has_trained = plan, membership, has_trained
-        sampled = sample_size(plan.settings.fraction, len(plan.edges))
-        self._needed = ceil(round(plan.settings.quorum * sampled, 9))
         self.short_rounds = 0
 
-    def check(self, in_round: int, reports: Mapping[str, RoundReport]) -> set[str]:
+    def check(self, in_round: int, reports: Mapping[str, RoundReport], planned: int) -> set[str]:
         """The edges whose training is in the round's model. Raises `RunFailed` if too few."""
         plan, lost = self._plan, self._members.lost
+        needed = ceil(round(plan.settings.quorum * planned, 9))
         participants = _counted_anywhere(reports)
         if plan.topology.holder == "cloud":
             if CLOUD in lost:
@@ -43,22 +41,22 @@ class Quorum:
             if CLOUD in reports and (own := reports[CLOUD].participants) is not None:
                 participants = set(own)  # whatever a fog made, the cloud's model is the result
         self._has_trained |= bool(participants)
-        self.short_rounds = self.short_rounds + 1 if len(participants) < self._needed else 0
+        self.short_rounds = self.short_rounds + 1 if len(participants) < needed else 0
         if not self.short_rounds:
             return participants
         causes = self._causes(reports)
         if (
             plan.topology.fog
-            and len(plan.edges) - len(with_role("edge", causes)) >= self._needed
+            and len(plan.edges) - len(with_role("edge", causes)) >= needed
             and self.short_rounds <= MOST_SHORT_ROUNDS
             and (self._has_trained or in_round < plan.settings.rounds)
         ):
             return participants
         known = set(causes.values())
-        if plan.settings.fraction == 1:
+        if planned == len(plan.edges):
             causes = dict.fromkeys(set(plan.edges) - participants, "nothing came from it") | causes
         error = RunFailed(
-            f"Round {in_round} had {len(participants)} of the {self._needed} updates that it "
+            f"Round {in_round} had {len(participants)} of the {needed} updates that it "
             "needs. " + _sentence(causes)
         )
         error.would_recur = known == {_DIVERGED}

@@ -126,7 +126,8 @@ class Handshake:
     def compile_for(self, name: str) -> control.Compile:
         """The order to build the model. A node with no rows of its own may be sent everyone's."""
         most_rows = self._most_rows.get(name) or sum(self._most_rows.values())
-        first = self.plan.first_model if self.plan.topology.starts_with_model(name) else None
+        starts = self.plan.topology.starts_with_model(name) or self.plan.has_local_layers
+        first = self.plan.first_model if starts else None
         return control.Compile(
             encoding=self._encoding_as_json,
             most_rows=most_rows,

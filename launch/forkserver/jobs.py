@@ -1,5 +1,6 @@
 """What a fork server can be asked to start. Arguments arrive as JSON."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ from fedrig.errors import BadInput
 from fedrig.launch.forkserver.offload import answer_call
 from fedrig.node.runtime.context import NodeOptions
 from fedrig.node.runtime.main import run_node, run_packed
+from fedrig.node.runtime.printing import ForwardedOutput
 from fedrig.node.settings import AllSettings
 from fedrig.protocols.aio import precise_loop, quick_loop
 from fedrig.protocols.config.frozen import FrozenFile
@@ -33,6 +35,8 @@ def nodes(
         (Address(*coordinator), JoinCode.read(join_code)),
         NodeOptions(**options, code=files),
     )
+    if files and given.data is None:
+        sys.stdout = ForwardedOutput(sys.stdout)
     serving = (
         run_packed(*where, names, given) if len(names) > 1 else run_node(*where, names[0], given)
     )

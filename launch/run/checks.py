@@ -8,10 +8,10 @@ from fedrig.datasets.tabular.encoding import Encoding
 from fedrig.datasets.tabular.spelling import Names
 from fedrig.datasets.tabular.table import Table
 from fedrig.errors import BadInput
-from fedrig.node.strategies.compatibility import check_pairing
+from fedrig.node.strategies.compatibility import check_pairing, check_pipeline
 from fedrig.node.strategies.registry import strategy_of
 from fedrig.protocols.config import plugins
-from fedrig.protocols.config.schema import LOSSES, Experiment
+from fedrig.protocols.config.schema import ATTACK_KEYS, LOSSES, Experiment
 from fedrig.protocols.emulation.devices import check_devices
 from fedrig.protocols.privacy import rows_leave_edges
 from fedrig.protocols.topologies.base import Topology
@@ -28,11 +28,13 @@ def check_experiment(
     with plugins.blaming(plugins.own_code(settings).values()):
         list(topology.links(settings, names))  # a graph that cannot be made is refused here
         check_pairing(settings, strategy_of(settings), topology)
+        check_pipeline(settings, strategy_of(settings), topology)
     _check_form(settings, table.schema.form)
     check_devices(settings, names)
     check_decision(table.schema.classes, settings.threshold, settings.class_weights)
-    if unknown := [edge for edge in settings.flip_labels if edge not in edges]:
-        raise BadInput(f"flip_labels names {unknown[0]}, but the edges are edge-0 to {edges[-1]}.")
+    for key in ("flip_labels", *ATTACK_KEYS):
+        if unknown := sorted(set(getattr(settings, key)).difference(edges)):
+            raise BadInput(f"{key} names {unknown[0]}, but the edges are edge-0 to {edges[-1]}.")
     for fault in settings.faults:
         if fault.node not in names or fault.round > settings.rounds:
             raise BadInput(

@@ -8,7 +8,7 @@ from fedrig.launch.run import loading
 from fedrig.node.strategies.registry import strategy_of
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.files import flattened
-from fedrig.protocols.config.schema import MAX_EDGES, OWN_DATA, Experiment
+from fedrig.protocols.config.schema import ATTACK_KEYS, MAX_EDGES, OWN_DATA, Experiment
 
 DEFAULT_EDGES = 4
 HIDDEN = {"logistic": [], "mlp": [32], "gru": [32], "lstm": [32], "cnn": [8, 8]}
@@ -37,9 +37,11 @@ def with_defaults(given: Experiment, table: Table) -> Experiment:
                 f'"{table.sites.column}" names {edges:,} sites, and a run has at most '
                 f"{MAX_EDGES:,} edges. Give --edges, so that sites share edges."
             )
-    if given.model not in HIDDEN and (given.hidden or given.dropout):
-        raise BadInput("hidden and dropout shape the built-in models only. Leave them out.")
-    if given.model == "logistic" and given.hidden:
+    if given.model not in HIDDEN and (given.hidden or given.dropout or given.batch_norm):
+        raise BadInput(
+            "hidden, dropout and batch_norm shape the built-in models only. Leave them out."
+        )
+    if given.model == "logistic" and (given.hidden or given.batch_norm):
         raise BadInput("A logistic model has no hidden layers. Use --model mlp.")
     if given.fold >= (given.folds or 1):
         raise BadInput(f"There is no fold {given.fold}. Set folds above it: they count from 0.")
@@ -65,7 +67,10 @@ def with_defaults(given: Experiment, table: Table) -> Experiment:
         "partition": partition,
         "edges": given.edges or edges,
         "column_groups": column_groups,
-        "flip_labels": [f"edge-{edge}" if edge.isdigit() else edge for edge in given.flip_labels],
+        **{
+            key: [f"edge-{edge}" if edge.isdigit() else edge for edge in getattr(given, key)]
+            for key in ("flip_labels", *ATTACK_KEYS)
+        },
         "hidden": given.hidden or hidden,
         "dropout": dropout if is_cnn and given.dropout is None else given.dropout,
         "pooling": given.pooling or (pooling if is_cnn else None),
@@ -76,6 +81,8 @@ def with_defaults(given: Experiment, table: Table) -> Experiment:
     for key in VALIDATION_KEYS:
         if getattr(given, key) is None:
             worked_out[key] = VALIDATION_SHARE if getattr(needs, key) else 0.0
+    if needs.positions and not given.pooling and is_cnn:
+        worked_out["pooling"] = "weighted"
     return given.model_copy(update=worked_out)
 
 

@@ -22,6 +22,7 @@ _OF_MODEL = {
     "model",
     "hidden",
     "dropout",
+    "batch_norm",
     "pooling",
     "one_step",
     "column_groups",

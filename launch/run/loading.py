@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from fedrig.errors import BadInput, suggestion
+from fedrig.launch.run import objects
 from fedrig.node.settings import BUILT_IN_NAMES, AllSettings
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.columns import MAP_KEYS, DeclaredColumn
@@ -31,14 +32,18 @@ def load(file: Path | None = None, *overrides: Mapping[str, object]) -> Experime
         _merge(values, anchored(read_experiment(file), file.parent))
     for layer in overrides:
         _merge(values, anchored(layer))
-    return _with_frozen_files(validated(AllSettings, values))
+    given = objects.as_files(values)
+    values |= {key: f"{file.path}:{objects.NAME}" for key, file in given.items()}
+    return _with_frozen_files(validated(AllSettings, values), given)
 
 
-def _with_frozen_files(settings: Experiment) -> Experiment:
+def _with_frozen_files(settings: Experiment, given: Mapping[str, FrozenFile]) -> Experiment:
     files = {}
     for key, built_in in BUILT_IN_NAMES.items():
         spec: str = getattr(settings, key)
-        if own := plugins.split(spec):
+        if key in given:
+            files[key] = given[key]
+        elif own := plugins.split(spec):
             files[key] = FrozenFile.read_code(own[0], with_data=key == "model")
             plugins.check(files[key], own[1])
         elif spec.endswith(".py"):
@@ -90,11 +95,6 @@ def anchored(values: Mapping[str, object], folder: Path = Path()) -> TomlTable:
     """Paths in a file are relative to that file, and others to the working folder."""
     found = dict(values)
     for key, value in values.items():
-        if key in CODE_KEYS and callable(value):
-            raise BadInput(
-                f"Nodes are processes of their own, so save the {key} in a file, "
-                f'and pass {key}="FILE.py:NAME".'
-            )
         if not isinstance(value, str | Path):
             continue
         text = str(value)

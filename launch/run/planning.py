@@ -72,7 +72,7 @@ def plan_for(given: Experiment, table: Table) -> Plan:
         raise BadInput("Column groups are for tables and series. Arrays have no columns.")
     if settings.column_groups and settings.layout != "all":
         table = with_column_groups(table, settings.column_groups)
-    topology = topology_of(settings)
+    topology, strategy = topology_of(settings), strategy_of(settings)
     names = topology.names(settings.edges, settings.fogs)
     edges = with_role("edge", names)
     check_experiment(settings, topology, names, table)
@@ -117,6 +117,8 @@ def plan_for(given: Experiment, table: Table) -> Plan:
         column_group_of,
         PAPER_TOTALS,
         (start.weights, start.encoding) if start else None,
+        strategy.select,
+        strategy.local is not None,
     )
 
 
@@ -173,7 +175,7 @@ def _test_share_notes(settings: Experiment, table: Table, rows: RowsByNode) -> l
 
 def _sampling_notes(settings: Experiment, topology: Topology, edges: list[str]) -> list[str]:
     """What follows from sampling, and would otherwise pass unseen."""
-    if settings.fraction == 1 or not topology.aggregators:
+    if settings.fraction == 1 or not topology.aggregators or strategy_of(settings).select:
         return []
     notes = []
     for fault in settings.faults:

@@ -7,7 +7,7 @@ from fedrig.datasets.builtin import BUILT_IN
 from fedrig.node.settings import OWNERS, AllSettings
 from fedrig.node.strategies.registry import strategy_of
 from fedrig.protocols.config import plugins
-from fedrig.protocols.config.schema import OWN_DATA, Experiment
+from fedrig.protocols.config.schema import ATTACK_KEYS, OWN_DATA, PIPELINE_KEYS, Experiment
 from fedrig.protocols.config.section import UsedByEveryRun
 from fedrig.protocols.topologies.registry import BUILT_IN as TOPOLOGIES
 from fedrig.protocols.topologies.registry import topology_of
@@ -47,6 +47,22 @@ _NEEDS: dict[str, Rule] = {
     "synthetic": _with("augment", "gan", "oversample"),
     "layout": ("column groups", lambda s: bool(s.column_groups)),
     "fraction": ("a topology that federates", lambda s: bool(topology_of(s).aggregators)),
+    "compress_down": (
+        "a topology that sends the edges a model in each round",
+        lambda s: s.topology != "mesh",
+    ),
+    "topk_share": (
+        "--compress topk",
+        lambda s: any(_with(key, "topk")[1](s) for key in PIPELINE_KEYS),
+    ),
+    "consensus_step": (
+        "--topology mesh and --compress",
+        lambda s: _with("topology", "mesh")[1](s) and s.compress != "none",
+    ),
+    "attack_scale": (
+        f"one of {', '.join(ATTACK_KEYS)}",
+        lambda s: any(getattr(s, key) for key in ATTACK_KEYS),
+    ),
     **dict.fromkeys(
         ("columns", "classes"),
         ("edges with their own data", lambda s: s.data == OWN_DATA),

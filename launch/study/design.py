@@ -8,6 +8,7 @@ from typing import Any
 
 from fedrig.errors import BadInput
 from fedrig.launch.api import Variants
+from fedrig.launch.run.objects import is_object
 
 DEFAULT_SEEDS = 5
 MAX_CELLS = 10_000
@@ -99,11 +100,16 @@ def grid(vary: Mapping[str, Iterable[Any]]) -> dict[str, dict[str, Any]]:
     """Every combination, under a label. With one key, a value that is a word is its own label."""
     choices = {key: [v] if isinstance(v, str) else list(v) for key, v in vary.items()}
     variants = {}
-    for values in product(*choices.values()):
-        chosen = dict(zip(choices, values, strict=True))
-        label = ", ".join(f"{key}={value}" for key, value in chosen.items()) or "as given"
-        if len(values) == 1 and isinstance(values[0], str) and values[0][:1].isalpha():
-            label = values[0]
+    for numbered in product(*(enumerate(values, 1) for values in choices.values())):
+        pairs = dict(zip(choices, numbered, strict=True))
+        chosen = {key: value for key, (_, value) in pairs.items()}
+        shown = [
+            f"own {key} {number}" if is_object(key, value) else f"{key}={value}"
+            for key, (number, value) in pairs.items()
+        ]
+        label, (first, *others) = ", ".join(shown) or "as given", chosen.values() or [None]
+        if not others and isinstance(first, str) and first[:1].isalpha():
+            label = first
         variants[label] = chosen
         if len(variants) > MAX_CELLS:
             break

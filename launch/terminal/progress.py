@@ -15,6 +15,7 @@ from fedrig.launch.terminal.wording import message_of, status_of
 from fedrig.protocols.events.run import (
     JoinCodeIssued,
     NodeLost,
+    NodePrinted,
     RoundFinished,
     RunResumable,
     TablesCompared,
@@ -23,6 +24,7 @@ from fedrig.protocols.events.stream import Event, EventSink
 from fedrig.protocols.text import printable
 
 MOST_LOSSES = 40  # that are shown one by one
+MOST_PRINTED = 2000  # lines from the user's code
 
 
 class ProgressBar:
@@ -30,7 +32,7 @@ class ProgressBar:
 
     The bar is gone when it is done, and is not drawn where there is no terminal. Unless `shown`,
     nothing is printed but what the run could not start without: a join code, and how the sites'
-    tables differ.
+    tables differ. What the user's own code prints is always shown.
     """
 
     def __init__(self, total: int, shown: bool) -> None:
@@ -47,7 +49,7 @@ class ProgressBar:
             disable=not shown or not (errors.is_terminal or errors.is_jupyter),
         )
         self._task = self._progress.add_task("", total=total)
-        self._scores, self._losses = "", count()
+        self._scores, self._losses, self._printed = "", count(), count()
 
     def __enter__(self) -> Self:
         self._progress.__enter__()
@@ -74,7 +76,7 @@ class ProgressBar:
     def for_one_run(self, title: str, done: int) -> EventSink:
         """A sink for one run among the many of a study, which are what the bar then counts."""
         self.update(title, done)
-        self._losses = count()
+        self._losses, self._printed = count(), count()
 
         def sink(event: Event) -> None:
             if isinstance(event, RoundFinished):
@@ -87,12 +89,15 @@ class ProgressBar:
     def _show(self, event: Event, prefix: str) -> None:
         if status := status_of(event):
             self.update(prefix + status)
-        elif (self._shown or _is_needed_to_start(event)) and (message := self._message(event)):
+        elif (self._shown or _is_always_shown(event)) and (message := self._message(event)):
             with suppress(OSError, ValueError):  # a closed stream is no reason to end a run
                 self._progress.console.print(prefix + message)
 
     def _message(self, event: Event) -> str | None:
         """A process that dies may take thousands of edges with it, which would flood the screen."""
+        if isinstance(event, NodePrinted) and (lines := next(self._printed)) >= MOST_PRINTED:
+            is_first = lines == MOST_PRINTED
+            return "The nodes print more. The run's logs/ will have it." if is_first else None
         if not isinstance(event, NodeLost) or (losses := next(self._losses)) < MOST_LOSSES:
             return message_of(event)
         return (
@@ -100,9 +105,9 @@ class ProgressBar:
         )
 
 
-def _is_needed_to_start(event: Event) -> bool:
+def _is_always_shown(event: Event) -> bool:
     differs = isinstance(event, TablesCompared) and bool(event.differences)
-    return differs or isinstance(event, JoinCodeIssued)
+    return differs or isinstance(event, JoinCodeIssued | NodePrinted)
 
 
 def show_to_owner(event: Event) -> None:

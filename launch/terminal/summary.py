@@ -7,6 +7,7 @@ from rich.table import Table
 from fedrig.coordinator.report.findings import (
     METRIC_NAMES,
     findings,
+    personalisation_table,
     scores_table,
     site_findings,
     site_table,
@@ -25,8 +26,9 @@ def show_summary(result: RunResult) -> None:
     out.print()
     out.print(_accuracy_table(result))
     out.print()
-    if result.test_details.rows:
-        show_tables([scores_table(result)], spaced=False)
+    scores = scores_table(result) if result.test_details.rows else None
+    for table in filter(None, [personalisation_table(result), scores]):
+        show_tables([table], spaced=False)
         out.print()
     time, crowded = result.seconds, "; nodes shared cores" if result.nodes_outnumber_cores else ""
     lines = findings(result) | {
@@ -36,6 +38,8 @@ def show_summary(result: RunResult) -> None:
         "Bytes": f"{quantity(result.bytes.total, 'B')} measured, "
         f"{quantity(result.bytes.cloud, 'B')} of it to or from the cloud",
     }
+    if result.bytes.from_edges:
+        lines["Bytes"] += f"; the edges sent {quantity(result.bytes.from_edges, 'B')}"
     if result.energy.source != "none":
         lines["Energy"] = f"{quantity(result.energy.joules, 'J')} modelled"
     if result.elections:

@@ -41,6 +41,8 @@ def message_of(event: Event) -> str | None:
         case run.NodeJoined(node, host, has_data=has_data, by_hand=(present, expected)):
             own = ", with its own data" if has_data else ""
             return f"{node} joined from {host!r:.60}{own} ({present} of {expected})"
+        case run.NodePrinted(node, text):
+            return f"[{node}] {text}"
         case run.TablesCompared():
             return _compared(event)
         case run.NodeLeft(node, reason):

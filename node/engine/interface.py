@@ -1,15 +1,14 @@
 """What goes into and comes out of the engine. Importing this does not load TensorFlow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedrig.datasets.tabular.encoding import MAX_DEVIATIONS, Encoding
-from fedrig.errors import BadInput, suggestion
 from fedrig.protocols.arrays import Floats, capacity
 from fedrig.protocols.messages.training import Examples
 
@@ -109,27 +108,36 @@ class TrainingNeeds:
     """What is compiled into the training loop, beyond plain steps on mini-batches."""
 
     proximal: bool = False  # `fit` takes `mu`
+    anchor: bool = False  # `fit` takes `anchor`
+    layers: bool = False  # `fit` takes `layers`
     correction: bool = False  # `fit` takes `correction`, and returns the mean gradient
     full_batch: bool = False  # a round is one SGD step on all of an edge's rows
 
 
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """One training step, as a strategy's `loss_term` sees it. All are tensors, for `keras.ops`.
+
+    Attributes:
+        weights: The model that is being trained, as one vector.
+        variables: The same by path, each in its own shape.
+        outputs: What it gives for the batch's examples.
+        labels: What it should give. Classes have the shape of `outputs`.
+        values: What `fit` was given as `values`.
+        predict: Gives the outputs of another vector of weights, for the same examples.
+    """
+
+    weights: Any
+    variables: Mapping[str, Any]
+    outputs: Any
+    labels: Any
+    values: Mapping[str, Any]
+    predict: Callable[[Any], Any]
+
+
 @dataclass(frozen=True)
-class WeightLayout:
-    """Where each of a model's variables lies in its one vector of weights."""
+class LossTerm:
+    """A strategy's addition to the loss, with the name and shape of each value that it reads."""
 
-    variables: Sequence[tuple[str, tuple[int, ...]]]  # Keras' path and shape, in the vector's order
-
-    def view(self, weights: NDArray[np.float32], path: str) -> NDArray[np.float32]:
-        """One variable, by its path in `variables`, in its own shape and on the same memory.
-
-        `weights` is one model, or a stack of models whose leading axes are kept.
-        """
-        start = 0
-        for known, shape in self.variables:
-            if known == path:
-                return weights[..., start : start + prod(shape)].reshape(
-                    *weights.shape[:-1], *shape
-                )
-            start += prod(shape)
-        hint = suggestion(path, (known for known, _ in self.variables), "Its variables are")
-        raise BadInput(f'The model has no variable "{path}". {hint}')
+    function: Callable[[Batch], Any]
+    shapes: tuple[tuple[str, tuple[int, ...]], ...]

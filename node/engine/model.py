@@ -21,7 +21,8 @@ from fedrig.node.engine.building import architectures
 from fedrig.node.engine.building.objectives import ending_needed
 from fedrig.node.engine.compiling.function import Tensor
 from fedrig.node.engine.compiling.ways import Way, split_grouped_convolutions, way_for
-from fedrig.node.engine.interface import ModelSpec, WeightLayout
+from fedrig.node.engine.interface import ModelSpec
+from fedrig.node.engine.layout import WeightLayout
 from fedrig.protocols.arrays import Floats
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import Experiment
@@ -79,7 +80,8 @@ class NeuralNet:
         self.trainable_size = sum(prod(variable.shape) for variable in self.trainable)
         self.size = self.trainable_size + sum(prod(variable.shape) for variable in self.statistics)
         self.layout = WeightLayout(
-            [(v.path, tuple(v.shape)) for v in self.trainable + self.statistics]
+            [(v.path, tuple(v.shape)) for v in self.trainable + self.statistics],
+            len(self.statistics),
         )
         if not self.trainable:
             raise BadInput(f"The model {self._name} has no trainable weights. Add a layer.")
@@ -194,11 +196,15 @@ class NeuralNet:
 
     def outputs(self, vector: Tensor, rows: Tensor) -> Tensor:
         """Rows × classes probabilities, or one column of numbers or risks."""
+        output = self.raw_outputs(vector, rows)
+        return tf.concat([1 - output, output], 1) if output.shape[1] < self.spec.classes else output
+
+    def raw_outputs(self, vector: Tensor, rows: Tensor) -> Tensor:
+        """What the last layer gives outside training, which for two classes may be one column."""
         trainable, statistics = self.unpacked(vector)
         local = [tf.constant(value) for value in self.first_counts]
         local += [tf.zeros(generator.shape, generator.dtype) for generator in self.generators]
-        output = tf.cast(self.call(trainable, statistics + local, rows, False)[0], tf.float32)
-        return tf.concat([1 - output, output], 1) if output.shape[1] < self.spec.classes else output
+        return tf.cast(self.call(trainable, statistics + local, rows, False)[0], tf.float32)
 
     def wrong_ending(self, fault: str) -> str:
         """The message for a model whose last layer does not suit the task."""

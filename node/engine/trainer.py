@@ -4,8 +4,9 @@ SGD and Adam are written out here, with Keras' defaults, because its TensorFlow 
 their state in variables. A pure function needs no copying of weights into or out of the model.
 """
 
+from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil
 from typing import Any
 
@@ -13,11 +14,12 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from fedrig.node.engine.building.objectives import losses_for, truth_of
+from fedrig.errors import BadInput
+from fedrig.node.engine.building.objectives import as_keras_has_it, losses_for, truth_of
 from fedrig.node.engine.compiling.dropout import quick_dropout
 from fedrig.node.engine.compiling.function import CompiledFunction, Tensor, padded, tensor
 from fedrig.node.engine.compiling.ways import Way
-from fedrig.node.engine.interface import Fit, TrainingNeeds
+from fedrig.node.engine.interface import Batch, Fit, LossTerm, TrainingNeeds
 from fedrig.node.engine.model import NeuralNet, packed
 from fedrig.protocols.arrays import Array, Floats, aligned_zeros, capacity, shard_capacity
 from fedrig.protocols.config.schema import Experiment
@@ -50,18 +52,55 @@ class Batches:
         return cls(filled.reshape(-1, size), np.tile(real, epochs))
 
 
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """How one call of `fit` departs from plain training.
+
+    Each step follows `gradient + mu * (w - anchor) + correction`.
+    """
+
+    mu: float = 0.0
+    anchor: Floats | None = None  # by default, the weights that it starts from
+    correction: Floats | None = None
+    rate: float | None = None  # in place of the settings'
+    decay: float = 1.0  # scales the settings' rate
+    trained: NDArray[np.bool_] | None = None  # by variable; the others stay as they are
+    values: Mapping[str, Array] = field(default_factory=dict)  # for the `LossTerm`
+
+    def needing(self, needs: TrainingNeeds) -> TrainingNeeds:
+        """These needs, and those of the options."""
+        return TrainingNeeds(
+            proximal=needs.proximal or bool(self.mu),
+            anchor=needs.anchor or self.anchor is not None,
+            layers=needs.layers or self.trained is not None,
+            correction=needs.correction or self.correction is not None,
+            full_batch=needs.full_batch,
+        )
+
+
+_PLAIN = FitOptions()
+
+
 def batch_for(settings: Experiment, needs: TrainingNeeds, most_rows: int) -> int:
     """How many rows a step is compiled for."""
     whole = capacity(most_rows, 32)
     return whole if needs.full_batch else min(settings.batch_size, whole)
 
 
+def steps_room(settings: Experiment, needs: TrainingNeeds, most_rows: int, least: int = 0) -> int:
+    """How many steps a loop is compiled for: a round's, fine-tuning's, and at least `least`."""
+    per_epoch = ceil(shard_capacity(most_rows) / batch_for(settings, needs, most_rows))
+    usual = per_epoch if needs.full_batch else settings.local_steps or settings.epochs * per_epoch
+    return capacity(max(usual, settings.finetune_epochs * per_epoch, least), 64)
+
+
 class Trainer:
     """Takes a round's local steps in one compiled call.
 
     It compiles once, for up to `most_rows` examples, which if they are windows are cut from up to
-    `most_readings` readings. Nothing that changes per round recompiles it. The edges of a process
-    take turns with one trainer, each calling `hold` first.
+    `most_readings` readings, and for `least_steps` if that is more than usual. Nothing that changes
+    per round recompiles it. The edges of a process take turns with one trainer, each calling `hold`
+    first.
 
     Attributes:
         counts: The model's integer weights on the edge whose turn it is. `fit` updates the list.
@@ -74,7 +113,10 @@ class Trainer:
         needs: TrainingNeeds,
         most_rows: int,
         most_readings: int = 0,
+        least_steps: int = 0,
+        term: LossTerm | None = None,
     ) -> None:
+        self._term = term
         self._net, self._needs, self._losses = net, needs, losses_for(settings, net.spec)
         self._readings_room = shard_capacity(max(most_readings, net.spec.shape[0]))
         self._is_adam = settings.optimizer == "adam"
@@ -84,12 +126,14 @@ class Trainer:
         self._batch = batch_for(settings, needs, most_rows)
         self._epochs = 1 if needs.full_batch else settings.epochs
         self._steps_given = None if needs.full_batch else settings.local_steps
-        most_steps = self._steps_given or self._epochs * ceil(self._room / self._batch)
-        self._most_steps = capacity(most_steps, 64)
+        self._most_steps = steps_room(settings, needs, most_rows, least_steps)
         self._examples: Examples | None = None
         self.hold(net.spec.blank(1), list(net.first_counts))
         two = Batches(np.zeros((2, self._batch), np.int32), np.ones(2, np.int32))
-        warm_up = self._arguments(net.weights(), two, np.random.default_rng(0), 0.0, None, 1.0)
+        values = {name: np.zeros(shape, np.float32) for name, shape in term.shapes} if term else {}
+        warm_up = self._arguments(
+            net.weights(), two, np.random.default_rng(0), FitOptions(values=values)
+        )
         with net.blaming():
             self._loop = CompiledFunction(self._steps, warm_up, net.way, has_loop=True)
         self.is_compiled = self._loop.is_compiled
@@ -98,65 +142,77 @@ class Trainer:
         """Makes these the examples that `fit` trains on, and these the counts that it keeps."""
         if counts is not None:
             self.counts = counts
-        if examples is self._examples:
-            return
-        self._examples = examples
-        self.rows, self._ends = len(examples.labels), examples.ends
-        room = self._room if examples.ends is None else self._readings_room
-        truth = truth_of(self._net.spec, examples)
-        if examples.ends is not None:  # a window is then known by its last reading
-            by_reading = np.zeros((room, *truth.shape[1:]), truth.dtype)
-            by_reading[examples.ends], truth = truth, by_reading
-        self._held = [tensor(padded(part, room)) for part in (examples.features, truth)]
+        if examples is not self._examples:
+            self._examples, self._held = examples, list[Tensor]()
+            self.rows, self._ends = len(examples.labels), examples.ends
 
-    def batches(self, random: np.random.Generator, effort: float = 1.0) -> Batches:
-        """A round's batches, or the first part of them that `effort` says."""
+    def _tensors(self) -> list[Tensor]:
+        """The examples that are held, padded to the size that was compiled for."""
+        if not self._held and (examples := self._examples):
+            room = self._room if examples.ends is None else self._readings_room
+            truth = truth_of(self._net.spec, examples)
+            if examples.ends is not None:  # a window is then known by its last reading
+                by_reading = np.zeros((room, *truth.shape[1:]), truth.dtype)
+                by_reading[examples.ends], truth = truth, by_reading
+            self._held = [tensor(padded(part, room)) for part in (examples.features, truth)]
+        return self._held
+
+    def batches(
+        self,
+        random: np.random.Generator,
+        effort: float = 1.0,
+        steps: int | None = None,
+        epochs: int | None = None,
+    ) -> Batches:
+        """A round's batches, or so many steps or epochs. Of those, the part that `effort` says."""
         per_epoch = ceil(self.rows / self._batch)
-        planned = self._steps_given or self._epochs * per_epoch
+        usual = self._steps_given or self._epochs * per_epoch
+        planned = steps or (epochs * per_epoch if epochs else usual)
         full = Batches.drawn(self.rows, self._batch, ceil(planned / per_epoch), random)
-        steps = min(planned, max(1, ceil(round(planned * effort, 9))))
-        return Batches(full.rows[:steps], full.real[:steps])
+        taken = min(planned, max(1, ceil(round(planned * effort, 9))))
+        return Batches(full.rows[:taken], full.real[:taken])
 
     def fit(
         self,
         weights: Floats,
         batches: Batches,
         random: np.random.Generator,
-        mu: float = 0.0,
-        correction: Floats | None = None,
-        decay: float = 1.0,
+        options: FitOptions = _PLAIN,
     ) -> Fit:
-        """Each step follows `gradient + mu * (w - weights) + correction`. `decay` scales it."""
-        if (mu and not self._needs.proximal) or (
-            correction is not None and not self._needs.correction
-        ):
-            raise ValueError("declare Needs(proximal=True) for mu, or Needs(correction=True)")
+        """Takes a step on each batch. It must have been compiled for what the options need."""
         trained, loss, gradient, *counts = self._loop(
-            *self._arguments(weights, batches, random, mu, correction, decay)
+            *self._arguments(weights, batches, random, options)
         )
         self.counts[:] = counts
         return Fit(trained, len(batches.real), float(loss), gradient)
 
     def _arguments(
-        self,
-        weights: Floats,
-        batches: Batches,
-        random: np.random.Generator,
-        mu: float,
-        correction: Floats | None,
-        decay: float,
+        self, weights: Floats, batches: Batches, random: np.random.Generator, options: FitOptions
     ) -> list[Any]:
         """Each argument costs time, so the small ones travel together."""
+        net, needs = self._net, self._needs
         plan = aligned_zeros((self._most_steps, 1 + self._batch), np.dtype(np.int32))
         rows = batches.rows if self._ends is None else self._ends[batches.rows]
         plan[: len(rows), 0], plan[: len(rows), 1:] = batches.real, rows
-        seeds = random.integers(2**31, size=len(self._net.generators))
-        whole = np.array([len(batches.real), *seeds], np.int32)
+        whole = [len(batches.real), *random.integers(2**31, size=len(net.generators))]
+        if needs.layers:
+            whole += list(net.layout.sizes if options.trained is None else options.trained)
+        correction = options.correction
         if correction is None:
-            size = self._net.trainable_size if self._needs.correction else 0
-            correction = np.zeros(size, np.float32)
-        rates = np.array([self._rate * decay, mu], np.float32)
-        return [weights, *self._held, plan, whole, rates, correction, *self.counts]
+            correction = np.zeros(net.trainable_size if needs.correction else 0, np.float32)
+        rate = self._rate * options.decay if options.rate is None else options.rate
+        anchor = weights if options.anchor is None else options.anchor
+        return [
+            weights,
+            *self._tensors(),
+            plan,
+            np.array(whole, np.int32),
+            np.array([rate, options.mu], np.float32),
+            correction,
+            *([anchor] if needs.anchor else []),
+            *(options.values[name] for name, _ in (self._term.shapes if self._term else ())),
+            *self.counts,
+        ]
 
     def _steps(
         self,
@@ -168,17 +224,21 @@ class Trainer:
         whole: Tensor,
         rates: Tensor,
         correction: Tensor,
-        *counts: Tensor,
+        *others: Tensor,
     ) -> Any:
         net, needs = self._net, self._needs
         steps, rate, mu = whole[0], rates[0], rates[1]
-        anchor, statistics = net.unpacked(vector)
+        first, statistics = net.unpacked(vector)
+        counts = list(others)  # once the anchor and the values have been taken from its front
+        anchor = net.unpacked(counts.pop(0))[0] if needs.anchor else first
+        values = {name: counts.pop(0) for name, _ in (self._term.shapes if self._term else ())}
+        is_trained = tf.unstack(whole[1 + len(net.generators) :] > 0) if needs.layers else []
         seeds = [
             tf.cast(tf.stack([whole[1 + index], 0]), generator.dtype)
             for index, generator in enumerate(net.generators)
         ]
         corrections = net.trainable_pieces(correction) if needs.correction else []
-        zeros = [tf.zeros_like(weight) for weight in anchor]
+        zeros = [tf.zeros_like(weight) for weight in first]
 
         def step(
             index: Tensor, weights: Any, rest: Any, moments: Any, gradient_sum: Any, total: Tensor
@@ -191,12 +251,17 @@ class Trainer:
             )
             with tf.GradientTape() as tape, nullcontext() if way is Way.GRAPH else quick_dropout():
                 tape.watch(weights)
-                output, rest, penalties = net.call(weights, rest, tf.gather(features, taken), True)
+                inputs, before = tf.gather(features, taken), rest
+                output, rest, penalties = net.call(weights, rest, inputs, True)
                 is_real = tf.range(self._batch) < real
                 losses = self._losses(tf.gather(truth, rows), output, is_real)
                 loss_sum = tf.reduce_sum(tf.where(is_real, losses, 0.0))
                 loss = loss_sum / tf.cast(real, tf.float32)
                 loss += sum(tf.cast(tf.reduce_sum(penalty), tf.float32) for penalty in penalties)
+                if self._term:
+                    variables = [*weights, *before[: len(statistics)]]
+                    labels = tf.gather(truth, rows)
+                    loss += self._added(variables, inputs, output, labels, values, is_real)
             found = tape.gradient(loss, weights, unconnected_gradients="zero")
             gradients = [tf.convert_to_tensor(gradient) for gradient in found]
             if needs.correction:
@@ -205,7 +270,7 @@ class Trainer:
             if needs.proximal:
                 drifts = zip(gradients, weights, anchor, strict=True)
                 gradients = [g + tf.cast(mu, g.dtype) * (w - start) for g, w, start in drifts]
-            size = rate
+            size, unmoved = rate, weights
             if self._is_adam:
                 gradients, moments, size = adam(gradients, moments, index + 1, rate, ADAM_BETAS)
             elif self._momentum:
@@ -219,21 +284,63 @@ class Trainer:
                 (variable.constraint or tf.identity)(weight - tf.cast(size, move.dtype) * move)
                 for variable, weight, move in moves
             ]
+            if needs.layers:
+                weights = _where(is_trained, weights, unmoved)
             return index + 1, weights, rest, moments, gradient_sum, total + loss_sum
 
         moments = [zeros, zeros] if self._is_adam else zeros if self._momentum else []
         rest = [*statistics, *counts, *seeds]
-        start = (0, anchor, rest, moments, zeros if needs.correction else [], 0.0)
+        start = (0, first, rest, moments, zeros if needs.correction else [], 0.0)
         _, weights, rest, _, gradient_sum, total = way.while_loop(
             lambda index, *_: index < steps, step, start
         )
         kept = len(statistics)
+        if needs.layers:
+            rest[:kept] = _where(is_trained[len(first) :], rest[:kept], statistics)
         return (
             packed([*weights, *rest[:kept]]),
             total / tf.cast(tf.reduce_sum(plan[:, 0]), tf.float32),
             packed(gradient_sum) / tf.cast(steps, tf.float32) if gradient_sum else tf.zeros(1),
             rest[kept : kept + len(counts)],
         )
+
+    def _added(
+        self,
+        variables: list[Tensor],
+        inputs: Tensor,
+        output: Tensor,
+        labels: Tensor,
+        values: Mapping[str, Tensor],
+        is_real: Tensor,
+    ) -> Tensor:
+        """The strategy's term: its one number, or the mean of its numbers for the real examples."""
+        net = self._net
+        assert self._term
+        paths = [path for path, _ in net.layout.variables]
+        batch = Batch(
+            weights=packed(variables),
+            variables=dict(zip(paths, variables, strict=True)),
+            outputs=output,
+            labels=as_keras_has_it(labels, output),
+            values=values,
+            predict=lambda weights: net.raw_outputs(weights, inputs),
+        )
+        found = self._term.function(batch)
+        shape = tuple(found.shape) if tf.is_tensor(found) else None
+        if shape not in ((), (self._batch,), (self._batch, 1)):
+            raise BadInput(
+                f"The strategy's loss_term gave {'no tensor' if shape is None else shape}. Return "
+                f"one number, or one for each of the batch's {self._batch} examples, made with "
+                "keras.ops."
+            )
+        found = tf.cast(found, tf.float32)
+        return tf.reduce_sum(tf.where(is_real, tf.reshape(found, [-1]), 0.0)) / tf.reduce_sum(
+            tf.cast(is_real, tf.float32)
+        )
+
+
+def _where(conditions: list[Tensor], ones: list[Tensor], others: list[Tensor]) -> list[Tensor]:
+    return [tf.where(conditions[at], one, others[at]) for at, one in enumerate(ones)]
 
 
 def adam(

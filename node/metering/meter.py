@@ -46,7 +46,7 @@ class Meter:
     def enter(self, phase: int) -> None:
         """Books what has passed to the phase that now ends."""
         wall, cpu = self._wall_time(), self._cpu_time()
-        passed, busy = wall - self._wall, (cpu - self._cpu) / 1e9
+        passed, busy = wall - self._wall, max(0, cpu - self._cpu) / 1e9
         self._wall, self._cpu = wall, cpu
         if self._phase == WAITING:  # the CPU time of a waiting node goes into its sockets
             self._table[WAITING][WALL] += max(0.0, passed - busy)
@@ -55,6 +55,10 @@ class Meter:
         self._table[self._phase][CPU] += busy
         self.advance(self.clock + busy * self._device.slowdown, self._phase)
         self._phase = phase
+
+    def leave_out(self, nanoseconds: int) -> None:
+        """For CPU time in this phase that went into compiling, which is on no round's meter."""
+        self._cpu += nanoseconds
 
     def advance(self, until: float, phase: int) -> None:
         """Moves the modelled clock on, never back, and charges the time to a phase."""

@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 from fedrig.node.runtime.context import NodeContext
 from fedrig.protocols.config.schema import Experiment
-from fedrig.protocols.messages.control import ROSTER_ENTRIES, Roster
+from fedrig.protocols.messages.control import ROSTER_ENTRIES, Roster, StartRound
 from fedrig.protocols.topologies.base import Topology
 from fedrig.protocols.topologies.names import from_mask, in_order, with_role
-from fedrig.protocols.topologies.sampling import aggregation_shares, resting_edges, sample_edges
+from fedrig.protocols.topologies.sampling import aggregation_shares, resting_edges
 from fedrig.protocols.wire.connection import Address
 
 
@@ -23,7 +23,6 @@ class Neighbours:
         linked: Given a node's name, both kinds of peer as the keys of a dict, in node order.
         neighbours: Given a role and a node's name, its peers of that role.
         shares: How much each edge counts in a mean.
-        attendance: Given the fields of a `StartRound`, who has a part in that round.
     """
 
     def __init__(self, roster: Roster, settings: Experiment, topology: Topology) -> None:
@@ -42,9 +41,12 @@ class Neighbours:
         self.shares = aggregation_shares(
             settings, {name: member.rows for name, member in self.members.items() if member.rows}
         )
-        self.attendance = lru_cache(2)(
-            lambda *order: Attendance(settings, topology, names, len(self.shares), *order)
-        )
+        self._attendance = lru_cache(2)(partial(Attendance, settings, topology, names))
+
+    def attendance(self, order: StartRound) -> Attendance:
+        """Who has a part in a round."""
+        masks = order.absent, order.newcomers, order.chosen, order.out_of_step
+        return self._attendance(order.round, *masks)
 
     def to_dial(self, context: NodeContext, but_for: Container[str] = ()) -> dict[str, Address]:
         """The peers whose links a node opens, and where they listen."""
@@ -58,6 +60,7 @@ class Attendance:
     Attributes:
         absent: The nodes that are lost, or still busy with an earlier round.
         resting: The edges that are not sampled and have nothing to do. They are not started.
+        out_of_step: The nodes that may have missed a compressed message.
         edges, fogs, chosen, newcomers: As a program's `Node` has them.
     """
 
@@ -66,15 +69,17 @@ class Attendance:
         settings: Experiment,
         topology: Topology,
         names: Sequence[str],
-        all_edges: int,
         round: int,
         absent: str,
         newcomers: str,
+        chosen: str,
+        out_of_step: str,
     ) -> None:
         self.absent, self.newcomers = set(from_mask(names, absent)), from_mask(names, newcomers)
         present = [name for name in names if name not in self.absent]
         self.edges, self.fogs = with_role("edge", present), with_role("fog", present)
-        self.chosen = sample_edges(settings, round, self.edges, all_edges)
+        self.chosen = [edge for edge in from_mask(names, chosen) if edge not in self.absent]
+        self.out_of_step = set(from_mask(names, out_of_step))
         self.resting = resting_edges(settings, topology, round, self.edges, self.chosen)
         self.is_chosen = set(self.chosen).__contains__
         self.is_newcomer = set(self.newcomers).__contains__

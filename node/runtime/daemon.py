@@ -12,6 +12,7 @@ import socket
 from fedrig.errors import BadInput, RunFailed
 from fedrig.node.metering.host import cpu_model, open_file_limit
 from fedrig.node.runtime.context import NodeContext
+from fedrig.node.runtime.printing import SENDER, PrintSender
 from fedrig.node.serving.load_generator import LoadGenerator
 from fedrig.node.serving.tier import TierServer
 from fedrig.node.training.faults import NodeKilled
@@ -94,14 +95,18 @@ class Daemon:
             self._ended.set_exception(RunFailed(f"Lost the coordinator: {reason}."))
 
     async def _obey(self, coordinator: Connection) -> None:
+        SENDER.set(printed := PrintSender(coordinator))
         try:
             with plugins.blaming(self._context.options.code.values()):
                 while True:
-                    coordinator.send(await self._answer(await self._orders.get()))
+                    answer = await self._answer(await self._orders.get())
+                    printed.finish_line()
+                    coordinator.send(answer)
         except NodeKilled as killed:
             if not self._ended.done():
                 self._ended.set_exception(killed)
         except Exception as error:
+            printed.finish_line()
             self.failure, is_bad_input = error, isinstance(error, BadInput)
             reason = str(error) if is_bad_input else f"{type(error).__name__}: {error!s:.2000}"
             if not is_bad_input:

@@ -5,6 +5,8 @@ import queue
 import threading
 import time
 from collections.abc import Awaitable, Callable, Hashable
+from contextvars import copy_context
+from functools import partial
 from typing import Any, Protocol
 
 from fedrig.node.metering.cpu import CpuClock
@@ -62,7 +64,7 @@ class WorkerThread:
 
     async def _in_thread[T](self, work: Callable[[], T]) -> T:
         outcome: asyncio.Future[T] = self._loop.create_future()
-        self._work.put((work, outcome))
+        self._work.put((partial(copy_context().run, work), outcome))
         try:
             return await asyncio.shield(outcome)
         except asyncio.CancelledError:  # its node is gone, but the thread is still busy for it

@@ -1,17 +1,19 @@
 """What a strategy is made of, and what its functions are given. None of it knows a socket."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from fedrig.node.engine.interface import Fit, Scores, TrainingNeeds, WeightLayout
+from fedrig.node.engine.interface import Batch, Fit, Scores, TrainingNeeds
+from fedrig.node.engine.layout import WeightLayout
 from fedrig.protocols.arrays import Array, FloatRows, Floats, weighted_sum
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.config.section import OwnSettings
 from fedrig.protocols.events.stream import Detail
 from fedrig.protocols.messages.training import Model, Update
+from fedrig.protocols.topologies.sampling import Selector
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,41 +21,66 @@ class Needs(TrainingNeeds):
     """What a strategy asks of the run. Only what is asked for is compiled in or set aside.
 
     Attributes:
-        proximal: `fit` takes `mu`.
-        correction: `fit` takes `correction`, and returns the mean gradient.
+        proximal, anchor, layers: `fit` will be given `mu`, `anchor` or `layers`. That is then
+            compiled before round 1, and otherwise on its first use.
+        correction: The same for `correction`. `fit` then always returns the mean gradient.
         full_batch: A round is one SGD step on all of an edge's rows.
         all_updates: Each `step` must see every edge's update once.
         individual_updates: The top tier's `combine` gets every edge's own update, even under fogs.
         edge_validation: `train` calls `score`.
         aggregator_validation: `combine` or `step` calls `score`.
+        positions: The model must be a `cnn` that pools its positions by weights.
         aggregation: It is pointless on a topology that aggregates nothing. By default this holds
-            for a strategy that has a `combine` or a `step` of its own.
+            for a strategy that has a `combine`, `step`, `local` or `select` of its own.
     """
 
     all_updates: bool = False
     individual_updates: bool = False
     edge_validation: bool = False
     aggregator_validation: bool = False
+    positions: bool = False
     aggregation: bool | None = None
 
 
 class Fitter(Protocol):
     """The type of `Edge.fit`."""
 
-    def __call__(self, weights: Floats, mu: float = 0.0, correction: Floats | None = None) -> Fit:
-        """This round's local steps, each along `gradient + mu * (w - weights) + correction`."""
+    def __call__(
+        self,
+        weights: Floats,
+        mu: float = 0.0,
+        correction: Floats | None = None,
+        *,
+        anchor: Floats | None = None,
+        rate: float | None = None,
+        steps: int | None = None,
+        epochs: int | None = None,
+        layers: str | Iterable[str] | None = None,
+        values: Mapping[str, Any] | None = None,
+    ) -> Fit:
+        """Local steps from `weights`, each along `gradient + mu * (w - anchor) + correction`.
+
+        What is left out is as the settings have it, and the anchor is then `weights`. `layers`
+        names the only ones to train. `values` are numbers and arrays for the `loss_term`.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)
 class StrategyContext:
-    """What all three of a strategy's functions are given."""
+    """What a strategy's `train`, `combine` and `step` are all given."""
 
     settings: Experiment
+    name: str  # of this node
+    round: int  # from 1
     trainable: int  # `weights[:trainable]` are trainable, and the rest are running statistics
     layout: WeightLayout
     random: Callable[[str], np.random.Generator]  # keyed by a purpose, this node and this round
     log: Callable[[str, dict[str, Detail]], None]
     score: Callable[[FloatRows], Scores]  # takes candidates × weights
+
+    def positions(self, weights: Floats) -> FloatRows:
+        """A view of a `cnn`'s pooling weights, as groups × positions. Leading axes are kept."""
+        return self.layout.view(weights, "position_weights/kernel")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,9 +93,18 @@ class Edge(StrategyContext):
     """The edge on which a strategy's `train` runs."""
 
     share: float  # this edge's part of the federation
+    rows: int  # that it trains on
     column_group: int  # which of the experiment's `column_groups` it sees
     fit: Fitter
     memory: dict[str, Array]  # kept for this edge's next round; replace its arrays, never edit them
+    keep: Callable[[Floats], None]  # makes these weights the edge's personalised model
+    kept: Floats | None  # what it last gave to `keep`, in an earlier round
+    report: Callable[..., None]  # takes named numbers, for the strategy's `select`
+
+    @property
+    def group(self) -> int:
+        """Another name for `column_group`."""
+        return self.column_group
 
 
 TrainOutput = tuple[Floats, dict[str, Array]]  # weights, and extras that are summed on their way up
@@ -94,12 +130,15 @@ def adopt(aggregator: Aggregator, model: Model, combined: Update) -> Model:
 
 @dataclass(frozen=True, kw_only=True)
 class Strategy:
-    """A federated algorithm: three functions, each of which defaults to FedAvg's.
+    """A federated algorithm. Whatever is left out is as in FedAvg.
 
     Attributes:
         train: On an edge: from the model that it received to the weights that it sends.
         combine: At every tier that aggregates: from several updates to one vector of weights.
         step: Once a round, at the top: from the combined update to the next model.
+        local: Given the settings and the model's layout, names the layers that stay on each edge.
+        loss_term: Given a `Batch`, what to add to the loss in each step of `fit`.
+        select: Given a `Selection`, names the edges that train in that round.
         needs: What it asks of the run.
         defaults: Values for settings that the user has left open.
         check: Raises `BadInput` for settings that it cannot work with.
@@ -115,6 +154,9 @@ class Strategy:
     train: Callable[[Edge, Model], TrainOutput] = plain_training
     combine: Callable[[Aggregator, Sequence[Update]], Floats] = weighted_mean
     step: Callable[[Aggregator, Model, Update], Model] = adopt
+    local: Callable[[Experiment, WeightLayout], Iterable[str]] | None = None
+    loss_term: Callable[[Batch], Any] | None = None
+    select: Selector | None = None
     needs: Needs = Needs()
     defaults: Callable[[Experiment], Mapping[str, object]] = lambda settings: {}
     check: Callable[[Experiment], None] = lambda settings: None
@@ -125,5 +167,6 @@ class Strategy:
     def needs_aggregation(self) -> bool:
         """Whether it is pointless on a topology that aggregates nothing."""
         if self.needs.aggregation is None:
-            return (self.combine, self.step) != (weighted_mean, adopt)
+            own = (self.combine, self.step) != (weighted_mean, adopt)
+            return own or bool(self.local or self.select)
         return self.needs.aggregation

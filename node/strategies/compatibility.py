@@ -1,8 +1,9 @@
-"""Which strategy can run with which topology and model."""
+"""Which strategy can run with which topology, model and pipeline."""
 
 from fedrig.errors import BadInput
+from fedrig.node.pipeline.chain import stages_of
 from fedrig.node.strategies.base import Strategy
-from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.config.schema import ATTACK_KEYS, PIPELINE_KEYS, Experiment
 from fedrig.protocols.messages.training import FEWEST_TO_OUTVOTE
 from fedrig.protocols.topologies.base import Topology
 
@@ -16,7 +17,7 @@ def misfit(settings: Experiment, strategy: Strategy, topology: Topology) -> str 
         return "it searches on each edge's rows, and there the edges do not train. Use a star"
     if needs.all_updates and not topology.sees_all(settings):
         return (
-            "its control variate must hear from every edge once a round. Use a star, a full mesh "
+            "its server step must hear from every edge once a round. Use a star, a full mesh "
             "with Metropolis weights, or fogs that count by rows with --fog-rounds 1"
         )
     if (
@@ -40,7 +41,33 @@ def check_pairing(settings: Experiment, strategy: Strategy, topology: Topology) 
         raise BadInput(f"{name} takes one plain gradient step a round. Use --optimizer sgd.")
     if settings.momentum and settings.optimizer == "adam":
         raise BadInput("--momentum is for sgd, and adam has its own. Add --optimizer sgd.")
+    if needs.positions and (settings.model, settings.pooling) != ("cnn", "weighted"):
+        raise BadInput(
+            f"{name} searches the weights that pool a convolution's positions. Use "
+            '--model cnn, with pooling left at "weighted".'
+        )
+    if strategy.local and needs.aggregator_validation:
+        raise BadInput(f"{name} keeps layers on the edges, so no aggregator has a model to score.")
     strategy.check(settings)
     for key in ("edge_validation", "aggregator_validation"):
         if getattr(needs, key) and not getattr(settings, key):
             raise BadInput(f"{name} scores models on validation rows. Set {key} above 0.")
+
+
+def check_pipeline(settings: Experiment, strategy: Strategy, topology: Topology) -> None:
+    """Raises `BadInput` for compression or attacks that cannot work here."""
+    _, down = (stages_of(settings, key) for key in PIPELINE_KEYS)
+    given = [key for key in PIPELINE_KEYS if getattr(settings, key) != "none"]
+    given += [key for key in ATTACK_KEYS if getattr(settings, key)]
+    if given and not topology.aggregators:
+        raise BadInput(
+            f"{given[0]} acts on the weights that nodes exchange, and on this topology "
+            "they exchange none. Leave it out."
+        )
+    is_sampled = settings.fraction < 1 or strategy.select
+    if is_sampled and not all(stage.suits_whole_models for stage in down):
+        raise BadInput(
+            f"--compress-down {settings.compress_down} sends changes from the model of the round "
+            "before, which a sampled edge seldom has. Use int8 or float16 there, or let every "
+            "edge train in every round."
+        )

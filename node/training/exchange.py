@@ -1,21 +1,24 @@
 """One node's sending and waiting in one round, on both clocks."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from typing import cast
 
 import numpy as np
 
 from fedrig.errors import BadInput
+from fedrig.node.learning.learner import Learner
 from fedrig.node.metering.meter import Meter
 from fedrig.node.network.neighbours import Neighbours
 from fedrig.node.network.peers import Arrival, Peers
+from fedrig.node.pipeline.chain import Undecodable
+from fedrig.node.pipeline.coder import Deliveries, RoundCoder
 from fedrig.node.runtime.context import NodeContext
 from fedrig.node.strategies.running_sum import RunningSum
 from fedrig.node.training import faults
-from fedrig.node.training.learner import Learner
 from fedrig.node.training.validation import defect_of
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.emulation.devices import device_of
@@ -35,7 +38,7 @@ from fedrig.protocols.events.node import (
 from fedrig.protocols.events.stream import Detail
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.control import StartRound
-from fedrig.protocols.messages.training import PeerFault, Update
+from fedrig.protocols.messages.training import Model, PeerFault, Update
 from fedrig.protocols.rng import keyed, seed_global_generators
 from fedrig.protocols.topologies.base import Missing
 from fedrig.protocols.topologies.names import CLOUD, in_order
@@ -71,7 +74,7 @@ class RoundExchange:
         self._peers, self._learner = resources.peers, resources.learner
         self.name, self.settings, self.round = resources.peers.name, resources.settings, order.round
         self.meter = Meter(device_of(self.settings, self.name), resources.context.cpu)
-        self.attendance = neighbours.attendance(order.round, order.absent, order.newcomers)
+        self.attendance = neighbours.attendance(order)
         self._absent, self._waits = self.attendance.absent, count()
         self._emit = resources.events.append
         self.missed: list[str] = []
@@ -80,6 +83,16 @@ class RoundExchange:
             f for f in self.settings.faults if (f.node, f.round) == (self.name, self.round)
         ]
         self._is_handing_out = (self.name, self.round) == (CLOUD, 1)  # until it first waits
+        self._coder = self._make_coder() if self._learner.programs.pipeline.is_needed else None
+        self._to_encode: list[tuple[int, str, partial[Deliveries]]] = []  # phase, topic, work
+
+    def _make_coder(self) -> RoundCoder:
+        programs, memory = self._learner.programs, self._learner.link_memory
+        memory.forget(out_of_step := self.attendance.out_of_step)
+        if self.name in out_of_step and self.attendance.is_newcomer(self.name):
+            memory.sent.clear()  # it may have come back with those of an earlier checkpoint
+        keeps_copies = not programs.samples_edges
+        return RoundCoder(programs.pipeline, memory, self.name, self.round, keeps_copies)
 
     def random(self, purpose: str) -> np.random.Generator:
         return keyed(self.settings.seed, purpose, self.name, self.round)
@@ -114,16 +127,57 @@ class RoundExchange:
             )
         return present
 
-    def send(self, to: str | Iterable[str], topic: str, message: Message) -> None:
-        self.meter.enter(INITIALISATION if self._is_handing_out else EXCHANGE)
+    def send(
+        self,
+        to: str | Iterable[str],
+        topic: str,
+        message: Message,
+        *,
+        since: Model | None = None,
+        lossless: bool = False,
+    ) -> None:
+        phase = INITIALISATION if self._is_handing_out else EXCHANGE
         receivers = self._linked([to] if isinstance(to, str) else to)
-        self._peers.send(receivers, topic, message, self.meter.clock)
+        if not self._coder:
+            self._deliver(phase, topic, [(receivers, message)])
+        elif receivers:
+            work = partial(self._coder.encode, receivers, topic, message, since, lossless)
+            self._to_encode.append((phase, topic, work))
+
+    async def send_encoded(self) -> None:
+        """Sends what had to wait for the pipeline. That runs in the worker, unlike `send`.
+
+        It is called before the program next waits or computes, and when it has ended.
+        """
+        while self._to_encode:
+            phase, topic, work = self._to_encode.pop(0)
+            self.meter.enter(phase)
+            self._deliver(phase, topic, await self._in_worker(work, topic))
+
+    def _deliver(self, phase: int, topic: str, deliveries: Deliveries) -> None:
+        self.meter.enter(phase)
+        for receivers, message in deliveries:
+            self._peers.send(receivers, topic, message, self.meter.clock)
         self.meter.enter(EXCHANGE)
 
+    async def _in_worker[T](self, work: partial[T], *size: Hashable) -> T:
+        cost_key = self._learner.cost_key(work.func.__name__, *size)
+        found = await self._resources.context.worker(work, cost_key)
+        await self.seed_global_generators()
+        return found
+
     async def gather[M: Message](
-        self, senders: Iterable[str], topic: str, kind: type[M], patience: int = 1
+        self,
+        senders: Iterable[str],
+        topic: str,
+        kind: type[M],
+        patience: int = 1,
+        *,
+        since: Model | None = None,
     ) -> dict[str, M]:
-        return await self._gather(in_order(senders), topic, kind, patience, lambda sender: None)
+        asked = in_order(senders)
+        arrived = await self._wait(asked, topic, patience, lambda sender: None)
+        return await self._opened(len(asked), arrived, topic, kind, since, None)
 
     async def gather_updates(self, edges: Iterable[str], topic: str) -> list[Update]:
         if not self._learner.takes_the_mean:
@@ -141,20 +195,58 @@ class RoundExchange:
                 )
 
         net = self._learner.net
-        found = await self._gather(asked, topic, Update, 1, add)
+        arrived = await self._wait(asked, topic, 1, add)
+        # Compressed ones are small, so they wait until all are in, and are summed when opened.
+        found = await self._opened(
+            len(asked), arrived, topic, Update, None, running if self._coder else None
+        )
         return running.mean() + [
             each for edge, each in found.items() if edge not in running.senders
         ]
 
-    async def _gather[M: Message](
+    async def _opened[M: Message](
         self,
-        asked: list[str],
+        asked: int,
+        arrived: Mapping[str, Message],
         topic: str,
         kind: type[M],
-        patience: int,
-        in_turn: Callable[[str], None],
+        since: Model | None,
+        running: RunningSum | None,
     ) -> dict[str, M]:
-        """`in_turn` is told of each message as soon as no earlier sender's is awaited."""
+        """The sound messages, decoded. One that `running` has taken is there only by its name."""
+        work = partial(self._open, arrived, topic, kind, since, running)
+        sound = await self._in_worker(work, topic, len(arrived)) if self._coder else work()
+        self.saw_fault |= len(sound) < asked
+        await self.seed_global_generators()
+        return cast(dict[str, M], sound)
+
+    def _open(
+        self,
+        arrived: Mapping[str, Message],
+        topic: str,
+        kind: type[Message],
+        since: Model | None,
+        running: RunningSum | None,
+    ) -> dict[str, Message]:
+        sound = {}
+        for sender, body in arrived.items():
+            try:
+                body = self._coder.decode(sender, topic, body, since) if self._coder else body
+            except Undecodable as error:
+                self._emit(MessageDiscarded(sender=sender, defect=error.defect, reason=str(error)))
+                continue
+            if body is _SUMMED or self._is_sound(sender, body, kind):
+                if running and running.takes(sender, body):
+                    running.add(sender, cast(Update, body))
+                    body = _SUMMED
+                sound[sender] = body
+        return sound
+
+    async def _wait(
+        self, asked: list[str], topic: str, patience: int, in_turn: Callable[[str], None]
+    ) -> dict[str, Message]:
+        """What came in time. `in_turn` is told of each once no earlier sender's is awaited."""
+        await self.send_encoded()
         peers, meter, expected = self._peers, self.meter, self._linked(asked)
         box, awaited = peers.arrived(topic), deque(expected)
 
@@ -182,19 +274,18 @@ class RoundExchange:
             self._emit(DeadlineMissed(missing=late, topic=topic, waited_seconds=seconds))
             meter.advance(began + seconds, WAITING)
         meter.catch_up()
-        sound = {
-            sender: cast(M, arrival.packet.body)
-            for sender, arrival in arrivals.items()
-            if arrival.packet.body is _SUMMED or self._is_sound(sender, arrival.packet.body, kind)
-        }
-        self.saw_fault |= len(sound) < len(asked)
-        await self.seed_global_generators()
-        return sound
+        return {sender: arrival.packet.body for sender, arrival in arrivals.items()}
 
     async def receive[M: Message](
-        self, sender: str, topic: str, kind: type[M], patience: int = 1
+        self,
+        sender: str,
+        topic: str,
+        kind: type[M],
+        patience: int = 1,
+        *,
+        since: Model | None = None,
     ) -> M:
-        if found := await self.gather([sender], topic, kind, patience):
+        if found := await self.gather([sender], topic, kind, patience, since=since):
             return found[sender]
         raise Missing(f'no "{topic}" came from {sender}')
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
 
 from fedrig.errors import BadInput
+from fedrig.node.learning.learner import StepContext
 from fedrig.node.network.neighbours import Neighbours
 from fedrig.node.training.exchange import NodeResources, RoundExchange
-from fedrig.node.training.learner import StepContext
 from fedrig.node.training.validation import with_odd_extras
 from fedrig.protocols.emulation.readings import (
     AGGREGATION,
@@ -39,7 +39,9 @@ class RoundContext(RoundExchange):
         self.is_last_round = self.round == self.settings.rounds
         self.is_chosen = self.attendance.is_chosen(self.name)
         self.model_bits = 32 * self._learner.net.size
+        self.update_bits = self._learner.programs.pipeline.update_bits
         self.row_bits = self.trainings = 0
+        self.reported: dict[str, float] = {}
         self.train_loss: float | None = None
         self.participants: list[str] | None = None
 
@@ -71,18 +73,16 @@ class RoundContext(RoundExchange):
         self._resources.log(event, details)
 
     async def _metered[T](self, phase: int, work: partial[T], amount: float) -> T:
+        await self.send_encoded()
         self.meter.enter(phase)
         try:
             await self.inject_faults(PHASES[phase])
-            cost_key = self._learner.cost_key(work.func, amount)
-            found = await self._resources.context.worker(work, cost_key)
-            await self.seed_global_generators()
-            return found
+            return await self._in_worker(work, amount)
         finally:
             self.meter.enter(EXCHANGE)
 
     def _step(self, inner: int) -> StepContext:
-        return StepContext(self.round, inner, self._resources.log)
+        return StepContext(self.round, inner, self._resources.log, self.meter.leave_out)
 
     async def train(self, model: Model, inner: int = 0, effort: float = 1.0) -> Update:
         learner = self._learner
@@ -96,10 +96,14 @@ class RoundContext(RoundExchange):
         self.row_bits += (
             8 * learner.net.spec.dtype.itemsize * learner.net.spec.size * training.samples
         )
-        if not self._is_sound(self.name, training.update, Update):
+        own = [Model(weights=each) for each in training.unsent]
+        if not self._is_sound(self.name, training.update, Update) or not all(
+            self._is_sound(self.name, each, Model) for each in own
+        ):
             learner.memory = memory
             raise Missing("training diverged")
-        learner.personal, self.train_loss = training.update.weights, training.loss
+        learner.personal.take(training.trained, training.kept)
+        self.train_loss, self.reported = training.loss, training.reported
         return training.update
 
     def _addable(self, updates: list[Update]) -> list[Update]:

@@ -26,6 +26,7 @@ import numpy as np
 
 from fedrig.datasets.split import Indices
 from fedrig.errors import BadInput, PeerError
+from fedrig.node.learning.learner import StepContext
 from fedrig.node.metering.meter import Meter
 from fedrig.node.metering.rapl import HostEnergy
 from fedrig.node.network.neighbours import Neighbours
@@ -34,7 +35,8 @@ from fedrig.node.training.round import RoundContext
 from fedrig.node.training.state import pack_state, restore_state
 from fedrig.protocols.arrays import Array
 from fedrig.protocols.emulation.devices import device_of
-from fedrig.protocols.emulation.readings import AUGMENTATION, EXCHANGE, WAITING
+from fedrig.protocols.emulation.readings import AUGMENTATION, EXCHANGE, TRAINING, WAITING
+from fedrig.protocols.events.node import MessageDiscarded
 from fedrig.protocols.events.owner import OwnRowsScored, RoundPlayed
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.training import Model, RoundEnded
@@ -90,6 +92,7 @@ class RoundRunner:
             self._drop_model()
         await peers.dial(neighbours.to_dial(self.resources.context, attendance.absent))
         ran_to_its_end = await self._run_program(node)
+        await node.send_encoded()
         if node.is_last_round:  # thousands of edges in a process cannot all keep the final model
             self._drop_model()
         playing = (peer for peer in neighbours.linked(self._name) if peer not in attendance.resting)
@@ -110,11 +113,14 @@ class RoundRunner:
             trainings=node.trainings,
             row_bits=node.row_bits,
             train_loss=node.train_loss,
+            reported=node.reported,
+            local_weights=self._learner.personal.local if node.trainings else None,
+            saw_fault=node.saw_fault,
         )
 
     def on_linked(self) -> None:
         """An edge that may rest through the first rounds cannot wait for one to read counters."""
-        if self._energy and self._may_rest and self.resources.settings.fraction < 1:
+        if self._energy and self._may_rest and self._learner.programs.samples_edges:
             self._energy.start()
 
     def _drop_model(self) -> None:
@@ -131,14 +137,13 @@ class RoundRunner:
         """Scores the global model, and perhaps the personalised one, on this edge's test rows."""
         learner = self._learner
         found = await self._worker(partial(learner.evaluate, order), learner.cost_key("evaluate"))
-        final = {"model": order.weights, self._name: learner.personal} if order.final else {}
+        personal = learner.personal.weights
+        final = {"model": order.weights, self._name: personal} if order.final else {}
         weights = {name: each for name, each in final.items() if each is not None}
         self.resources.context.options.emit(OwnRowsScored(self._round, found, weights))
         test, units = learner.examples["test"], self._own_test_units
         counts = {name: self._tally(outputs, test) for name, outputs in found.items()}
-        details: dict[str, Any] = (
-            {"personal_weights": learner.personal} if order.with_weights else {}
-        )
+        details: dict[str, Any] = {"personal_weights": personal} if order.with_weights else {}
         if order.final and units is None:
             details["personal_rows"] = found.get("personalised")
         elif order.final and units is not None and any(counts.values()):
@@ -153,6 +158,22 @@ class RoundRunner:
         learner = self._learner
         cost_key = None if order.rows else learner.cost_key("score", order.key)
         return await self._worker(partial(learner.score_rows, order), cost_key)
+
+    async def personalise(self, order: control.Personalise) -> control.Personalised:
+        """Makes the personalised model from the final one. Fine-tuning is under the meter."""
+        held, resources = self._state.held, self.resources
+        if (final := held.weights if order.weights is None and held else order.weights) is None:
+            return control.Personalised(report=None)
+        meter = Meter(device_of(resources.settings, self._name), resources.context.cpu)
+        meter.enter(TRAINING)
+        step = StepContext(order.round, 0, resources.log, meter.leave_out)
+        if not await self._worker(partial(self._learner.personalise, final, step)):
+            reason = "not finite after fine-tuning"
+            resources.events.append(
+                MessageDiscarded(sender=self._name, defect="not finite", reason=reason)
+            )
+        is_tuned = resources.settings.finetune_epochs
+        return control.Personalised(report=self._report(order.round, meter) if is_tuned else None)
 
     async def score_and_forget(self) -> control.Forgotten:
         """See `control.ScoreAndForget`."""

@@ -11,13 +11,13 @@ from fedrig.datasets.tabular.encoding import COMMON, TableSummary
 from fedrig.datasets.tabular.table import Rows, Schema
 from fedrig.errors import PeerError
 from fedrig.node.engine import tf_setup
+from fedrig.node.learning.learner import Learner
+from fedrig.node.learning.programs import Programs
 from fedrig.node.network.neighbours import Neighbours
 from fedrig.node.network.peers import Peers
 from fedrig.node.runtime.context import NodeContext
 from fedrig.node.training.exchange import NodeResources
-from fedrig.node.training.learner import Learner
 from fedrig.node.training.local_data import LocalData, OwnRows
-from fedrig.node.training.programs import Programs
 from fedrig.node.training.runner import RoundRunner
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.events.node import NodeEvent
@@ -80,6 +80,8 @@ class TrainingSession:
                 return await self._compile(order, set_up)
             case control.OpenLinks() if set_up:
                 return await self._open_links(order, set_up)
+            case control.Personalise() if runner:
+                return await runner.personalise(order)
             case control.ScoreAndForget() if runner:
                 return await runner.score_and_forget()
             case control.MakeRows() | control.MakePooledRows() | control.AddRows() if runner:
@@ -167,8 +169,11 @@ class TrainingSession:
         resources = NodeResources(settings, set_up.peers, learner, context, self._events)
         own_units = set_up.own.test_units if set_up.own else None
         self._runner = RoundRunner(resources, set_up.topology, set_up.reads_counters, own_units)
+        pipeline = learner.programs.pipeline
         return control.Compiled(
             weights=learner.net.size,
+            update_bits=pipeline.update_bits,
+            local=[end for span in pipeline.shared.local for end in (span.start, span.stop)],
             compiled=learner.programs.is_compiled,
             libraries=tf_setup.libraries(),
             wall_seconds=time.monotonic() - wall,

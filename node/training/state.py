@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from fedrig.node.training.learner import Learner
+from fedrig.node.learning.learner import Learner
+from fedrig.node.pipeline.link_memory import LinkMemory
 from fedrig.protocols.arrays import Array
 from fedrig.protocols.messages.training import Model
 from fedrig.protocols.topologies.base import State
@@ -14,11 +15,9 @@ def pack_state(state: State, learner: Learner, with_personal: bool) -> dict[str,
         "program": state.memory,
         "strategy": learner.memory,
         "counts": {str(index): count for index, count in enumerate(learner.counts)},
+        "personal": learner.personal.as_arrays(with_personal),
+        "links": learner.link_memory.as_arrays(),
     }
-    if with_personal and learner.personal is not None:
-        parts["personal"] = {"weights": learner.personal}
-    elif with_personal and learner.personal_outputs is not None:
-        parts["personal"] = {"outputs": learner.personal_outputs}
     if model := state.held:
         parts |= {"model": {"weights": model.weights}, "hints": model.hints, "state": model.state}
     return {f"{part}/{key}": array for part in parts for key, array in parts[part].items()}
@@ -30,8 +29,8 @@ def restore_state(arrays: Mapping[str, Array], fresh: State, learner: Learner) -
     def part(name: str) -> dict[str, Array]:
         return {k.partition("/")[2]: v for k, v in arrays.items() if k.startswith(f"{name}/")}
 
-    learner.memory, learner.personal = part("strategy"), part("personal").get("weights")
-    learner.personal_outputs = part("personal").get("outputs")
+    learner.memory, learner.link_memory = part("strategy"), LinkMemory.of(part("links"))
+    learner.personal.restore(part("personal"))
     learner.counts[:] = part("counts").values() or learner.counts
     held = fresh.held
     if model := part("model"):

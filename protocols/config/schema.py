@@ -14,7 +14,7 @@ from pydantic import BeforeValidator, PrivateAttr, field_validator, model_valida
 from fedrig.protocols.config.columns import MAP_KEYS
 from fedrig.protocols.config.data_settings import DataSettings, Widths
 from fedrig.protocols.config.frozen import FrozenFile
-from fedrig.protocols.config.section import FileOrName, Section, _listed, setting
+from fedrig.protocols.config.section import FileOrName, Names, Section, _listed, setting
 
 MAX_EDGES = 10_000
 FEW_EDGES = (
@@ -25,7 +25,10 @@ OWN_DATA = "own"  # the value of `data` when every edge brings its own table
 MAX_SYNTHETIC_ROWS = 10_000_000
 MODELS = ("logistic", "mlp", "gru", "lstm", "cnn")
 LOSSES = ("auto", "mae", "huber")
-CODE_KEYS = ("model", "strategy", "topology", "loss")  # the settings that may name the user's code
+PIPELINE_KEYS = ("compress", "compress_down")
+# The settings that may name the user's code:
+CODE_KEYS = ("model", "strategy", "topology", "loss", *PIPELINE_KEYS)
+ATTACK_KEYS = ("flip_signs", "scale_updates", "send_noise")
 INIT_FILE = "init.npz"
 METRICS = (
     "accuracy",
@@ -154,6 +157,7 @@ class Experiment(DataSettings):
         "series and images all but its last are.",
     )
     dropout: float | None = setting(None, "Dropout rate of a built-in model.", ge=0, lt=1)
+    batch_norm: bool = setting(False, "BatchNorm after each hidden layer of a built-in model.")
     one_step: bool = setting(
         False,
         "By default a gru or lstm treats each input of a table as a time step. With this, it "
@@ -168,6 +172,34 @@ class Experiment(DataSettings):
     strategy: str = setting("fedavg", "A built-in strategy, or FILE.py:NAME.")
     weighting: Literal["rows", "equal"] = setting(
         "rows", "How edges count in a mean. The GFL paper's Algorithm 3 is equal."
+    )
+    finetune_epochs: int = setting(
+        0,
+        "After the last round, each edge trains so many epochs more, for its personalised model.",
+        ge=0,
+        le=10_000,
+    )
+    compress: str = setting(
+        "none", "How updates are compressed: float16, int8, topk, or FILE.py:NAME."
+    )
+    compress_down: str = setting("none", "The same for the model on its way to the edges.")
+    topk_share: float = setting(0.01, "Share of the weights that topk sends.", gt=0, le=1)
+    consensus_step: float | None = setting(
+        None,
+        "In a compressed mesh, the part of the usual move towards the neighbours that an edge "
+        "makes. Default: 1, or less with a stage that needs error feedback.",
+        gt=0,
+        le=1,
+    )
+    flip_signs: Names = setting([], "Edges that send the opposite of their change, such as 0,1.")
+    scale_updates: Names = setting([], "Edges that send their change many times over.")
+    send_noise: Names = setting([], "Edges that send Gaussian noise in place of their change.")
+    attack_scale: float | None = setting(
+        None,
+        "The size of such an edge's change, over that of its honest one. Default: 1 for "
+        "flip_signs, else 10.",
+        gt=0,
+        le=1e12,
     )
     augment: Literal["none", "gan", "oversample"] = setting(
         "none", "Make more training rows on each edge: by its own GAN, or by repeating rows."
@@ -261,6 +293,11 @@ class Experiment(DataSettings):
         if self.edge_models is None:
             return (self.edges or 0) <= FEW_EDGES or self.conventions == 1
         return self.edge_models
+
+    @property
+    def is_compressed(self) -> bool:
+        """Whether updates or models pass through a pipeline."""
+        return self.compress != "none" or self.compress_down != "none"
 
     @property
     def has_pooled_gan(self) -> bool:

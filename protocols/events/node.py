@@ -9,7 +9,7 @@ from pydantic import PlainSerializer, PlainValidator
 from fedrig.protocols.events.stream import Detail, Event
 from fedrig.protocols.messages.base import Message, from_plain, to_plain
 
-Defect = Literal["wrong kind", "misshapen", "not finite"]
+Defect = Literal["wrong kind", "misshapen", "not finite", "out of step"]
 
 
 class NodeEvent(Message, Event):

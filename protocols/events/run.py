@@ -28,6 +28,14 @@ class Note(Event):
 
 
 @dataclass(frozen=True)
+class NodePrinted(Event):
+    """A line that the user's code printed on a node."""
+
+    node: str
+    text: str
+
+
+@dataclass(frozen=True)
 class JoinCodeIssued(Event):
     """Edges can now be started by hand. The code is a secret, so this event is never logged."""
 

@@ -1,6 +1,6 @@
 """What the coordinator and a node say to each other. None of it counts as the experiment's bytes.
 
-After its `Hello`, a node speaks only to answer an order, and it carries out one order at a time:
+After its `Hello`, and but for `Printed`, a node speaks only to answer an order, one at a time:
 
     order            answer
     Describe      -> Described      only to a node that has its own table
@@ -13,6 +13,7 @@ After its `Hello`, a node speaks only to answer an order, and it carries out one
     ScoreRows     -> RowsScored     after a round, to a few edges: the coordinator's test rows
     Evaluate      -> Evaluated      an edge's own test rows, or its personalised model
     Validate      -> Validated      likewise for validation rows
+    Personalise   -> Personalised   after the last round: fine-tuning, or adding local layers
     ScoreAndForget -> Forgotten     with many edges, to those that have just trained
     SaveState     -> StateSaved     for a checkpoint
 
@@ -22,9 +23,11 @@ no answer, and take effect even while the node is busy with an order.
 
 from typing import NamedTuple
 
-from pydantic import Field, TypeAdapter
+import numpy as np
+from pydantic import Field, FiniteFloat, TypeAdapter
 
 from fedrig.protocols.arrays import Array, DoubleRows, Doubles, FloatRows, Floats, Ints
+from fedrig.protocols.emulation.readings import SHAPE
 from fedrig.protocols.events.node import NodeEvents
 from fedrig.protocols.messages.base import LongText, Message
 from fedrig.protocols.messages.evaluation import Tally
@@ -112,13 +115,17 @@ class Compile(Message):
     encoding: LongText
     most_rows: int  # that this node may come to train on
     most_readings: int  # of a series, likewise
-    weights: Floats | None = None  # to start from, for a node that starts with a model
+    weights: Floats | None = (
+        None  # to start from, for a node that has a first model or local layers
+    )
 
 
 class Compiled(Message):
     """The model's size, and what building and compiling it cost."""
 
     weights: int
+    update_bits: int  # of an update's weights, as they are sent
+    local: list[int]  # where each stretch of the layers that stay on an edge starts, and ends
     compiled: bool | None  # whether XLA took it; None if this node computes nothing
     libraries: dict[str, str]
     wall_seconds: Amount
@@ -164,7 +171,9 @@ class StartRound(Message):
     """Tells a node to run its role's program once."""
 
     round: int
-    # Both by `names.as_mask`:
+    # All by `names.as_mask`:
+    chosen: str  # the edges that are to train
+    out_of_step: str  # may have missed a compressed message, on which the next would build
     absent: str  # lost, or still busy with an earlier round
     newcomers: str  # just came, or missed the end of the last round
 
@@ -184,7 +193,15 @@ class RoundReport(Message):
     trainings: int = 0
     row_bits: int = 0  # of all the rows put through training steps
     train_loss: float | None = None
+    reported: dict[str, FiniteFloat] = {}  # for the strategy's `select`
+    local_weights: Floats | None = None  # from an edge that trained: its local layers
+    saw_fault: bool = False  # something that it waited for did not come, or was of no use
     events: NodeEvents = []
+
+    @property
+    def has_sound_meters(self) -> bool:
+        """Whether its readings can be added to the run's."""
+        return self.meters.shape == SHAPE and bool(np.isfinite(self.meters).all())
 
 
 class MakeRows(Message):
@@ -251,6 +268,19 @@ class Validated(Message):
     counts: Tally | None
 
 
+class Personalise(Message):
+    """Tells an edge to make its personalised model from the run's final one."""
+
+    round: int
+    weights: Floats | None  # None where the edge holds a final model of its own
+
+
+class Personalised(Message):
+    """What fine-tuning cost. None if there was none."""
+
+    report: RoundReport | None
+
+
 class ScoreAndForget(Message):
     """Tells an edge to keep its personalised model's outputs on its test rows, and not the model.
 
@@ -280,7 +310,7 @@ class RowsScored(Message):
 class SaveState(Message):
     """Asks a node for all that it carries between rounds."""
 
-    with_personal: bool = True  # training does not need it, and after the last round it has a file
+    with_personal: bool = True  # the result of its last training, which no later round needs
 
 
 class StateSaved(Message):
@@ -297,6 +327,12 @@ class RestoreState(Message):
 
 class StateRestored(Message):
     """The node is where it was when it saved."""
+
+
+class Printed(Message):
+    """A line that the user's code printed on a node. It comes unasked."""
+
+    text: str = Field(max_length=10_000)
 
 
 class PeersLost(Message):

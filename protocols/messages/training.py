@@ -1,6 +1,6 @@
 """What nodes send one another inside a round. Only these count as the experiment's bytes."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -48,6 +48,24 @@ class UpdateBundle(Update):
     def parts_only(self) -> UpdateBundle:
         """Without the combined weights, which the next aggregator has no use for."""
         return self.model_copy(update={"weights": self.weights[:0]})
+
+
+class Coded(Message):
+    """A `Model` or an `Update` on the wire, compressed or without the layers that stay local.
+
+    `node/pipeline/coder.py` explains the bases. No field gives a size to allocate: the receiver
+    knows the model's.
+    """
+
+    body: AnyMessage  # the message itself, with no weights in it
+    base: Literal["whole", "zero", "model", "common", "copy"]  # what the change is from
+    exact: Floats  # all shared weights if "whole"; otherwise the running statistics that changed
+    changed: list[int] = []  # which those are, counting the shared statistics from 0
+    checksum: int = 0  # of the base
+    stages: list[dict[str, Array]] = []  # what each stage made of the trainable weights' change
+    lengths: list[int] = []  # of the vector that each stage but the first was given
+    is_copied: bool = False  # the receiver is to keep the result, as the next one's base
+    parts: list[Coded] = []  # of an `UpdateBundle`
 
 
 class Examples(Message):

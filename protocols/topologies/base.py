@@ -47,6 +47,7 @@ class Node(Protocol):
     is_chosen: bool  # whether this node is in `chosen`
     is_last_round: bool
     model_bits: int
+    update_bits: int  # the same as an update is sent: compressed, and without local layers
     row_bits: int  # of all the rows that this node has put through training steps in this round
 
     @property
@@ -74,13 +75,34 @@ class Node(Protocol):
     def random(self, purpose: str) -> np.random.Generator:
         """A generator keyed by the seed, the purpose, this node and this round."""
 
-    def send(self, to: str | Iterable[str], topic: str, message: Message) -> None:
-        """Queues a message, and returns at once. Use a topic once per pair and round."""
+    def send(
+        self,
+        to: str | Iterable[str],
+        topic: str,
+        message: Message,
+        *,
+        since: Model | None = None,
+        lossless: bool = False,
+    ) -> None:
+        """Queues a message, and returns at once. Use a topic once per pair and round.
+
+        Updates, and models that go to edges, are compressed as the settings say, unless `lossless`.
+        `since` is a model that both ends hold, from which an update is then sent as a change.
+        """
 
     async def gather[M: Message](
-        self, senders: Iterable[str], topic: str, kind: type[M], patience: int = 1
+        self,
+        senders: Iterable[str],
+        topic: str,
+        kind: type[M],
+        patience: int = 1,
+        *,
+        since: Model | None = None,
     ) -> dict[str, M]:
-        """Waits for all senders, or for `patience` deadlines. Returns the sound messages."""
+        """Waits for all senders, or for `patience` deadlines. Returns the sound messages.
+
+        `since` is the model that the senders gave to `send`.
+        """
 
     async def gather_updates(self, edges: Iterable[str], topic: str) -> list[Update]:
         """As `gather`, for edges' updates that are only to be passed to `combine` or `aggregate`.
@@ -89,7 +111,13 @@ class Node(Protocol):
         """
 
     async def receive[M: Message](
-        self, sender: str, topic: str, kind: type[M], patience: int = 1
+        self,
+        sender: str,
+        topic: str,
+        kind: type[M],
+        patience: int = 1,
+        *,
+        since: Model | None = None,
     ) -> M:
         """As `gather`, from one sender, and raises `Missing` if nothing sound came."""
 

@@ -1,11 +1,41 @@
 """Which edges are sampled to train in a round, and how much each counts in a mean."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from math import ceil
 
+import numpy as np
+
 from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.events.stream import Detail
 from fedrig.protocols.rng import keyed
 from fedrig.protocols.topologies.base import Topology
+
+
+@dataclass(frozen=True)
+class EdgeReport:
+    """What an edge said in the last round in which it trained."""
+
+    round: int
+    loss: float | None  # the mean over its training steps
+    values: dict[str, float]  # what its strategy gave to `edge.report`
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """What a strategy's `select` is given, between two rounds."""
+
+    settings: Experiment
+    round: int  # that is about to start
+    edges: list[str]  # those that are there to be chosen, in node order
+    count: int  # how many `fraction` asks for
+    rows: Mapping[str, int]  # that each edge trains on
+    reports: Mapping[str, EdgeReport]  # an edge that has not trained yet has none
+    random: Callable[[str], np.random.Generator]  # keyed by a purpose and this round
+    log: Callable[[str, dict[str, Detail]], None]
+
+
+type Selector = Callable[[Selection], Iterable[str]]
 
 
 def sample_size(fraction: float, edges: int) -> int:
@@ -14,7 +44,7 @@ def sample_size(fraction: float, edges: int) -> int:
 
 
 def sample_edges(settings: Experiment, round: int, present: list[str], total: int) -> list[str]:
-    """The edges that train in a round, in node order. Every node draws the same ones.
+    """The edges that train in a round, in node order. Unless the strategy selects them.
 
     The sample's size follows from `total`, all of the run's edges, and not from those present.
     """

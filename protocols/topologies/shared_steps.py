@@ -16,7 +16,8 @@ def edges_to_cloud(settings: Experiment, names: Sequence[str]) -> list[Link]:
 async def hand_out(node: Node, state: State) -> State:
     """On the cloud: gives its model to the newcomers among its neighbours."""
     linked = {*node.neighbours("fog"), *node.neighbours("edge")}
-    node.send([name for name in node.newcomers if name in linked], "first", state.model.for_edges())
+    newcomers = [name for name in node.newcomers if name in linked]
+    node.send(newcomers, "first", state.model.for_edges(), lossless=True)
     return state
 
 

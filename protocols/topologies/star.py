@@ -17,7 +17,7 @@ async def cloud(node: Node, state: State) -> State:
     updates = await node.gather_updates(node.chosen, "update")
     model = await node.aggregate(state.model, updates)
     if node.is_last_round:
-        node.send(node.edges, "final", Model(weights=model.weights))
+        node.send(node.edges, "final", Model(weights=model.weights), lossless=True)
     return state.holding(model)
 
 

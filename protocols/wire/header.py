@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from fedrig.errors import PeerError
 from fedrig.protocols.arrays import aligned_empty
 
-MAX_DEPTH = 12  # the deepest message nests 7 levels
+MAX_DEPTH = 12  # the deepest message nests 9 levels
 MAX_ARRAYS = 32_768  # a model is one array, and for a robust rule a fog passes on every edge's
 MAX_DIMENSIONS = 4
-DTYPES = {code: np.dtype(code) for code in ("<f4", "<f8", "<i4", "<i8", "|u1", "|b1")}
+_FLOATS, _INTEGERS = ("<f2", "<f4", "<f8"), ("|i1", "<i2", "<i4", "<i8", "|u1", "<u2", "<u4", "<u8")
+DTYPES = {code: np.dtype(code) for code in (*_FLOATS, *_INTEGERS, "|b1")}
 
 # Opcodes that push one value, with the length of their argument. There is no memo opcode, since
 # nine bytes of those can claim a gigabyte, and none that names a class or a function.

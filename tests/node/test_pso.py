@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from memory import play
 from scipy.optimize import minimize
 
-from fedrig import Aggregator, Model, Update
+from fedrig import Aggregator, Model, Update, WeightLayout
 from fedrig.datasets.builtin import hemodialysis
 from fedrig.launch.run import loading, planning
 from fedrig.node.engine import scorer
-from fedrig.node.engine.interface import ModelSpec, WeightLayout
+from fedrig.node.engine.interface import ModelSpec
 from fedrig.node.engine.model import NeuralNet
 from fedrig.node.strategies.pso import swarm
 from fedrig.node.strategies.pso.swarm import PsoOptions
@@ -70,6 +70,8 @@ def test_the_papers_network_has_113_weights_and_pools_by_its_groups_vector():
 def test_a_groups_vector_is_the_mean_over_its_own_clients_or_else_stays():
     aggregator = Aggregator(
         settings=None,
+        name="cloud",
+        round=1,
         trainable=0,
         random=None,
         log=None,

@@ -19,6 +19,8 @@ def vector(*values):
 def tools(trainable=1, **settings):
     return {
         "settings": loading.load(None, settings),
+        "name": "cloud",
+        "round": 1,
         "trainable": trainable,
         "random": partial(keyed, 0),
         "log": lambda *_: None,
@@ -50,7 +52,11 @@ def federate(name, fits, sampled, **settings):
             edge = Edge(
                 **vars(aggregator),
                 share=share,
+                rows=1,
                 column_group=0,
+                keep=None,
+                kept=None,
+                report=None,
                 fit=fits[index],
                 memory=memories[index],
             )

@@ -10,7 +10,7 @@ from fedrig.launch.run import loading
 from fedrig.node.engine.interface import ModelSpec
 from fedrig.node.engine.model import NeuralNet
 from fedrig.node.engine.predictor import Predictor
-from fedrig.node.engine.trainer import Batches
+from fedrig.node.engine.trainer import Batches, FitOptions
 from fedrig.node.strategies.base import Needs
 from fedrig.protocols.messages.training import Examples
 
@@ -49,7 +49,7 @@ def test_so_it_does_with_momentum_decay_and_a_fixed_number_of_steps(optimizer, m
     net, trainer, features, labels = made(optimizer=optimizer, local_steps=7, **more)
     random = np.random.default_rng(1)
     batches = trainer.batches(random)
-    fit = trainer.fit(net.weights(), batches, random, decay=0.5)
+    fit = trainer.fit(net.weights(), batches, random, FitOptions(decay=0.5))
     assert batches.real.tolist() == [16, 16, 8, 16, 16, 8, 16]
     plain = by_plain_keras(net, optimizer, batches, features, labels, 0.025, **more)
     np.testing.assert_allclose(fit.weights, plain, atol=2e-5)
@@ -121,7 +121,7 @@ def test_the_proximal_term_and_the_correction_enter_every_step():
     net, trainer, features, labels = made(model="logistic", hidden=[], needs=needs)
     first, correction = net.weights(), np.linspace(-1, 1, 6, dtype=np.float32)
     batches = trainer.batches(random := np.random.default_rng(0))
-    fit = trainer.fit(first, batches, random, mu=3.0, correction=correction)
+    fit = trainer.fit(first, batches, random, FitOptions(mu=3.0, correction=correction))
     weights, gradients = first.astype(float), []
     for rows, real in zip(batches.rows, batches.real, strict=True):
         gradients.append(toy.gradient(weights, features[rows[:real]], labels[rows[:real]]))

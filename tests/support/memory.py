@@ -22,11 +22,11 @@ from fedrig.coordinator.results.summary import Ending
 from fedrig.coordinator.results.totals import Totals
 from fedrig.coordinator.setup.agreement import SchemaAgreement
 from fedrig.launch.run import inheriting, planning
+from fedrig.node.learning import programs
 from fedrig.node.metering.cpu import CpuClock
 from fedrig.node.runtime.context import NodeContext, NodeOptions
 from fedrig.node.runtime.daemon import Daemon
 from fedrig.node.runtime.process import NodeProcess, PackedProcess
-from fedrig.node.training import programs
 from fedrig.node.training.round import RoundContext
 from fedrig.protocols.config import plugins
 from fedrig.protocols.events.run import RoundStarted

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from fedrig.node.engine.interface import Fit, Scores, WeightLayout
-from fedrig.node.engine.trainer import Trainer
+from fedrig.node.engine.interface import Fit, Scores
+from fedrig.node.engine.layout import WeightLayout
+from fedrig.node.engine.trainer import FitOptions, Trainer
 
 
 def chance(weights, features):
@@ -20,7 +21,7 @@ class Net:
         self.spec, features = spec, spec.size
         self.size = self.trainable_size = features + 1
         self.first_counts = []
-        self.layout = WeightLayout([("kernel", (features,)), ("bias", (1,))])
+        self.layout = WeightLayout([("body/kernel", (features,)), ("head/bias", (1,))])
 
     def drop_model(self):
         pass
@@ -35,7 +36,8 @@ class Net:
 class ToyTrainer(Trainer):
     is_compiled = True
 
-    def __init__(self, net, settings, needs, most_rows, most_readings=0):
+    def __init__(self, net, settings, needs, most_rows, most_readings=0, least_steps=0, term=None):
+        self._layout = net and net.layout
         self._rate = settings.learning_rate
         self._batch = most_rows if needs.full_batch else settings.batch_size
         self._epochs = 1 if needs.full_batch else settings.epochs
@@ -45,13 +47,18 @@ class ToyTrainer(Trainer):
         self.rows, self._labels = len(examples.labels), examples.labels
         self._features = examples.inputs(0, self.rows)
 
-    def fit(self, weights, batches, random, mu=0.0, correction=None, decay=1.0):
-        now, total = weights.astype(float), 0
+    def fit(self, weights, batches, random, options=None):
+        now, total, given = weights.astype(float), 0, options or FitOptions()
+        rate = self._rate * given.decay if given.rate is None else given.rate
+        anchor = weights if given.anchor is None else given.anchor
+        moves = 1 if given.trained is None else np.repeat(given.trained, self._layout.sizes)
         for rows, real in zip(batches.rows, batches.real, strict=True):
             step = gradient(now, self._features[rows[:real]], self._labels[rows[:real]])
             total = total + step
-            now = now - self._rate * decay * (
-                step + mu * (now - weights) + (0 if correction is None else correction)
+            now = now - moves * rate * (
+                step
+                + given.mu * (now - anchor)
+                + (0 if given.correction is None else given.correction)
             )
         steps = len(batches.real)
         return Fit(now.astype(np.float32), steps, 0.5, (total / steps).astype(np.float32))

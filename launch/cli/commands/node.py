@@ -17,6 +17,8 @@ from fedrig.launch.cli.options import (
 )
 from fedrig.launch.terminal.streams import say
 
+_CODE_OPTIONS = ("model", "loss", "strategy", "topology", "compress", "compress_down")
+
 
 @click.command()
 @click.option("--join", required=True, metavar="HOST:PORT", help="Where the coordinator listens.")
@@ -25,9 +27,7 @@ from fedrig.launch.terminal.streams import say
 )
 @click.option("--name", default="", metavar="edge-N", help="To come back in a place that you had.")
 @click.option("--data", "own", metavar="FILE", help="This node's own data, which never leaves it.")
-@setting_options(
-    *DATA_KEYS, *EXAMPLE_KEYS, *SPLIT_KEYS, "model", "loss", "strategy", "topology", defaults=False
-)
+@setting_options(*DATA_KEYS, *EXAMPLE_KEYS, *SPLIT_KEYS, *_CODE_OPTIONS, defaults=False)
 @click.option("--bind", default="", metavar="HOST", help="In a mesh, the interface to listen on.")
 @click.option("--address", default="", metavar="HOST", help="In a mesh, what others should dial.")
 @click.option("--ports", metavar="FIRST-LAST", help="In a mesh, the ports to choose from.")

@@ -1,6 +1,6 @@
 """The built-in models, all of stock Keras layers, and the loading of a user's own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from fedrig.protocols.rng import keyed
 
 KerasModel = Any
 LONGEST_KERNEL, SHORTEST_HALVED = 9, 8  # in positions
+BATCH_NORM_MOMENTUM = 0.9  # Keras' 0.99 would lag far behind, since a round has few steps
 _LAYERS_BY_AXES = {
     1: (layers.Conv1D, layers.MaxPooling1D),
     2: (layers.Conv2D, layers.MaxPooling2D),
@@ -31,10 +32,18 @@ def build(settings: Experiment, spec: ModelSpec) -> KerasModel:
         return _users(settings, spec)
     inputs = flow = keras.Input(spec.shape)
     widths, is_row = settings.hidden or [], len(spec.shape) == 1
+
+    def normalised(flow: Any) -> Any:
+        if not settings.batch_norm:
+            return flow
+        return layers.BatchNormalization(momentum=BATCH_NORM_MOMENTUM)(flow)
+
     if settings.model == "cnn":
         filters = widths[:1] if is_row else widths[:-1] or widths
         maps = (
-            _along_inputs(inputs, filters[0], spec.groups) if is_row else _stacked(inputs, filters)
+            normalised(_along_inputs(inputs, filters[0], spec.groups))
+            if is_row
+            else _stacked(inputs, filters, normalised)
         )
         flow, widths = _pooled(inputs, maps, spec.groups, settings.pooling), widths[len(filters) :]
     elif settings.model in ("gru", "lstm") and is_row:
@@ -49,6 +58,7 @@ def build(settings: Experiment, spec: ModelSpec) -> KerasModel:
             flow = recurrent(width, return_sequences=depth < len(widths))(flow)
         else:
             flow = layers.Dense(width, activation="relu")(flow)
+        flow = normalised(flow)
         if settings.dropout:
             flow = layers.Dropout(settings.dropout)(flow)
     return keras.Model(inputs, last_layer(spec)(flow), name=settings.model)
@@ -61,13 +71,13 @@ def _along_inputs(inputs: Any, filters: int, groups: int) -> Any:
     return layers.Conv1D(filters, 3, padding="same", activation="relu")(cropped)
 
 
-def _stacked(flow: Any, filters: Sequence[int]) -> Any:
+def _stacked(flow: Any, filters: Sequence[int], normalised: Callable[[Any], Any]) -> Any:
     """Convolutions along time, or over an image or a volume. Each is followed by a halving."""
     axes = len(flow.shape) - 2
     convolution, pooling = _LAYERS_BY_AXES[axes]
     for count in filters:
         size = 3 if axes > 1 else min(LONGEST_KERNEL, flow.shape[1])
-        flow = convolution(count, size, padding="same", activation="relu")(flow)
+        flow = normalised(convolution(count, size, padding="same", activation="relu")(flow))
         if min(flow.shape[1:-1]) >= SHORTEST_HALVED:
             flow = pooling(2)(flow)
     return layers.Reshape((-1, filters[-1]))(flow) if axes > 1 else flow

@@ -64,7 +64,7 @@ def stock_losses(spec: ModelSpec, name: str = "auto") -> Losses:
     return _cox if spec.task == "survival" else _cross_entropy
 
 
-def _as_keras_has_it(truth: Tensor, output: Tensor) -> Tensor:
+def as_keras_has_it(truth: Tensor, output: Tensor) -> Tensor:
     """Class numbers in the shape of the model's output."""
     if truth.dtype.is_floating:
         return truth
@@ -75,7 +75,7 @@ def _as_keras_has_it(truth: Tensor, output: Tensor) -> Tensor:
 
 
 def _cross_entropy(truth: Tensor, output: Tensor, is_real: Tensor) -> Tensor:
-    wanted = _as_keras_has_it(truth, output)
+    wanted = as_keras_has_it(truth, output)
     if output.shape[1] == 1:
         return tf.cast(keras.ops.binary_crossentropy(wanted, output)[:, 0], tf.float32)
     return tf.cast(keras.ops.categorical_crossentropy(wanted, output), tf.float32)
@@ -113,7 +113,7 @@ def _users(settings: Experiment) -> Losses:
     def losses(truth: Tensor, output: Tensor, is_real: Tensor) -> Tensor:
         try:
             with plugins.blaming(plugins.own_code(settings).values()):
-                found = function(_as_keras_has_it(truth, output), output)
+                found = function(as_keras_has_it(truth, output), output)
         except (TypeError, ValueError) as error:
             if isinstance(error, BadInput):
                 raise

@@ -15,7 +15,6 @@ from math import ceil
 
 import numpy as np
 
-from fedrig.errors import BadInput
 from fedrig.node.engine.interface import SCORED_AT_ONCE
 from fedrig.node.strategies.base import (
     Aggregator,
@@ -40,11 +39,6 @@ class PsoSettings(OwnSettings):
 
 def _pools_by_weights(settings: Experiment) -> bool:
     return (settings.model, settings.pooling) == ("cnn", "weighted")
-
-
-def _positions(node: StrategyContext, weights: Floats) -> FloatRows:
-    """A view of the cnn's pooling weights, as groups × positions, with any leading axes kept."""
-    return node.layout.view(weights, "position_weights/kernel")
 
 
 def _search(
@@ -77,7 +71,7 @@ def search_mix(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
     def mixed(shares: Points) -> FloatRows:
         models = shares.astype(np.float32) @ stack
         if _pools_by_weights(aggregator.settings):
-            positions = _positions(aggregator, models)
+            positions = aggregator.positions(models)
             _settle(positions, 1 / positions.shape[-1])
         return models
 
@@ -99,25 +93,26 @@ def search_mix(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
 def train_then_pool(edge: Edge, model: Model) -> TrainOutput:
     """Algorithm 2: train with the position weights frozen, then search them alone."""
     weights = model.weights.copy()
-    _settle(positions := _positions(edge, weights), 1 / positions.shape[-1])
+    _settle(positions := edge.positions(weights), 1 / positions.shape[-1])
     weights = edge.fit(weights).weights.copy()
 
     def pooled(points: Points) -> FloatRows:
         models = np.tile(weights, (len(points), 1))
-        _positions(edge, models)[:, edge.column_group] = points
+        edge.positions(models)[:, edge.column_group] = points
         return models
 
     best = _search(edge, "client", len(weights), pooled, positions[edge.column_group].astype(float))
     edge.log("pso", {"layer": "client", "weights": _shown(best)})
-    _positions(edge, weights)[:] = 0
-    _positions(edge, weights)[edge.column_group] = best
+    edge.positions(weights)[:] = 0
+    edge.positions(weights)[edge.column_group] = best
+    edge.keep(weights)
     return weights, {}
 
 
 def settle_groups(aggregator: Aggregator, model: Model, combined: Update) -> Model:
     """A group from which nobody was heard keeps its vector."""
     weights = combined.weights.copy()
-    _settle(_positions(aggregator, weights), _positions(aggregator, model.weights))
+    _settle(aggregator.positions(weights), aggregator.positions(model.weights))
     return Model(weights=weights)
 
 
@@ -125,33 +120,16 @@ def _shown(point: Points) -> list[float]:
     return [round(value, 5) for value in point.tolist()]
 
 
-def _weighted_pooling(settings: Experiment) -> dict[str, object]:
-    return {"pooling": "weighted"} if settings.model == "cnn" else {}
-
-
-def _check_pooling(settings: Experiment) -> None:
-    if not _pools_by_weights(settings):
-        raise BadInput(
-            f"{settings.strategy} searches the weights that pool a convolution's positions. Use "
-            '--model cnn, with pooling left at "weighted".'
-        )
-
-
 _SWARM = Strategy(
     settings=PsoSettings, most_candidates=lambda settings: PsoSettings.of(settings).pso.particles
 )
-_CLIENT = replace(
-    _SWARM,
-    train=train_then_pool,
-    step=settle_groups,
-    defaults=_weighted_pooling,
-    check=_check_pooling,
-)
+_CLIENT = replace(_SWARM, train=train_then_pool, step=settle_groups)
+_ON_EDGES = Needs(edge_validation=True, positions=True)
 STRATEGIES = {
     "pso-server": replace(_SWARM, combine=search_mix, needs=Needs(aggregator_validation=True)),
     # Its step only undoes the zeros in its own uploads, so it also suits edges that train alone.
-    "pso-client": replace(_CLIENT, needs=Needs(edge_validation=True, aggregation=False)),
+    "pso-client": replace(_CLIENT, needs=replace(_ON_EDGES, aggregation=False)),
     "pso-dual": replace(
-        _CLIENT, combine=search_mix, needs=Needs(edge_validation=True, aggregator_validation=True)
+        _CLIENT, combine=search_mix, needs=replace(_ON_EDGES, aggregator_validation=True)
     ),
 }

@@ -47,7 +47,7 @@ async def edge(node: Node, state: State) -> State:
             for inner in range(own.fog_rounds):
                 model = await node.receive(own_fog, f"model {inner}", Model, patience=2)
                 node.send(own_fog, f"update {inner}", await node.train(model, inner, effort))
-            uploaded = own.fog_rounds * node.model_bits
+            uploaded = own.fog_rounds * node.update_bits
             charge -= costs.edge_joules(node.settings, node.name, own_fog, node.row_bits, uploaded)
         if node.is_last_round:
             state = state.holding(await node.receive(own_fog, "final", Model, patience(node, 4)))
@@ -75,12 +75,12 @@ async def fog(node: Node, state: State) -> State:
             model = await make_global(node, model, elected.fogs, attempt, {node.name: regional})
             node.send(CLOUD, f"global {attempt}", model)
             break
-        node.send(elected.aggregator, f"regional {attempt}", regional)
+        node.send(elected.aggregator, f"regional {attempt}", regional, since=model)
         if made := await node.gather([elected.aggregator], f"global {attempt}", Model, 3):
             model = made[elected.aggregator]
             break
     if node.is_last_round:
-        node.send(node.neighbours("edge"), "final", Model(weights=model.weights))
+        node.send(node.neighbours("edge"), "final", Model(weights=model.weights), lossless=True)
     return state.holding(model.for_edges())
 
 
@@ -124,7 +124,7 @@ async def make_global(
 ) -> Model:
     """Eq. 5, at the elected fog or at the cloud. A fog with no clients does not count."""
     others = [fog for fog in fogs if fog != node.name]
-    heard = own | await node.gather(others, f"regional {attempt}", Update)
+    heard = own | await node.gather(others, f"regional {attempt}", Update, since=model)
     updates = [heard[fog] for fog in in_order(heard) if heard[fog].edges]
     if FogSettings.of(node.settings).fog.weighting == "equal":
         updates = [update.counting(1) for update in updates]
@@ -147,7 +147,9 @@ async def bid(node: Node, clients: int) -> Bid:
         load = node.random("load").random() if options.background_load else 0.0
     links = [
         delay
-        + costs.link_seconds(node.model_bits, rate, costs.metres_between(settings, node.name, peer))
+        + costs.link_seconds(
+            node.update_bits, rate, costs.metres_between(settings, node.name, peer)
+        )
         for peer, delay in latency.items()
     ]
     service_rate = costs.place(settings, node.name).service_rate

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import isfinite
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,13 +12,16 @@ from fedrig.datasets.tabular.encoding import Encoder
 from fedrig.datasets.tabular.table import Rows, Schema
 from fedrig.errors import BadInput
 from fedrig.node.engine.examples import examples_of, joined_examples
-from fedrig.node.engine.interface import Fit, Scores
-from fedrig.node.engine.trainer import Trainer
+from fedrig.node.engine.interface import Scores
+from fedrig.node.learning.fitting import LocalFitter, vector_of
+from fedrig.node.learning.personal import PersonalModel
+from fedrig.node.learning.programs import Programs
+from fedrig.node.pipeline.attacks import is_attacker, poisoned
+from fedrig.node.pipeline.link_memory import LinkMemory
 from fedrig.node.strategies.base import Aggregator, Edge, weighted_mean
 from fedrig.node.synthesis.augmenter import augmenter_for
-from fedrig.node.training.programs import Programs
 from fedrig.protocols.arrays import Array, FloatRows, Floats, piece_for
-from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.config.schema import PIPELINE_KEYS, Experiment
 from fedrig.protocols.events.node import RowsAugmented
 from fedrig.protocols.events.stream import Detail
 from fedrig.protocols.messages.control import (
@@ -42,6 +46,7 @@ class StepContext:
     round: int
     inner: int
     log: Callable[[str, dict[str, Detail]], None]
+    leave_out: Callable[[int], None]  # takes nanoseconds of CPU time off the meter
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,15 @@ class LocalTraining:
     update: Update
     samples: int  # rows put through steps
     loss: float | None
+    trained: Floats  # where the local steps ended
+    kept: Floats | None  # if the strategy gave a model to `keep`
+    reported: dict[str, float]
+
+    @property
+    def unsent(self) -> list[Floats]:
+        """The edge's own model, unless it is the update."""
+        own = self.trained if self.kept is None else self.kept
+        return [] if own is self.update.weights else [own]
 
 
 class Learner:
@@ -60,8 +74,8 @@ class Learner:
         examples: The node's rows as the model reads them, by use, such as "train" or "test".
         memory: What the strategy keeps on this edge from round to round.
         first_weights: On a node that starts with a model, until its runner takes them.
-        personal: The weights after the last local training.
-        personal_outputs: Once those have been forgotten, what they gave for the test rows.
+        personal: The model that it keeps for itself.
+        link_memory: What its pipeline keeps from round to round.
         counts: The model's integer weights, which never leave the node but for a checkpoint.
         trained_on: The edges whose rows this node trains on: itself, or those that sent theirs.
     """
@@ -84,8 +98,10 @@ class Learner:
         ids = rows["train"].column_group_ids if "train" in rows else None
         self._column_group = 0 if ids is None else int(ids[0])
         # XLA's cache keys count what was traced before, so the slowest to compile goes first.
-        trains, sizes = role_of(name) == topology.trainer, (order.most_rows, order.most_readings)
-        self._own_trainer = programs.trainer(*sizes) if trains else None
+        self._trains, self._is_local = role_of(name) == topology.trainer, topology.is_local
+        trains = self._trains or (role_of(name) == "edge" and settings.finetune_epochs > 0)
+        self._sizes = order.most_rows, order.most_readings
+        self._trainer = programs.trainer(*self._sizes) if trains else None
         test = self.examples.get("test")
         self._predictor = None if test is None else programs.predictor(piece_for(len(test.labels)))
         self._scorers: dict[str, Callable[[FloatRows], Scores]] = {
@@ -95,17 +111,23 @@ class Learner:
         }
         starts = topology.starts_with_model(name)
         self.first_weights = programs.first_weights(order.weights) if starts else None
+        self._shared = programs.pipeline.shared
+        self.personal = PersonalModel(
+            self._shared,
+            programs.first_local(order.weights) if trains else None,
+            needs_latest=self._is_local or not (self._shared.local or settings.finetune_epochs),
+        )
         if name == CLOUD:
             programs.check_users_model()
         programs.settle()
         self.memory: dict[str, Array] = {}
-        self.personal: Floats | None = None
-        self.personal_outputs: FloatRows | None = None
+        self.link_memory = LinkMemory()
         self.counts: list[Array] = list(self.net.first_counts) if trains else []
         self.trained_on: list[str] = []
         self._pooled: dict[str, Examples] = {}
         self._to_score: dict[str, Examples] = {}
-        self._is_steady = programs.is_compiled is not False and "strategy" not in settings.files
+        runs_own_code = not settings.files.keys().isdisjoint(("strategy", *PIPELINE_KEYS))
+        self._is_steady = programs.is_compiled is not False and not runs_own_code
         if trains and "train" in rows:
             self.pool({name: self.examples["train"]})
 
@@ -119,21 +141,13 @@ class Learner:
     def cost_key(self, *work: Hashable) -> Hashable:
         """For the `Worker`: equal for work that takes equally long.
 
-        None with a user's strategy or an uncompiled model, whose Python may take any time.
+        None with a user's strategy or stage or an uncompiled model, which may take any time.
         """
         return (
-            (*work, len(self.trained_on), self._own_trainer, self._predictor)
+            (*work, len(self.trained_on), self._trainer, self._predictor)
             if self._is_steady
             else None
         )
-
-    @property
-    def _trainer(self) -> Trainer:
-        if self._own_trainer is None:
-            raise BadInput(
-                f"The topology has {self.name} train, yet its `trainer` is another role."
-            )
-        return self._own_trainer
 
     def _encoded(self, rows: Rows) -> Examples:
         return examples_of(self._encoder, rows)
@@ -158,28 +172,96 @@ class Learner:
 
     def train(self, model: Model, share: float, effort: float, step: StepContext) -> LocalTraining:
         """Runs the strategy's `train`, with a `fit` that takes this round's local steps."""
-        common = self._context_fields(step, "edge_validation")
-        fits: list[tuple[int, float]] = []
-        self._trainer.hold(self._training_examples, self.counts)
-        decay = self._settings.lr_decay ** (step.round - 1)
+        if not self._trains:
+            raise BadInput(
+                f"The topology has {self.name} train, yet its `trainer` is another role."
+            )
+        common, kept, reported = self._context_fields(step, "edge_validation"), [], {}
+        fit = self._fitter(step, common["random"], self.counts)
+        fit.effort = effort
 
-        def fit(weights: Floats, mu: float = 0.0, correction: Floats | None = None) -> Fit:
-            random = common["random"](f"training {len(fits)}")
-            batches = self._trainer.batches(random, effort)
-            if correction is not None:
-                correction = np.asarray(correction, np.float32)
-            done = self._trainer.fit(self._vector(weights), batches, random, mu, correction, decay)
-            fits.append((int(batches.real.sum()), done.loss))
-            return done
+        def report(**numbers: float) -> None:
+            if not all(map(isfinite, numbers.values())):
+                raise ValueError("report takes finite numbers")
+            reported.update({name: float(number) for name, number in numbers.items()})
 
         edge = Edge(
-            **common, share=share, column_group=self._column_group, fit=fit, memory=self.memory
+            **common,
+            share=share,
+            rows=len(self._training_examples.labels),
+            column_group=self._column_group,
+            fit=fit,
+            memory=self.memory,
+            keep=lambda weights: kept.append(self._vector(weights, "what keep is given").copy()),
+            kept=self.personal.kept,
+            report=report,
         )
-        weights, extras = self._strategy.train(edge, model)
+        start = model.model_copy(update={"weights": self.personal.with_own_layers(model.weights)})
+        match self._strategy.train(edge, start):
+            case (weights, Mapping() as extras):
+                upload = self._vector(weights, "what train returns first")
+            case _:
+                raise BadInput("The strategy's train must return two things: weights, {}.")
+        last = fit.fits[-1] if fit.fits else None
+        behind_upload = next((each for each in fit.fits if each.weights is upload), last)
         update = Update(
-            weights=self._vector(weights), share=share, edges=self.trained_on, extras=extras
+            weights=self._as_sent(upload, start.weights, common["random"]),
+            share=share,
+            edges=self.trained_on,
+            extras={name: np.asarray(value) for name, value in extras.items()},
         )
-        return LocalTraining(update, sum(rows for rows, _ in fits), fits[-1][1] if fits else None)
+        return LocalTraining(
+            update,
+            fit.samples,
+            behind_upload.loss if behind_upload else None,
+            last.weights if last and not self._is_local else upload,
+            kept[-1] if kept else None,
+            reported,
+        )
+
+    def _as_sent(
+        self, weights: Floats, start: Floats, random: Callable[[str], np.random.Generator]
+    ) -> Floats:
+        """Without the local layers, and spoilt if this edge is an attacker."""
+        weights = self._shared.of(weights)
+        if is_attacker(self._settings, self.name):
+            trainable = self._shared.trainable
+            before = self._shared.of(start)[:trainable]
+            change = poisoned(
+                self._settings, self.name, weights[:trainable] - before, random("attack")
+            )
+            weights = np.concatenate([before + change, weights[trainable:]])
+        return self._shared.joined(weights)
+
+    def _fitter(
+        self, step: StepContext, random: Callable[[str], np.random.Generator], counts: list[Array]
+    ) -> LocalFitter:
+        return LocalFitter(
+            programs=self.programs,
+            settings=self._settings,
+            sizes=self._sizes,
+            examples=self._training_examples,
+            counts=counts,
+            random=random,
+            decay=self._settings.lr_decay ** (step.round - 1),
+            leave_out=step.leave_out,
+        )
+
+    def personalise(self, final: Floats, step: StepContext) -> bool:
+        """Makes the personalised model: the strategy's own if it keeps one, or else the final model
+        with the local layers. Then fine-tunes it, and says whether that went well."""
+        personal, epochs = self.personal, self._settings.finetune_epochs
+        weights = personal.with_own_layers(final) if personal.kept is None else personal.kept
+        personal.final, personal.outputs = None if personal.local is None else weights, None
+        if not epochs or not self.trained_on:
+            return True
+        random = partial(keyed, self._settings.seed, node=f"{self.name} alone", round=step.round)
+        fit = self._fitter(step, random, list(self.counts))
+        fit.has_term = False
+        tuned = fit(weights, epochs=epochs).weights
+        if is_finite := bool(np.isfinite(tuned).all()):
+            personal.final = tuned
+        return is_finite
 
     def combine(self, updates: Sequence[Update], step: StepContext) -> Update:
         """Runs the strategy's `combine`, and adds up the updates' shares and extras."""
@@ -194,7 +276,7 @@ class Learner:
                 extras[key] = np.asarray(extras[key] + value) if key in extras else value
         weights = self._strategy.combine(Aggregator(**self._context_fields(step)), updates)
         combined = Update(
-            weights=self._vector(weights),
+            weights=self._vector(weights, "what combine returns"),
             share=sum(update.share for update in updates),
             edges=[edge for update in updates for edge in update.edges],
             extras=extras,
@@ -207,7 +289,9 @@ class Learner:
         """Runs the strategy's `combine`, then its `step`."""
         combined = self.combine(updates, step)
         stepped = self._strategy.step(Aggregator(**self._context_fields(step)), model, combined)
-        self._vector(stepped.weights)
+        if not isinstance(stepped, Model):
+            raise BadInput("The strategy's step must return a fedrig.Model(weights=...).")
+        self._vector(stepped.weights, "the model that step returns")
         return stepped
 
     def evaluate(self, order: Evaluate) -> dict[str, FloatRows]:
@@ -215,21 +299,20 @@ class Learner:
         test, found = self.examples["test"], {}
         if order.weights is not None:
             found["global"] = self._outputs(order.weights, test)
-        if order.personal and self.personal is not None:
-            found["personalised"] = self._outputs(self.personal, test)
-        elif order.personal and self.personal_outputs is not None:
-            found["personalised"] = self.personal_outputs
+        if order.personal and self.personal.weights is not None:
+            found["personalised"] = self._outputs(self.personal.weights, test)
+        elif order.personal and self.personal.outputs is not None:
+            found["personalised"] = self.personal.outputs
         return found if len(test.labels) else {}
 
     def score_and_forget(self) -> None:
         """Swaps the personalised model for its outputs on the test rows."""
-        if self.personal is not None:
-            self.personal_outputs = self._outputs(self.personal, self.examples["test"])
-            self.personal = None
+        if (weights := self.personal.weights) is not None and weights is not self.personal.kept:
+            self.personal.forget(self._outputs(weights, self.examples["test"]))
 
     def validate(self, order: Validate) -> FloatRows | None:
         """The validation rows' outputs, by the given model or else by this edge's own."""
-        weights = self.personal if order.weights is None else order.weights
+        weights = self.personal.weights if order.weights is None else order.weights
         return None if weights is None else self._outputs(weights, self.examples["validation"])
 
     def score_rows(self, order: ScoreRows) -> RowsScored:
@@ -256,6 +339,8 @@ class Learner:
             )
         return {
             "settings": self._settings,
+            "name": self.name,
+            "round": step.round,
             "trainable": self.net.trainable_size,
             "random": partial(
                 keyed, self._settings.seed, node=self.name, round=step.round, inner=step.inner
@@ -265,10 +350,5 @@ class Learner:
             "layout": self.net.layout,
         }
 
-    def _vector(self, weights: Floats) -> Floats:
-        if np.shape(weights) != (self.net.size,):
-            raise BadInput(
-                f"The strategy {self._settings.strategy} gave weights of shape "
-                f"{np.shape(weights)}. Return one vector of {self.net.size} numbers."
-            )
-        return np.asarray(weights, np.float32)
+    def _vector(self, weights: object, what: str) -> Floats:
+        return vector_of(weights, self.net.size, what)

@@ -7,11 +7,13 @@ from fedrig.datasets.decision import has_rare_class
 from fedrig.datasets.tabular.encoding import Encoding
 from fedrig.node.engine import tf_setup
 from fedrig.node.engine.building.model_checks import check_model
-from fedrig.node.engine.interface import ModelSpec
+from fedrig.node.engine.interface import LossTerm, ModelSpec, TrainingNeeds
 from fedrig.node.engine.model import NeuralNet
 from fedrig.node.engine.predictor import Predictor
 from fedrig.node.engine.scorer import Scorer, ScoringProgram, room_for
-from fedrig.node.engine.trainer import Trainer, batch_for
+from fedrig.node.engine.trainer import FitOptions, Trainer, batch_for, steps_room
+from fedrig.node.pipeline.changes import Pipeline
+from fedrig.node.pipeline.shared_part import SharedPart
 from fedrig.node.strategies.registry import strategy_of
 from fedrig.protocols.arrays import Floats, shard_capacity
 from fedrig.protocols.config.schema import Experiment
@@ -27,16 +29,23 @@ class Programs:
 
     Attributes:
         net: The model, for its sizes and layout.
+        pipeline: What weights pass through on their way to another node.
+        samples_edges: Whether an edge may sit a round out.
     """
 
     def __init__(self, settings: Experiment, encoding: str) -> None:
         tf_setup.use_threads(settings.threads)
         self.encoding = Encoding.model_validate_json(encoding)
         self._settings, self.strategy = settings, strategy_of(settings)
+        self._usual_needs = FitOptions().needing(self.strategy.needs)
         self._made: dict[Hashable, Any] = {}
         self._with_model: NeuralNet | None = None
         self._is_settled = False
         self.net = self._built()
+        local = self.strategy.local(settings, self.net.layout) if self.strategy.local else ()
+        self.pipeline = Pipeline(settings, SharedPart(self.net.layout, local))
+        self.samples_edges = settings.fraction < 1 or self.strategy.select is not None
+        self._first_local: Floats | None = None
 
     @property
     def is_compiled(self) -> bool | None:
@@ -52,13 +61,33 @@ class Programs:
             net.start_from_shares(shares)
         return net.weights()
 
-    def trainer(self, most_rows: int, most_readings: int) -> Trainer:
-        """One for up to so many examples, and readings of a series."""
-        settings, needs = self._settings, self.strategy.needs
-        batch = batch_for(settings, needs, most_rows)
+    def first_local(self, given: Floats | None) -> Floats | None:
+        """The same for the layers that stay on an edge, if there are any."""
+        if self._first_local is None and self.pipeline.shared.local:
+            self._first_local = self.pipeline.shared.local_of(self.first_weights(given))
+        return self._first_local
+
+    def trainer(
+        self,
+        most_rows: int,
+        most_readings: int,
+        needs: TrainingNeeds | None = None,
+        steps: int = 0,
+        term: LossTerm | None = None,
+    ) -> Trainer:
+        """One for up to so many examples, and readings of a series.
+
+        By default it is for what the strategy has declared, and for a round's usual steps.
+        """
+        settings, needs = self._settings, needs or self._usual_needs
+        rooms = shard_capacity(most_rows), shard_capacity(most_readings)
+        batch, steps = (
+            batch_for(settings, needs, most_rows),
+            steps_room(settings, needs, most_rows, steps),
+        )
         return self._program(
-            ("trainer", batch, shard_capacity(most_rows), shard_capacity(most_readings)),
-            lambda net: Trainer(net, settings, needs, most_rows, most_readings),
+            ("trainer", batch, *rooms, needs, steps, term),
+            lambda net: Trainer(net, settings, needs, most_rows, most_readings, steps, term),
         )
 
     def predictor(self, piece: int) -> Predictor:

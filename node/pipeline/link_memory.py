@@ -1,0 +1,52 @@
+"""What a node's pipeline keeps from round to round. `coder.py` explains the copies."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fedrig.node.pipeline.changes import Base
+from fedrig.protocols.arrays import Array
+
+
+@dataclass
+class LinkMemory:
+    """One node's error feedback and copies. A kind is "model" or "update".
+
+    Attributes:
+        feedback: What the stages have left out of this node's updates so far.
+        sent: By kind, the copy that this node's peers hold, and which peers those are.
+        received: By kind and sender, the copies that this node holds.
+    """
+
+    feedback: dict[str, Array] = field(default_factory=dict)
+    sent: dict[str, tuple[Base, set[str]]] = field(default_factory=dict)
+    received: dict[tuple[str, str], Base] = field(default_factory=dict)
+
+    def forget(self, peers: Collection[str]) -> None:
+        """These may no longer hold the latest copies."""
+        for _, holders in self.sent.values():
+            holders.difference_update(peers)
+
+    def as_arrays(self) -> dict[str, Array]:
+        """For a checkpoint."""
+        arrays = {f"feedback {key}": array for key, array in self.feedback.items()}
+        for kind, (base, holders) in self.sent.items():
+            arrays[f"sent {kind}"] = base.weights
+            arrays[f"holders {kind}"] = np.frombuffer(" ".join(sorted(holders)).encode(), np.uint8)
+        return arrays | {f"received {k} {s}": b.weights for (k, s), b in self.received.items()}
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Array]) -> LinkMemory:
+        """The inverse of `as_arrays`."""
+        memory = cls()
+        for name, array in arrays.items():
+            match name.split():
+                case ["feedback", key]:
+                    memory.feedback[key] = array
+                case ["sent", kind]:
+                    holders = arrays[f"holders {kind}"].tobytes().decode().split()
+                    memory.sent[kind] = Base(array), set(holders)
+                case ["received", kind, sender]:
+                    memory.received[kind, sender] = Base(array)
+        return memory

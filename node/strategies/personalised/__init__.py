@@ -1,0 +1,1 @@
+"""The strategies that give each edge a model of its own."""
