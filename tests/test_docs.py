@@ -9,7 +9,8 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from shell import ROOT
+from memory import play
+from shell import ROOT, write
 
 from fedrig import RunFailed
 from fedrig.launch.cli.main import fedrig
@@ -58,6 +59,16 @@ def test_the_experiment_files_and_snippets_load():
         written = {key: value for key, value in written.items() if key not in spelled_out}
         assert {key: loaded[key] for key in written} == written
     assert len(texts) >= 10
+
+
+@pytest.mark.parametrize("page", ["own-strategy", "compression"])
+def test_the_plugins_in_the_manual_learn(page):
+    found = blocks(ROOT / f"docs/{page}.md", "python")
+    for code in found:
+        key = "compress" if page == "compression" else "strategy"
+        played = play(real=True, edges=2, rounds=10, **{key: write("mine.py", code) + ":MINE"})
+        assert played.result["personalised"]["accuracy"] > 0.7
+    assert found
 
 
 @pytest.mark.parametrize("page", [*LABS, ROOT / "docs/extending.md"], ids=lambda page: page.stem)

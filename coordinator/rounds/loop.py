@@ -66,8 +66,9 @@ class RoundLoop:
         return median(self._round_seconds) if self._round_seconds else None
 
     def state_for(self, name: str) -> dict[str, Array]:
-        """What a returning node last saved."""
-        return self._checkpointer.last_saved().get(name, {})
+        """What a returning node last saved, without the copies that its peers held back then."""
+        saved = self._checkpointer.last_saved().get(name, {})
+        return {key: array for key, array in saved.items() if not key.startswith("copies/")}
 
     async def run(self) -> None:
         """Returns after the last round. Raises `RunFailed` if one cannot be finished."""

@@ -1,8 +1,10 @@
 """Command-line options, made from the settings model."""
 
 import json
+import sys
 import tomllib
 from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
 from typing import Any
 
 import click
@@ -63,7 +65,19 @@ OPTIONS = {
     "quorum": "SHARE",
     "seed": "N",
 }
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+
+def _reserve_output(context: click.Context, option: click.Parameter, as_json: bool) -> bool:
+    """With --json, whatever the user's own code prints goes to standard error."""
+    if as_json:
+        context.meta["output"] = sys.stdout
+        context.with_resource(redirect_stdout(sys.stderr))
+    return as_json
+
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, callback=_reserve_output, help="Print one JSON document."
+)
 
 
 set_option = click.option(
@@ -183,4 +197,6 @@ def typed(key: str, text: str) -> object:
 
 def print_json(value: object) -> None:
     """Prints one JSON document on standard output."""
-    click.echo(json.dumps(value, indent=2, allow_nan=False))
+    click.echo(
+        json.dumps(value, indent=2, allow_nan=False), click.get_current_context().meta.get("output")
+    )

@@ -183,10 +183,10 @@ def _source_of(code: CodeType, scope: str) -> str | None:
             outer.body = (
                 [node] if node.name in code.co_freevars else [ast.Global([node.name]), node]
             )
-        source = ast.unparse(outer)
+        module = ast.fix_missing_locations(ast.Module([outer], []))
         with suppress(SyntaxError):
-            if _outline(_inner(_inner(compile(source, "", "exec")))) == _outline(code):
-                return source
+            if _outline(_inner(_inner(compile(module, "", "exec")))) == _outline(code):
+                return ast.unparse(module)
     return None
 
 
@@ -195,13 +195,19 @@ def _inner(code: CodeType) -> CodeType:
 
 
 def _outline(code: CodeType) -> object:
-    """Equal for two compilations of one function.
+    """Each instruction and where it starts in the source. Equal for two compilations of one text.
 
-    Their bytecode is not quite, since a call through an imported module is compiled in its own way.
+    Their bytecode is not quite: a call through an imported module has a `PUSH_NULL` of its own,
+    which also moves the jumps' targets.
     """
-    steps = [
-        (step.opname, _outline(step.argval) if isinstance(step.argval, CodeType) else step.argrepr)
+
+    def argument(step: dis.Instruction) -> object:
+        if isinstance(step.argval, CodeType):
+            return _outline(step.argval)
+        return None if step.jump_target is not None else step.argval
+
+    return code.co_freevars, [
+        (step.opname, argument(step), step.positions and step.positions[::2])
         for step in dis.get_instructions(code)
-        if step.opname.startswith(("LOAD_CONST", "LOAD_SMALL", "BINARY", "COMPARE", "UNARY"))
+        if step.opname not in ("PUSH_NULL", "EXTENDED_ARG")
     ]
-    return code.co_name, code.co_names, code.co_varnames, code.co_freevars, steps

@@ -28,22 +28,20 @@ class LinkMemory:
         for _, holders in self.sent.values():
             holders.difference_update(peers)
 
-    def as_arrays(self) -> dict[str, Array]:
-        """For a checkpoint."""
-        arrays = {f"feedback {key}": array for key, array in self.feedback.items()}
+    def copies(self) -> dict[str, Array]:
+        """`sent` and `received` as named arrays, for a checkpoint."""
+        arrays = dict[str, Array]()
         for kind, (base, holders) in self.sent.items():
             arrays[f"sent {kind}"] = base.weights
             arrays[f"holders {kind}"] = np.frombuffer(" ".join(sorted(holders)).encode(), np.uint8)
         return arrays | {f"received {k} {s}": b.weights for (k, s), b in self.received.items()}
 
     @classmethod
-    def of(cls, arrays: Mapping[str, Array]) -> LinkMemory:
-        """The inverse of `as_arrays`."""
-        memory = cls()
+    def of(cls, feedback: dict[str, Array], arrays: Mapping[str, Array]) -> LinkMemory:
+        """From a checkpoint."""
+        memory = cls(feedback)
         for name, array in arrays.items():
             match name.split():
-                case ["feedback", key]:
-                    memory.feedback[key] = array
                 case ["sent", kind]:
                     holders = arrays[f"holders {kind}"].tobytes().decode().split()
                     memory.sent[kind] = Base(array), set(holders)

@@ -88,9 +88,7 @@ class RoundExchange:
 
     def _make_coder(self) -> RoundCoder:
         programs, memory = self._learner.programs, self._learner.link_memory
-        memory.forget(out_of_step := self.attendance.out_of_step)
-        if self.name in out_of_step and self.attendance.is_newcomer(self.name):
-            memory.sent.clear()  # it may have come back with those of an earlier checkpoint
+        memory.forget(self.attendance.out_of_step)
         keeps_copies = not programs.samples_edges
         return RoundCoder(programs.pipeline, memory, self.name, self.round, keeps_copies)
 

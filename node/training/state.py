@@ -16,7 +16,8 @@ def pack_state(state: State, learner: Learner, with_personal: bool) -> dict[str,
         "strategy": learner.memory,
         "counts": {str(index): count for index, count in enumerate(learner.counts)},
         "personal": learner.personal.as_arrays(with_personal),
-        "links": learner.link_memory.as_arrays(),
+        "feedback": learner.link_memory.feedback,
+        "copies": learner.link_memory.copies(),
     }
     if model := state.held:
         parts |= {"model": {"weights": model.weights}, "hints": model.hints, "state": model.state}
@@ -29,7 +30,8 @@ def restore_state(arrays: Mapping[str, Array], fresh: State, learner: Learner) -
     def part(name: str) -> dict[str, Array]:
         return {k.partition("/")[2]: v for k, v in arrays.items() if k.startswith(f"{name}/")}
 
-    learner.memory, learner.link_memory = part("strategy"), LinkMemory.of(part("links"))
+    learner.memory = part("strategy")
+    learner.link_memory = LinkMemory.of(part("feedback"), part("copies"))
     learner.personal.restore(part("personal"))
     learner.counts[:] = part("counts").values() or learner.counts
     held = fresh.held

@@ -94,11 +94,24 @@ class GanRowsAugmented(RowsAugmented):
     kept_copies: bool
 
 
+def _plain(details: object) -> dict[str, Detail]:
+    """Whatever JSON can hold, with NumPy's numbers and arrays as Python's."""
+
+    def converted(value: object) -> object:
+        if isinstance(value, np.ndarray | np.generic):
+            return value.tolist()
+        raise ValueError(f"log takes numbers, text, lists and dicts, and no {type(value).__name__}")
+
+    if not isinstance(plain := json.loads(json.dumps(details, default=converted)), dict):
+        raise ValueError("log takes the details as a dict")
+    return plain
+
+
 class PluginEvent(NodeEvent):
     """What a strategy or topology passed to `log`, such as an election or a swarm's choice."""
 
     name: str
-    details: dict[str, Detail]
+    details: Annotated[dict[str, Detail], PlainValidator(_plain), PlainSerializer(lambda d: d)]
 
     def log_entry(self) -> dict[str, Detail]:
         """The name and details as they were given."""

@@ -1,9 +1,9 @@
 """The base of all events, and the stream that hands each one to every listener."""
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
-Detail = None | bool | int | float | str | list[str] | list[float] | dict[str, float | None]
+Detail = None | bool | int | float | str | list[Any] | dict[str, Any]
 
 
 class Event:

@@ -139,13 +139,15 @@ def test_a_join_code_is_read_as_people_type_it():
 async def test_a_connection_that_fails_takes_no_other_with_it():
     async with coordinator() as (registrar, address, recorder):
         network = TlsNetwork(await enrol(address, registrar.code, "edge-0"))
-        healthy, doomed = [await network.dial("coordinator", address, Inbox()) for _ in range(2)]
-        for connection in (healthy, doomed):
-            connection.send(MODEL)
+        doomed, healthy = [await network.dial("coordinator", address, Inbox()) for _ in range(2)]
+        small = Model(weights=MODEL.weights[:3])
+        for connection in (doomed, healthy):
+            connection.send(small)
             await recorder.messages.get()
-        recorder.connections[1].close()  # so OpenSSL's alert on the abrupt end cannot be written
+        recorder.connections[0].close()  # so OpenSSL's alert on the abrupt end cannot be written
         doomed.abort("gone")
-        assert await recorder.messages.get() == ("edge-0", "its connection closed")
+        healthy.send(small)  # to be read in the same turn of the loop as that failure
         for _ in range(2):
-            healthy.send(MODEL)
-            assert isinstance((await recorder.messages.get())[1], Model)
+            await recorder.messages.get()
+        healthy.send(small)
+        assert isinstance((await recorder.messages.get())[1], Model)

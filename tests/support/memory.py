@@ -245,6 +245,8 @@ async def _play(settings, plan, folder, meddle, world, own_tables, packed):
         for task in (watching, *world.tasks.values()):
             task.cancel()
         await asyncio.gather(*world.tasks.values(), return_exceptions=True)
+        if shared:
+            shared.worker.close()
     loop, seconds = coordinator.loop, asyncio.get_running_loop().time()
     result = coordinator.result(Ending("failed" if error else "finished", error, seconds, 0.0))
     result.write(folder.path / "result.json")
