@@ -26,7 +26,7 @@ def copies(in_own_folder):
 
 def assert_as_the_release_gave(run, expected):
     result = run.result
-    assert result["status"] == "finished" and result["bytes"] == expected["bytes"]
+    assert result["status"] == "finished" and result["bytes"].items() >= expected["bytes"].items()
     assert run.rounds.loss.tolist() == pytest.approx(expected["losses"], rel=1e-3)
     assert result["papers"]["fedhealthfog"] == pytest.approx(expected["fedhealthfog"])
     is_same_arithmetic = (

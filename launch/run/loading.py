@@ -10,9 +10,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from fedrig.errors import BadInput, suggestion
-from fedrig.launch.run import objects
 from fedrig.node.settings import BUILT_IN_NAMES, AllSettings
-from fedrig.protocols.config import plugins
+from fedrig.protocols.config import objects, plugins
 from fedrig.protocols.config.columns import MAP_KEYS, DeclaredColumn
 from fedrig.protocols.config.files import TomlTable, read_experiment
 from fedrig.protocols.config.frozen import FrozenFile

@@ -8,7 +8,7 @@ from typing import Any
 
 from fedrig.errors import BadInput
 from fedrig.launch.api import Variants
-from fedrig.launch.run.objects import is_object
+from fedrig.protocols.config.objects import is_object
 
 DEFAULT_SEEDS = 5
 MAX_CELLS = 10_000

@@ -6,7 +6,7 @@ from memory import messages_in, play, when
 
 import fedrig
 from fedrig.coordinator.membership import connections
-from fedrig.coordinator.rounds import evaluation
+from fedrig.coordinator.rounds import personal
 from fedrig.node.strategies.running_sum import RunningSum
 from fedrig.protocols.messages.training import Update
 from fedrig.protocols.topologies.names import as_mask, from_mask
@@ -87,7 +87,7 @@ def test_early_stopping_looks_only_at_the_scored_rounds():
 
 def test_personalised_figures_are_the_same_if_the_models_are_forgotten_at_once(monkeypatch):
     kept = play(edge_models=False, **SAMPLED)
-    monkeypatch.setattr(evaluation, "PERSONAL_BYTES", 0)
+    monkeypatch.setattr(personal, "PERSONAL_BYTES", 0)
     forgotten = play(edge_models=False, **SAMPLED)
     orders = [
         [kind for e in each.personal for kind in sent_to(each, e)] for each in (kept, forgotten)

@@ -134,7 +134,7 @@ def test_functions_of_every_form_come_back_as_they_were():
     unseen = {}
     exec("def without_source(x): return x + 100", unseen)
     two_on_a_line = (lambda x: x + 1, lambda x: x + 2)
-    found = revived("loss", [factorial, Doubler(a=4), unseen["without_source"], *two_on_a_line])
+    found = revived("compress", [factorial, Doubler(a=4), unseen["without_source"], *two_on_a_line])
     assert [found[0](4), found[1].get("a"), *(each(0) for each in found[2:])] == [24, 8, 100, 1, 2]
 
 

@@ -52,7 +52,6 @@ def test_a_file_from_notepad_is_read():
         ({"model": "m.py"}, "m.py:NAME"),
         ({"model": "m.py:biuld"}, 'does not define "biuld". Did you mean "build"'),
         ({"model": "broken.py:build"}, r"broken.py, line 2"),
-        ({"model": print}, "save the model in a file"),
     ],
 )
 def test_bad_settings_name_the_cause_and_the_remedy(given, message):

@@ -18,6 +18,7 @@ import pickle
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import is_dataclass
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -25,11 +26,8 @@ from typing import Any
 import cloudpickle
 
 from fedrig.errors import BadInput
-from fedrig.node.pipeline.stage import Stage
-from fedrig.node.strategies.base import Strategy
 from fedrig.protocols.config.frozen import MAX_BYTES, FrozenFile, is_installed
-from fedrig.protocols.config.schema import CODE_KEYS
-from fedrig.protocols.topologies.base import Topology
+from fedrig.protocols.config.schema import CODE_KEYS, PIPELINE_KEYS
 
 NAME = "GIVEN"
 _FILE = '''"""The {key} that was given as an object: its functions, and a pickle of the rest."""
@@ -69,9 +67,8 @@ def {name}(shape, n_classes):
 
 def is_object(key: str, value: object) -> bool:
     """Whether a setting's value is the user's code itself, and not a name for it."""
-    return key in CODE_KEYS and (
-        callable(value) or isinstance(value, Strategy | Topology | Stage | list | tuple)
-    )
+    is_chain = key in PIPELINE_KEYS and isinstance(value, list | tuple)
+    return is_chain or (key in CODE_KEYS and (callable(value) or is_dataclass(value)))
 
 
 def as_files(values: Mapping[str, object]) -> dict[str, FrozenFile]:
