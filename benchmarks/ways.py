@@ -23,7 +23,7 @@ from fedrig.node.engine.building import architectures  # noqa: E402
 from fedrig.node.engine.compiling.ways import Way  # noqa: E402
 from fedrig.node.engine.interface import ModelSpec, TrainingNeeds  # noqa: E402
 from fedrig.node.engine.model import NeuralNet  # noqa: E402
-from fedrig.node.engine.trainer import Trainer  # noqa: E402
+from fedrig.node.engine.training.trainer import Trainer  # noqa: E402
 from fedrig.protocols.messages.training import Examples  # noqa: E402
 
 ROW, WINDOW, IMAGE, VOLUME = (20,), (128, 9), (28, 28, 1), (16, 16, 16, 1)

@@ -17,7 +17,8 @@ import fedrig as api
 from fedrig.launch.run import loading
 from fedrig.node.engine.interface import ModelSpec
 from fedrig.node.engine.model import NeuralNet
-from fedrig.node.engine.trainer import Batches, Trainer
+from fedrig.node.engine.training.batches import Batches
+from fedrig.node.engine.training.trainer import Trainer
 from fedrig.node.runtime.worker import MOST_ON_LOOP, QUICK_SECONDS, WorkerThread
 from fedrig.node.strategies.base import Needs
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from fedrig.node.engine.compiling.function import CompiledFunction, Tensor, padded, tensor
 from fedrig.node.engine.model import packed
-from fedrig.node.engine.trainer import adam
+from fedrig.node.engine.training.trainer import adam
 from fedrig.protocols.arrays import FloatRows, Floats, Ints, shard_capacity
 
 NOISE, HIDDEN, BATCH = 32, 128, 128

@@ -1,7 +1,7 @@
 """What goes into and comes out of the engine. Importing this does not load TensorFlow."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any, Self
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedrig.datasets.tabular.encoding import MAX_DEVIATIONS, Encoding
-from fedrig.protocols.arrays import Floats, capacity
+from fedrig.protocols.arrays import Array, Floats, capacity
 from fedrig.protocols.messages.training import Examples
 
 SCORED_AT_ONCE = 2**24  # candidates × weights in one call of `score`: 64 MB
@@ -112,6 +112,32 @@ class TrainingNeeds:
     layers: bool = False  # `fit` takes `layers`
     correction: bool = False  # `fit` takes `correction`, and returns the mean gradient
     full_batch: bool = False  # a round is one SGD step on all of an edge's rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """How one call of `fit` departs from plain training.
+
+    Each step follows `gradient + mu * (w - anchor) + correction`.
+    """
+
+    mu: float = 0.0
+    anchor: Floats | None = None  # by default, the weights that it starts from
+    correction: Floats | None = None
+    rate: float | None = None  # in place of the settings'
+    decay: float = 1.0  # scales the settings' rate
+    trained: NDArray[np.bool_] | None = None  # by variable; the others stay as they are
+    values: Mapping[str, Array] = field(default_factory=dict)  # for the `LossTerm`
+
+    def needing(self, needs: TrainingNeeds) -> TrainingNeeds:
+        """These needs, and those of the options."""
+        return TrainingNeeds(
+            proximal=needs.proximal or bool(self.mu),
+            anchor=needs.anchor or self.anchor is not None,
+            layers=needs.layers or self.trained is not None,
+            correction=needs.correction or self.correction is not None,
+            full_batch=needs.full_batch,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

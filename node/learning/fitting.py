@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedrig.errors import BadInput
-from fedrig.node.engine.interface import Fit, LossTerm
-from fedrig.node.engine.trainer import FitOptions
+from fedrig.node.engine.interface import Fit, FitOptions, LossTerm
 from fedrig.node.learning.programs import Programs
 from fedrig.protocols.arrays import Array, Floats
 from fedrig.protocols.config.schema import Experiment

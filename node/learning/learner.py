@@ -16,21 +16,18 @@ from fedrig.node.engine.interface import Scores
 from fedrig.node.learning.fitting import LocalFitter, vector_of
 from fedrig.node.learning.personal import PersonalModel
 from fedrig.node.learning.programs import Programs
+from fedrig.node.learning.scoring import EdgeScoring
 from fedrig.node.pipeline.attacks import is_attacker, poisoned
 from fedrig.node.pipeline.link_memory import LinkMemory
 from fedrig.node.strategies.base import Aggregator, Edge, weighted_mean
 from fedrig.node.synthesis.augmenter import augmenter_for
-from fedrig.protocols.arrays import Array, FloatRows, Floats, piece_for
+from fedrig.protocols.arrays import Array, FloatRows, Floats
 from fedrig.protocols.config.schema import PIPELINE_KEYS, Experiment
 from fedrig.protocols.events.node import RowsAugmented
 from fedrig.protocols.events.stream import Detail
 from fedrig.protocols.messages.control import (
     Augment,
     Compile,
-    Evaluate,
-    RowsScored,
-    ScoreRows,
-    Validate,
 )
 from fedrig.protocols.messages.training import Examples, Model, Update, UpdateBundle
 from fedrig.protocols.rng import keyed, seed_global_generators
@@ -75,6 +72,7 @@ class Learner:
         memory: What the strategy keeps on this edge from round to round.
         first_weights: On a node that starts with a model, until its runner takes them.
         personal: The model that it keeps for itself.
+        scoring: Scores models on its test and validation rows.
         link_memory: What its pipeline keeps from round to round.
         counts: The model's integer weights, which never leave the node but for a checkpoint.
         trained_on: The edges whose rows this node trains on: itself, or those that sent theirs.
@@ -102,8 +100,13 @@ class Learner:
         trains = self._trains or (role_of(name) == "edge" and settings.finetune_epochs > 0)
         self._sizes = order.most_rows, order.most_readings
         self._trainer = programs.trainer(*self._sizes) if trains else None
-        test = self.examples.get("test")
-        self._predictor = None if test is None else programs.predictor(piece_for(len(test.labels)))
+        self._shared = programs.pipeline.shared
+        self.personal = PersonalModel(
+            self._shared,
+            programs.first_local(order.weights) if trains else None,
+            needs_latest=self._is_local or not (self._shared.local or settings.finetune_epochs),
+        )
+        self.scoring = EdgeScoring(programs, self._encoder, self.examples, self.personal)
         self._scorers: dict[str, Callable[[FloatRows], Scores]] = {
             use: programs.scorer(self.examples[use])
             for use in ("edge_validation", "aggregator_validation")
@@ -111,12 +114,6 @@ class Learner:
         }
         starts = topology.starts_with_model(name)
         self.first_weights = programs.first_weights(order.weights) if starts else None
-        self._shared = programs.pipeline.shared
-        self.personal = PersonalModel(
-            self._shared,
-            programs.first_local(order.weights) if trains else None,
-            needs_latest=self._is_local or not (self._shared.local or settings.finetune_epochs),
-        )
         if name == CLOUD:
             programs.check_users_model()
         programs.settle()
@@ -125,7 +122,6 @@ class Learner:
         self.counts: list[Array] = list(self.net.first_counts) if trains else []
         self.trained_on: list[str] = []
         self._pooled: dict[str, Examples] = {}
-        self._to_score: dict[str, Examples] = {}
         runs_own_code = not settings.files.keys().isdisjoint(("strategy", *PIPELINE_KEYS))
         self._is_steady = programs.is_compiled is not False and not runs_own_code
         if trains and "train" in rows:
@@ -144,7 +140,7 @@ class Learner:
         None with a user's strategy or stage or an uncompiled model, which may take any time.
         """
         return (
-            (*work, len(self.trained_on), self._trainer, self._predictor)
+            (*work, len(self.trained_on), self._trainer, self.scoring.predictor)
             if self._is_steady
             else None
         )
@@ -293,39 +289,6 @@ class Learner:
             raise BadInput("The strategy's step must return a fedrig.Model(weights=...).")
         self._vector(stepped.weights, "the model that step returns")
         return stepped
-
-    def evaluate(self, order: Evaluate) -> dict[str, FloatRows]:
-        """The test rows' outputs by the "global" and, if asked, the "personalised" model."""
-        test, found = self.examples["test"], {}
-        if order.weights is not None:
-            found["global"] = self._outputs(order.weights, test)
-        if order.personal and self.personal.weights is not None:
-            found["personalised"] = self._outputs(self.personal.weights, test)
-        elif order.personal and self.personal.outputs is not None:
-            found["personalised"] = self.personal.outputs
-        return found if len(test.labels) else {}
-
-    def score_and_forget(self) -> None:
-        """Swaps the personalised model for its outputs on the test rows."""
-        if (weights := self.personal.weights) is not None and weights is not self.personal.kept:
-            self.personal.forget(self._outputs(weights, self.examples["test"]))
-
-    def validate(self, order: Validate) -> FloatRows | None:
-        """The validation rows' outputs, by the given model or else by this edge's own."""
-        weights = self.personal.weights if order.weights is None else order.weights
-        return None if weights is None else self._outputs(weights, self.examples["validation"])
-
-    def score_rows(self, order: ScoreRows) -> RowsScored:
-        """The outputs for the coordinator's rows, which come with the order or came before."""
-        if order.rows:
-            self._to_score[order.key] = self._encoded(Rows(**vars(order.rows)))
-        predictor = self.programs.predictor(order.piece)
-        self.programs.settle()
-        return RowsScored(outputs=predictor.outputs(order.weights, self._to_score[order.key]))
-
-    def _outputs(self, weights: Floats, examples: Examples) -> FloatRows:
-        assert self._predictor
-        return self._predictor.outputs(weights, examples)
 
     def _context_fields(
         self, step: StepContext, use: str = "aggregator_validation"

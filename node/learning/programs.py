@@ -7,11 +7,12 @@ from fedrig.datasets.decision import has_rare_class
 from fedrig.datasets.tabular.encoding import Encoding
 from fedrig.node.engine import tf_setup
 from fedrig.node.engine.building.model_checks import check_model
-from fedrig.node.engine.interface import LossTerm, ModelSpec, TrainingNeeds
+from fedrig.node.engine.interface import FitOptions, LossTerm, ModelSpec, TrainingNeeds
 from fedrig.node.engine.model import NeuralNet
 from fedrig.node.engine.predictor import Predictor
 from fedrig.node.engine.scorer import Scorer, ScoringProgram, room_for
-from fedrig.node.engine.trainer import FitOptions, Trainer, batch_for, steps_room
+from fedrig.node.engine.training.batches import batch_for, steps_room
+from fedrig.node.engine.training.trainer import Trainer
 from fedrig.node.pipeline.changes import Pipeline
 from fedrig.node.pipeline.shared_part import SharedPart
 from fedrig.node.strategies.registry import strategy_of

@@ -136,7 +136,9 @@ class RoundRunner:
     async def evaluate(self, order: control.Evaluate) -> control.Evaluated:
         """Scores the global model, and perhaps the personalised one, on this edge's test rows."""
         learner = self._learner
-        found = await self._worker(partial(learner.evaluate, order), learner.cost_key("evaluate"))
+        found = await self._worker(
+            partial(learner.scoring.evaluate, order), learner.cost_key("evaluate")
+        )
         personal = learner.personal.weights
         final = {"model": order.weights, self._name: personal} if order.final else {}
         weights = {name: each for name, each in final.items() if each is not None}
@@ -157,7 +159,7 @@ class RoundRunner:
         """See `control.ScoreRows`."""
         learner = self._learner
         cost_key = None if order.rows else learner.cost_key("score", order.key)
-        return await self._worker(partial(learner.score_rows, order), cost_key)
+        return await self._worker(partial(learner.scoring.score_rows, order), cost_key)
 
     async def personalise(self, order: control.Personalise) -> control.Personalised:
         """Makes the personalised model from the final one. Fine-tuning is under the meter."""
@@ -178,13 +180,15 @@ class RoundRunner:
     async def score_and_forget(self) -> control.Forgotten:
         """See `control.ScoreAndForget`."""
         learner = self._learner
-        await self._worker(partial(learner.score_and_forget), learner.cost_key("evaluate"))
+        await self._worker(partial(learner.scoring.score_and_forget), learner.cost_key("evaluate"))
         return control.Forgotten()
 
     async def validate(self, order: control.Validate) -> control.Validated:
         """Scores a model on this edge's validation rows."""
         learner = self._learner
-        found = await self._worker(partial(learner.validate, order), learner.cost_key("validate"))
+        found = await self._worker(
+            partial(learner.scoring.validate, order), learner.cost_key("validate")
+        )
         if found is None:
             return control.Validated(counts=None)
         return control.Validated(counts=self._tally(found, learner.examples["validation"]))

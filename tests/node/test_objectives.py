@@ -13,7 +13,7 @@ from fedrig.node.engine.interface import ModelSpec
 from fedrig.node.engine.model import NeuralNet
 from fedrig.node.engine.predictor import Predictor
 from fedrig.node.engine.scorer import Scorer, ScoringProgram
-from fedrig.node.engine.trainer import Trainer
+from fedrig.node.engine.training.trainer import Trainer
 from fedrig.node.strategies.base import Needs
 from fedrig.protocols.messages.training import Examples
 

@@ -14,7 +14,7 @@ from shell import ROOT, write
 import fedrig
 from fedrig import BadInput, EdgeReport, Needs, Selection
 from fedrig.launch.run import loading
-from fedrig.node.engine.trainer import FitOptions
+from fedrig.node.engine.interface import FitOptions
 
 SHARDS, SHARES = hospitals()
 LOGISTIC = {"real": True, "model": "logistic", "rounds": 1, "edges": 1, **WHOLE_BATCHES}

@@ -7,10 +7,10 @@ from nets import by_plain_keras, made, own
 
 from fedrig import BadInput
 from fedrig.launch.run import loading
-from fedrig.node.engine.interface import ModelSpec
+from fedrig.node.engine.interface import FitOptions, ModelSpec
 from fedrig.node.engine.model import NeuralNet
 from fedrig.node.engine.predictor import Predictor
-from fedrig.node.engine.trainer import Batches, FitOptions
+from fedrig.node.engine.training.batches import Batches
 from fedrig.node.strategies.base import Needs
 from fedrig.protocols.messages.training import Examples
 
@@ -108,7 +108,7 @@ def test_quick_dropout_trains_as_tensorflows_own_and_leaves_xla_no_generator(lay
         return weights, trainer.is_compiled, "StatelessRandomUniform" in graph
 
     quick = trained()
-    monkeypatch.setattr("fedrig.node.engine.trainer.quick_dropout", contextlib.nullcontext)
+    monkeypatch.setattr("fedrig.node.engine.training.trainer.quick_dropout", contextlib.nullcontext)
     stock = trained()
     np.testing.assert_allclose(quick[0], stock[0], atol=1e-6)
     assert (quick[1:], stock[1:]) == ((True, False), (True, True))

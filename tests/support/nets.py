@@ -7,7 +7,7 @@ from shell import write
 from fedrig.launch.run import loading
 from fedrig.node.engine.interface import ModelSpec
 from fedrig.node.engine.model import NeuralNet
-from fedrig.node.engine.trainer import Trainer
+from fedrig.node.engine.training.trainer import Trainer
 from fedrig.node.strategies.base import Needs
 from fedrig.protocols.messages.training import Examples
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fedrig.node.engine.interface import Fit, Scores
+from fedrig.node.engine.interface import Fit, FitOptions, Scores
 from fedrig.node.engine.layout import WeightLayout
-from fedrig.node.engine.trainer import FitOptions, Trainer
+from fedrig.node.engine.training.trainer import Trainer
 
 
 def chance(weights, features):

@@ -4,94 +4,29 @@ SGD and Adam are written out here, with Keras' defaults, because its TensorFlow 
 their state in variables. A pure function needs no copying of weights into or out of the model.
 """
 
-from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field
 from math import ceil
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
-from fedrig.errors import BadInput
-from fedrig.node.engine.building.objectives import as_keras_has_it, losses_for, truth_of
+from fedrig.node.engine.building.objectives import losses_for, truth_of
 from fedrig.node.engine.compiling.dropout import quick_dropout
 from fedrig.node.engine.compiling.function import CompiledFunction, Tensor, padded, tensor
 from fedrig.node.engine.compiling.ways import Way
-from fedrig.node.engine.interface import Batch, Fit, LossTerm, TrainingNeeds
+from fedrig.node.engine.interface import Fit, FitOptions, LossTerm, TrainingNeeds
 from fedrig.node.engine.model import NeuralNet, packed
-from fedrig.protocols.arrays import Array, Floats, aligned_zeros, capacity, shard_capacity
+from fedrig.node.engine.training.batches import Batches, batch_for, steps_room
+from fedrig.node.engine.training.loss_term import added_loss
+from fedrig.protocols.arrays import Array, Floats, aligned_zeros, shard_capacity
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.messages.training import Examples
 
 ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-7
 
 
-@dataclass(frozen=True)
-class Batches:
-    """Which rows go into each training step of a round."""
-
-    rows: NDArray[np.int32]  # steps × batch size, as positions in the shard
-    real: NDArray[np.int32]  # how many of each batch count
-
-    @classmethod
-    def drawn(cls, rows: int, size: int, epochs: int, random: np.random.Generator) -> Batches:
-        """A short last batch is filled with the shard's own rows, which then count for nothing.
-
-        Rows of zeros would corrupt BatchNorm's statistics.
-        """
-        per_epoch = ceil(rows / size)
-        filled, order = (
-            np.empty((epochs, per_epoch * size), np.int32),
-            np.arange(rows, dtype=np.int32),
-        )
-        for epoch in filled:  # one at a time, since many epochs of a large shard take much room
-            epoch[:] = np.resize(random.permutation(order), len(epoch))
-        real = np.minimum(size, rows - size * np.arange(per_epoch, dtype=np.int32))
-        return cls(filled.reshape(-1, size), np.tile(real, epochs))
-
-
-@dataclass(frozen=True, kw_only=True)
-class FitOptions:
-    """How one call of `fit` departs from plain training.
-
-    Each step follows `gradient + mu * (w - anchor) + correction`.
-    """
-
-    mu: float = 0.0
-    anchor: Floats | None = None  # by default, the weights that it starts from
-    correction: Floats | None = None
-    rate: float | None = None  # in place of the settings'
-    decay: float = 1.0  # scales the settings' rate
-    trained: NDArray[np.bool_] | None = None  # by variable; the others stay as they are
-    values: Mapping[str, Array] = field(default_factory=dict)  # for the `LossTerm`
-
-    def needing(self, needs: TrainingNeeds) -> TrainingNeeds:
-        """These needs, and those of the options."""
-        return TrainingNeeds(
-            proximal=needs.proximal or bool(self.mu),
-            anchor=needs.anchor or self.anchor is not None,
-            layers=needs.layers or self.trained is not None,
-            correction=needs.correction or self.correction is not None,
-            full_batch=needs.full_batch,
-        )
-
-
 _PLAIN = FitOptions()
-
-
-def batch_for(settings: Experiment, needs: TrainingNeeds, most_rows: int) -> int:
-    """How many rows a step is compiled for."""
-    whole = capacity(most_rows, 32)
-    return whole if needs.full_batch else min(settings.batch_size, whole)
-
-
-def steps_room(settings: Experiment, needs: TrainingNeeds, most_rows: int, least: int = 0) -> int:
-    """How many steps a loop is compiled for: a round's, fine-tuning's, and at least `least`."""
-    per_epoch = ceil(shard_capacity(most_rows) / batch_for(settings, needs, most_rows))
-    usual = per_epoch if needs.full_batch else settings.local_steps or settings.epochs * per_epoch
-    return capacity(max(usual, settings.finetune_epochs * per_epoch, least), 64)
 
 
 class Trainer:
@@ -261,7 +196,9 @@ class Trainer:
                 if self._term:
                     variables = [*weights, *before[: len(statistics)]]
                     labels = tf.gather(truth, rows)
-                    loss += self._added(variables, inputs, output, labels, values, is_real)
+                    loss += added_loss(
+                        self._term, net, variables, inputs, output, labels, values, is_real
+                    )
             found = tape.gradient(loss, weights, unconnected_gradients="zero")
             gradients = [tf.convert_to_tensor(gradient) for gradient in found]
             if needs.correction:
@@ -302,40 +239,6 @@ class Trainer:
             total / tf.cast(tf.reduce_sum(plan[:, 0]), tf.float32),
             packed(gradient_sum) / tf.cast(steps, tf.float32) if gradient_sum else tf.zeros(1),
             rest[kept : kept + len(counts)],
-        )
-
-    def _added(
-        self,
-        variables: list[Tensor],
-        inputs: Tensor,
-        output: Tensor,
-        labels: Tensor,
-        values: Mapping[str, Tensor],
-        is_real: Tensor,
-    ) -> Tensor:
-        """The strategy's term: its one number, or the mean of its numbers for the real examples."""
-        net = self._net
-        assert self._term
-        paths = [path for path, _ in net.layout.variables]
-        batch = Batch(
-            weights=packed(variables),
-            variables=dict(zip(paths, variables, strict=True)),
-            outputs=output,
-            labels=as_keras_has_it(labels, output),
-            values=values,
-            predict=lambda weights: net.raw_outputs(weights, inputs),
-        )
-        found = self._term.function(batch)
-        shape = tuple(found.shape) if tf.is_tensor(found) else None
-        if shape not in ((), (self._batch,), (self._batch, 1)):
-            raise BadInput(
-                f"The strategy's loss_term gave {'no tensor' if shape is None else shape}. Return "
-                f"one number, or one for each of the batch's {self._batch} examples, made with "
-                "keras.ops."
-            )
-        found = tf.cast(found, tf.float32)
-        return tf.reduce_sum(tf.where(is_real, tf.reshape(found, [-1]), 0.0)) / tf.reduce_sum(
-            tf.cast(is_real, tf.float32)
         )
 
 
