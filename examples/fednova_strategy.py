@@ -5,7 +5,7 @@ Each edge sends its change per step. The server multiplies their mean by the mea
 
 import numpy as np
 
-from fedrig import Aggregator, Edge, Model, Needs, Strategy, Update
+from fedrig import Aggregator, BadInput, Edge, Model, Needs, Strategy, Update
 
 
 def train(edge: Edge, model: Model):
@@ -19,4 +19,9 @@ def step(aggregator: Aggregator, model: Model, combined: Update) -> Model:
     return Model(weights=model.weights + mean_steps * (combined.weights - model.weights))
 
 
-FEDNOVA = Strategy(train=train, step=step, needs=Needs(all_updates=True))
+def check(settings):
+    if settings.topology == "mesh":  # each step would magnify any difference between the edges
+        raise BadInput("This form of FedNova is unstable in a mesh. Use --strategy fednova.")
+
+
+FEDNOVA = Strategy(train=train, step=step, check=check, needs=Needs(all_updates=True))

@@ -27,10 +27,9 @@ def seed_global_generators(source: np.random.Generator) -> None:
 
 
 @contextmanager
-def seeded_global_generators(source: np.random.Generator) -> Iterator[None]:
-    """The same in the user's own process, whose generators are put back afterwards."""
+def keeping_global_generators() -> Iterator[None]:
+    """Whatever is drawn or seeded inside, the global generators then go on where they were."""
     numpys, pythons = np.random.get_state(), random.getstate()
-    seed_global_generators(source)
     try:
         yield
     finally:

@@ -38,6 +38,7 @@ class Evaluator:
     def __init__(self, handshake: Handshake) -> None:
         self._plan, self._nodes, self._setups = handshake.plan, handshake.nodes, handshake.setups
         self._encoding, self.task = handshake.encoding, task_of(handshake.encoding)
+        self._as_edges_may_see = handshake.as_edges_may_see
         self._last_own: dict[str, Floats] = {}  # where each edge is judged by a model of its own
         self.predictions: Predictions | None = None
         self.clustering: Clustering | None = None
@@ -68,7 +69,10 @@ class Evaluator:
             self._plan.settings, {name: self._setups[name].rows for name in held}
         )
         mean = weighted_sum(list(held.values()), list(shares.values()), np.float64)
-        squares = [shares[name] * np.square(weights - mean).sum() for name, weights in held.items()]
+        squares = [
+            shares[name] * np.square(weights - mean, dtype=float).sum()
+            for name, weights in held.items()
+        ]
         return mean, float(np.sqrt(sum(squares)))
 
     @cached_property
@@ -80,7 +84,7 @@ class Evaluator:
         """Has the model scored on all test rows, and at the end the personalised ones too."""
         plan, is_local = self._plan, self._plan.topology.is_local
         order = control.Evaluate(
-            weights=None if is_local and not final else weights,
+            weights=None if is_local and not final else self._as_edges_may_see(weights),
             personal=final or is_local,
             final=final,
             with_weights=final and plan.settings.saves_edge_models,

@@ -66,9 +66,8 @@ class RoundLoop:
         return median(self._round_seconds) if self._round_seconds else None
 
     def state_for(self, name: str) -> dict[str, Array]:
-        """What a returning node last saved, without the copies that its peers held back then."""
-        saved = self._checkpointer.last_saved().get(name, {})
-        return {key: array for key, array in saved.items() if not key.startswith("copies/")}
+        """What a returning node last saved."""
+        return self._checkpointer.last_saved().get(name, {})
 
     async def run(self) -> None:
         """Returns after the last round. Raises `RunFailed` if one cannot be finished."""
@@ -170,7 +169,7 @@ class RoundLoop:
             [*returned, *peers[:1]], control.SaveState(), control.StateSaved
         )
         of_peer = saved.pop(peers[0], None) if peers else None
-        latest: dict[str, Array] = {"model/weights": self.weights}
+        latest: dict[str, Array] = {"model/weights": self._handshake.as_edges_may_see(self.weights)}
         if of_peer:
             latest |= {
                 k: v for k, v in of_peer.arrays.items() if k.startswith(("hints/", "state/"))

@@ -22,10 +22,8 @@ class PersonalModels:
 
     def __init__(self, handshake: Handshake) -> None:
         self._handshake, self._plan, self._nodes = handshake, handshake.plan, handshake.nodes
-        compiled, plan = next(iter(handshake.compiled.values())), self._plan
-        self._model_bytes, self._is_local = 4 * compiled.weights, np.zeros(compiled.weights, bool)
-        for start, end in batched(compiled.local, 2, strict=True):
-            self._is_local[start:end] = True
+        plan, self._is_local = self._plan, handshake.is_local_weight
+        self._model_bytes = 4 * len(self._is_local)
         self._mean_local: Floats | None = None
         self._only_scores_matter = not (plan.settings.saves_edge_models or plan.topology.is_local)
         self._are_large = self._model_bytes * len(plan.edges) > PERSONAL_BYTES
@@ -33,8 +31,8 @@ class PersonalModels:
     def with_local_layers(self, weights: Floats, reports: Mapping[str, RoundReport]) -> Floats:
         """The global model, with the mean of the local layers of the edges that just trained.
 
-        No node ever has that mean. Without it there would be no whole model to score, to stop
-        early by, or to give to an edge that took no part.
+        That mean has no part in any round. Without it there would be no whole model to score, to
+        stop early by, or to give to an edge that took no part.
         """
         if not self._plan.has_local_layers:
             return weights
@@ -70,7 +68,8 @@ class PersonalModels:
         plan, members, reports = self._plan, self._nodes.membership, dict[str, RoundReport]()
         if not plan.personalises:
             return {}
-        weights = None if plan.topology.holder == "edge" and is_latest else final
+        have_their_own = plan.topology.holder == "edge" and is_latest
+        weights = None if have_their_own else self._handshake.as_edges_may_see(final)
         at_once = max(1, _BYTES_IN_TRANSIT // self._model_bytes)
         for edges in batched(members.idle_edges(), at_once, strict=False):
             order = control.Personalise(round=round, weights=weights)

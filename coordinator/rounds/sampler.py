@@ -10,7 +10,7 @@ from fedrig.protocols.events.node import PluginEvent
 from fedrig.protocols.events.run import NodeReported
 from fedrig.protocols.events.stream import Detail
 from fedrig.protocols.messages.control import RoundReport
-from fedrig.protocols.rng import keyed, seeded_global_generators
+from fedrig.protocols.rng import keeping_global_generators, keyed, seed_global_generators
 from fedrig.protocols.topologies.names import in_order, with_role
 from fedrig.protocols.topologies.sampling import EdgeReport, Selection, sample_edges, sample_size
 from fedrig.protocols.wire.certificates import COORDINATOR
@@ -53,7 +53,8 @@ class Sampler:
             random=random,
             log=log,
         )
-        with seeded_global_generators(random("global generators")):
+        with keeping_global_generators():  # they are the user's own, in a notebook
+            seed_global_generators(random("global generators"))
             found = self._plan.select(selection)
             is_several = isinstance(found, Iterable) and not isinstance(found, str)
             names = set(map(str, found if is_several else [found]))

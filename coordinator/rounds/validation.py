@@ -26,7 +26,7 @@ class Validator:
         self._totals, self._encoding = totals, handshake.encoding
         self._edges = [e for e in self._plan.edges if handshake.setups[e].validation_rows]
         self._scorers = Scorers(self._plan, self._nodes, "validation", evaluator.task.width)
-        self.best_weights = best
+        self._as_edges_may_see, self.best_weights = handshake.as_edges_may_see, best
 
     async def validate(self, weights: Floats, round: int) -> Metrics | None:
         """This round's scores. None if there are no validation rows."""
@@ -59,7 +59,7 @@ class Validator:
             outputs = await self._scorers.outputs(weights)
             return [] if outputs is None else [task.tally(outputs, self._scorers.truth)]
         idle = set(self._nodes.membership.idle_edges())
-        order = control.Validate(weights=None if is_local else weights)
+        order = control.Validate(weights=None if is_local else self._as_edges_may_see(weights))
         asked, found = [edge for edge in self._edges if edge in idle], {}
         for edge, answer in (await self._nodes.ask(asked, order, control.Validated)).items():
             usable = answer.counts and task.usable(answer.counts)

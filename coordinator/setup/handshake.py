@@ -3,8 +3,10 @@
 import asyncio
 from collections import defaultdict
 from functools import cached_property
+from itertools import batched
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedrig.coordinator.membership.connections import NodeConnections
 from fedrig.coordinator.plan import Plan
@@ -13,7 +15,7 @@ from fedrig.datasets.synthetic.counts import apportioned, class_counts
 from fedrig.datasets.tabular.encoding import Encoding, TableSummary
 from fedrig.datasets.tabular.table import USES
 from fedrig.errors import BadInput
-from fedrig.protocols.arrays import shard_capacity
+from fedrig.protocols.arrays import Floats, shard_capacity
 from fedrig.protocols.events.run import NodesCompiling
 from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.messages import control
@@ -89,6 +91,22 @@ class Handshake:
             update={"class_shares": self._class_shares(), "written": plan.table.written}
         )
         return with_shares.deciding(settings.threshold, settings.class_weights)
+
+    @cached_property
+    def is_local_weight(self) -> NDArray[np.bool_]:
+        """For each of the model's weights, whether the strategy keeps it on the edges."""
+        compiled = next(iter(self.compiled.values()))
+        is_local = np.zeros(compiled.weights, bool)
+        for start, end in batched(compiled.local, 2, strict=True):
+            is_local[start:end] = True
+        return is_local
+
+    def as_edges_may_see(self, weights: Floats) -> Floats:
+        """The global model. Sites with their own data get it without the mean of the local layers,
+        from which they could work out one another's."""
+        if self.plan.split or not self.plan.has_local_layers:
+            return weights
+        return np.where(self.is_local_weight, np.float32(0), weights)
 
     def _class_shares(self) -> list[float]:
         """How common each class is to the model: with made rows, and with edges as they count."""

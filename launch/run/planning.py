@@ -103,6 +103,11 @@ def plan_for(given: Experiment, table: Table) -> Plan:
         *topology.notes(settings),
         *_sampling_notes(settings, topology, edges),
     ]
+    if strategy.local and table.reported:
+        notes.append(
+            "No site is shown another's local layers, so each scores the model with its own. "
+            "The model.keras that is saved here has their mean, which no site has scored."
+        )
     groups = len(table.schema.column_groups)
     column_group_of = {edge: index * groups // len(edges) for index, edge in enumerate(edges)}
     return Plan(

@@ -98,6 +98,7 @@ class Learner:
         # XLA's cache keys count what was traced before, so the slowest to compile goes first.
         self._trains, self._is_local = role_of(name) == topology.trainer, topology.is_local
         trains = self._trains or (role_of(name) == "edge" and settings.finetune_epochs > 0)
+        self._edges_aggregate = "edge" in topology.aggregators
         self._sizes = order.most_rows, order.most_readings
         self._trainer = programs.trainer(*self._sizes) if trains else None
         self._shared = programs.pipeline.shared
@@ -133,6 +134,11 @@ class Learner:
         return (
             self._strategy.combine is weighted_mean and not self._strategy.needs.individual_updates
         )
+
+    def may_bundle(self, sender: str) -> bool:
+        """Whether a node has any reason to pass on several edges' updates."""
+        combines = role_of(sender) != "edge" or self._edges_aggregate
+        return combines and self._strategy.needs.individual_updates
 
     def cost_key(self, *work: Hashable) -> Hashable:
         """For the `Worker`: equal for work that takes equally long.
@@ -247,7 +253,8 @@ class Learner:
         """Makes the personalised model: the strategy's own if it keeps one, or else the final model
         with the local layers. Then fine-tunes it, and says whether that went well."""
         personal, epochs = self.personal, self._settings.finetune_epochs
-        weights = personal.with_own_layers(final) if personal.kept is None else personal.kept
+        weights = final if personal.local is None else personal.with_own_layers(final)
+        weights = weights if personal.kept is None else personal.kept
         personal.final, personal.outputs = None if personal.local is None else weights, None
         if not epochs or not self.trained_on:
             return True

@@ -19,6 +19,7 @@ from fedrig.node.strategies.registry import strategy_of
 from fedrig.protocols.arrays import Floats, shard_capacity
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.messages.training import Examples
+from fedrig.protocols.rng import keeping_global_generators
 
 LARGE = 1_000_000  # weights
 
@@ -40,9 +41,9 @@ class Programs:
         self._settings, self.strategy = settings, strategy_of(settings)
         self._usual_needs = FitOptions().needing(self.strategy.needs)
         self._made: dict[Hashable, Any] = {}
-        self._with_model: NeuralNet | None = None
+        self._with_model: NeuralNet | None
         self._is_settled = False
-        self.net = self._built()
+        self.net = self._with_model = NeuralNet(settings, ModelSpec.of(self.encoding))
         local = self.strategy.local(settings, self.net.layout) if self.strategy.local else ()
         self.pipeline = Pipeline(settings, SharedPart(self.net.layout, local))
         self.samples_edges = settings.fraction < 1 or self.strategy.select is not None
@@ -119,11 +120,13 @@ class Programs:
 
     def _built(self) -> NeuralNet:
         if self._with_model is None:
-            self._with_model = NeuralNet(self._settings, ModelSpec.of(self.encoding))
+            self._with_model = NeuralNet(self._settings, self.net.spec)
+            self._with_model.layout = self.net.layout  # Keras numbers the new layers on
             self._is_settled = False
         return self._with_model
 
     def _program[T](self, key: Hashable, make: Callable[[NeuralNet], T]) -> T:
         if key not in self._made:
-            self._made[key], self._is_settled = make(self._built()), False
+            with keeping_global_generators():  # building seeds them, and this may be inside `train`
+                self._made[key], self._is_settled = make(self._built()), False
         return cast(T, self._made[key])

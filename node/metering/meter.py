@@ -76,9 +76,11 @@ class Meter:
         waiting = self._phase
         self.enter(phase)
         before = self.clock
-        yield
-        self.enter(waiting)
-        self._postponed, self.clock = self._postponed + self.clock - before, before
+        try:
+            yield
+        finally:
+            self.enter(waiting)
+            self._postponed, self.clock = self._postponed + self.clock - before, before
 
     def catch_up(self) -> None:
         """Moves the modelled clock on by the work that was done ahead of time."""

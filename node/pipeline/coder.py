@@ -61,6 +61,7 @@ class RoundCoder:
         self._given: dict[str, tuple[Floats, Base]] = {}  # by peer: a model, and as it arrived
         self._got: dict[str, Base] = {}  # by peer: a model
         self._own_lag: Floats | None = None  # in a mesh: own weights − step × the copy of them
+        self._last_fed: tuple[Update, dict[str, Array]] | None = None  # and the feedback before it
         self._common: tuple[Model, Base] | None = None
 
     # Sending
@@ -80,13 +81,20 @@ class RoundCoder:
             return [(to, self._update(context, message, "whole", None))]
         if since or answers:
             kind, base = ("common", self._base_of(since)) if since else ("model", answers)
-            return [(to, self._update(context, message, kind, base, self._memory.feedback))]
+            return [(to, self._update(context, message, kind, base, self._feedback_for(message)))]
         if self._pipeline.up.is_empty or isinstance(message, UpdateBundle):
             return [(to, self._update(context, message, "whole", None))]
         weights = self._shared.of(message.weights)
         deliveries, copy = self._copied(to, context, message, weights)
         self._own_lag = weights - np.float32(self._pipeline.consensus_step) * copy.weights
         return deliveries
+
+    def _feedback_for(self, update: Update) -> dict[str, Array]:
+        """An update that is sent again, as after a second election, is fed back only once."""
+        if self._last_fed and self._last_fed[0] is update:
+            self._memory.feedback = dict(self._last_fed[1])
+        self._last_fed = update, dict(self._memory.feedback)
+        return self._memory.feedback
 
     def _fits(self, message: Model | Update) -> bool:
         """One that does not is sent as it is, for its receiver to discard."""
@@ -173,11 +181,9 @@ class RoundCoder:
 
     # Receiving
 
-    def decode(self, sender: str, topic: str, body: Message, since: Model | None) -> Message:
+    def decode(self, sender: str, topic: str, coded: Coded, since: Model | None) -> Message:
         """The message as its sender's program gave it, as far as it came. Raises `Undecodable`."""
-        if not isinstance(body, Coded):
-            return body
-        return self._decoded(self._pipeline.context(sender, self._round, topic), body, since)
+        return self._decoded(self._pipeline.context(sender, self._round, topic), coded, since)
 
     def _decoded(self, context: StageContext, coded: Coded, since: Model | None) -> Model | Update:
         message, fields = coded.body, dict[str, Any]()

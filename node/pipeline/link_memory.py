@@ -23,10 +23,15 @@ class LinkMemory:
     sent: dict[str, tuple[Base, set[str]]] = field(default_factory=dict)
     received: dict[tuple[str, str], Base] = field(default_factory=dict)
 
-    def forget(self, peers: Collection[str]) -> None:
-        """These may no longer hold the latest copies."""
+    def begin_round(self, out_of_step: Collection[str], name: str, was_away: bool) -> None:
+        """Those that are out of step may no longer hold the latest copies.
+
+        If this node is among them and has missed a round, it cannot know who else was meanwhile.
+        """
+        if was_away and name in out_of_step:
+            self.sent.clear()
         for _, holders in self.sent.values():
-            holders.difference_update(peers)
+            holders.difference_update(out_of_step)
 
     def copies(self) -> dict[str, Array]:
         """`sent` and `received` as named arrays, for a checkpoint."""

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -38,7 +39,7 @@ from fedrig.protocols.events.node import (
 from fedrig.protocols.events.stream import Detail
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.control import StartRound
-from fedrig.protocols.messages.training import Model, PeerFault, Update
+from fedrig.protocols.messages.training import Coded, Model, PeerFault, Update
 from fedrig.protocols.rng import keyed, seed_global_generators
 from fedrig.protocols.topologies.base import Missing
 from fedrig.protocols.topologies.names import CLOUD, in_order
@@ -83,14 +84,12 @@ class RoundExchange:
             f for f in self.settings.faults if (f.node, f.round) == (self.name, self.round)
         ]
         self._is_handing_out = (self.name, self.round) == (CLOUD, 1)  # until it first waits
-        self._coder = self._make_coder() if self._learner.programs.pipeline.is_needed else None
-        self._to_encode: list[tuple[int, str, partial[Deliveries]]] = []  # phase, topic, work
-
-    def _make_coder(self) -> RoundCoder:
         programs, memory = self._learner.programs, self._learner.link_memory
-        memory.forget(self.attendance.out_of_step)
-        keeps_copies = not programs.samples_edges
-        return RoundCoder(programs.pipeline, memory, self.name, self.round, keeps_copies)
+        self._coder = None
+        if programs.pipeline.is_needed:
+            keeps_copies = not programs.samples_edges
+            self._coder = RoundCoder(programs.pipeline, memory, self.name, self.round, keeps_copies)
+        self._to_encode: list[tuple[int, str, partial[Deliveries]]] = []  # phase, topic, work
 
     def random(self, purpose: str) -> np.random.Generator:
         return keyed(self.settings.seed, purpose, self.name, self.round)
@@ -185,19 +184,19 @@ class RoundExchange:
 
         def add(sender: str) -> None:
             packet = box[sender].packet
-            if running.takes(sender, packet.body) and not defect_of(packet.body, Update, net):
-                with self.meter.ahead_of_time(AGGREGATION):
-                    running.add(sender, cast(Update, packet.body))
-                box[sender] = replace(
-                    box[sender], packet=packet.model_copy(update={"body": _SUMMED})
-                )
+            with suppress(Undecodable), self.meter.ahead_of_time(AGGREGATION):
+                body = self._decoded(sender, topic, packet.body, None)
+                if running.takes(sender, body) and not defect_of(body, Update, self._learner.net):
+                    running.add(sender, cast(Update, body))
+                    summed = packet.model_copy(update={"body": _SUMMED})
+                    box[sender] = replace(box[sender], packet=summed)
 
-        net = self._learner.net
-        arrived = await self._wait(asked, topic, 1, add)
-        # Compressed ones are small, so they wait until all are in, and are summed when opened.
-        found = await self._opened(
-            len(asked), arrived, topic, Update, None, running if self._coder else None
-        )
+        if self._learner.programs.pipeline.up.is_empty:
+            arrived = await self._wait(asked, topic, 1, add)
+            found = await self._opened(len(asked), arrived, topic, Update, None, None)
+        else:  # they are small, and unpacking is for the worker, which sums each as it opens it
+            arrived = await self._wait(asked, topic, 1, lambda sender: None)
+            found = await self._opened(len(asked), arrived, topic, Update, None, running)
         return running.mean() + [
             each for edge, each in found.items() if edge not in running.senders
         ]
@@ -229,7 +228,7 @@ class RoundExchange:
         sound = {}
         for sender, body in arrived.items():
             try:
-                body = self._coder.decode(sender, topic, body, since) if self._coder else body
+                body = self._decoded(sender, topic, body, since)
             except Undecodable as error:
                 self._emit(MessageDiscarded(sender=sender, defect=error.defect, reason=str(error)))
                 continue
@@ -239,6 +238,13 @@ class RoundExchange:
                     body = _SUMMED
                 sound[sender] = body
         return sound
+
+    def _decoded(self, sender: str, topic: str, body: Message, since: Model | None) -> Message:
+        if not self._coder or not isinstance(body, Coded):
+            return body
+        if body.parts and not self._learner.may_bundle(sender):
+            raise Undecodable("a bundle of updates in place of one", "wrong kind")
+        return self._coder.decode(sender, topic, body, since)
 
     async def _wait(
         self, asked: list[str], topic: str, patience: int, in_turn: Callable[[str], None]

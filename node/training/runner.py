@@ -20,7 +20,7 @@ without a fault neither message is sent, so the bytes that are counted are the a
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -82,6 +82,9 @@ class RoundRunner:
     async def play(self, order: control.StartRound, neighbours: Neighbours) -> control.RoundReport:
         """Runs this node's program for one round."""
         peers, settings = self._peers, self.resources.settings
+        self._learner.link_memory.begin_round(
+            neighbours.attendance(order).out_of_step, self._name, order.round > self._round + 1
+        )
         self._owes_round_ended, self._round = None, order.round
         peers.begin(order.round, neighbours.dialed_by[self._name])
         if self._energy:
@@ -133,9 +136,18 @@ class RoundRunner:
             (linked, clock), self._owes_round_ended = self._owes_round_ended, None
             self._peers.send(linked, "round ended", RoundEnded(), clock)
 
+    def _completed[O: control.Evaluate | control.Validate | control.Personalise](
+        self, order: O
+    ) -> O:
+        """A site with its own data gets the global model without local layers, and adds its own."""
+        if order.weights is None or self.resources.context.options.data is None:
+            return order
+        whole = self._learner.personal.with_own_layers(order.weights)
+        return cast(O, order.model_copy(update={"weights": whole}))
+
     async def evaluate(self, order: control.Evaluate) -> control.Evaluated:
         """Scores the global model, and perhaps the personalised one, on this edge's test rows."""
-        learner = self._learner
+        learner, order = self._learner, self._completed(order)
         found = await self._worker(
             partial(learner.scoring.evaluate, order), learner.cost_key("evaluate")
         )
@@ -164,7 +176,10 @@ class RoundRunner:
     async def personalise(self, order: control.Personalise) -> control.Personalised:
         """Makes the personalised model from the final one. Fine-tuning is under the meter."""
         held, resources = self._state.held, self.resources
-        if (final := held.weights if order.weights is None and held else order.weights) is None:
+        final = self._completed(order).weights
+        if final is None and held:
+            final = self._learner.personal.with_own_layers(held.weights)
+        if final is None:
             return control.Personalised(report=None)
         meter = Meter(device_of(resources.settings, self._name), resources.context.cpu)
         meter.enter(TRAINING)
@@ -185,7 +200,7 @@ class RoundRunner:
 
     async def validate(self, order: control.Validate) -> control.Validated:
         """Scores a model on this edge's validation rows."""
-        learner = self._learner
+        learner, order = self._learner, self._completed(order)
         found = await self._worker(
             partial(learner.scoring.validate, order), learner.cost_key("validate")
         )

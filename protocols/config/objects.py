@@ -12,6 +12,7 @@ pickle refers to that. An error is then also shown with its line.
 import ast
 import base64
 import dis
+import functools
 import io
 import linecache
 import pickle
@@ -58,7 +59,15 @@ _FROM_MODEL = """_described, _classes, _weights = {name}
 def {name}(shape, n_classes):
     import keras
 
-    model = keras.models.model_from_json(_described, _classes)
+    try:
+        model = keras.models.model_from_json(_described, _classes)
+    except (TypeError, ValueError):
+        from fedrig import BadInput
+
+        raise BadInput(
+            "Keras cannot make this model again from its description, as with a Lambda layer or an "
+            "activation of your own. Give a function that builds it: build(shape, n_classes)."
+        ) from None
     if _weights:
         model.set_weights(_weights)
     return model
@@ -142,6 +151,11 @@ class _SourcePickler(cloudpickle.Pickler):  # type: ignore[misc]  # cloudpickle 
         super().__init__(file := io.BytesIO())
         self.file, self.sources, self.has_bytecode = file, list[str](), False
         self.own_modules = set[str]()
+
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, functools._lru_cache_wrapper):  # which would go by its name alone
+            return functools.cache, (value.__wrapped__,)
+        return super().reducer_override(value)
 
     def persistent_id(self, value: object) -> str | None:
         if isinstance(value, ModuleType | FunctionType | type):

@@ -1,5 +1,6 @@
 """Personalised and compressed runs over real sockets, and plug-ins as a notebook has them."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -124,6 +125,7 @@ def revived(key, value):
 
 
 def test_functions_of_every_form_come_back_as_they_were():
+    @functools.cache
     def factorial(n, *, start=1):
         return n * factorial(n - 1, start=start) if n else start
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from by_hand import WHOLE_BATCHES, descended, hospitals
 from memory import messages_in, play
@@ -64,8 +65,10 @@ UNEQUAL_STEPS = """
 """
 
 
-@pytest.mark.parametrize("topology", TOPOLOGIES)
-@pytest.mark.parametrize("which", ["built in", "example"])
+@pytest.mark.parametrize(
+    ("topology", "which"),
+    [*((each, "built in") for each in TOPOLOGIES), ("star", "example"), ("fog", "example")],
+)
 def test_fednova_divides_each_change_by_its_steps(topology, which):
     write("nova.py", (ROOT / "examples/fednova_strategy.py").read_text())
     source = {"module": "nova", "name": "FEDNOVA", "nova": "FEDNOVA"}
@@ -159,3 +162,26 @@ def test_each_model_has_its_own_worst_tenth_over_the_same_edges():
     assert vars(found.mean_over_edges) == pytest.approx(
         {"global_model": 6.2 / 11, "personalised": 7 / 11}
     )
+
+
+def test_an_edge_that_never_trained_fine_tunes_from_the_global_head():
+    played = play(strategy="fedper", rounds=1, fraction=0.25, finetune_epochs=1, **WHOLE_BATCHES)
+    expected = [descended(played.weights, shard, 1) for shard in SHARDS]
+    np.testing.assert_allclose(personal(played), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("topology", ["star", "mesh"])
+def test_a_site_is_sent_nothing_of_the_others_local_layers(topology):
+    heart = pd.read_csv(ROOT / "datasets/builtin/heart.csv")
+    tables = {}
+    for number, name in enumerate(["Cleveland", "Hungary"]):
+        heart[heart.hospital == name][["age", "oldpeak", "target"]].to_csv(
+            f"{name}.csv", index=False
+        )
+        tables[f"edge-{number}"] = {"data": f"{name}.csv", "target": "target"}
+    given = {"strategy": "fedper", "topology": topology, "rounds": 3, "validation": 0.2}
+    played = play(own_tables=tables, edges=2, **given)
+    orders = messages_in(played.world.written["coordinator", "edge-0"])
+    heads = [o.weights[-1] for o in orders if getattr(o, "weights", None) is not None]
+    assert len(heads) >= 6 and set(heads) == {0} and played.weights[-1] != 0
+    assert played.result["test"]["loss"] == pytest.approx(played.result["personalised"]["loss"])

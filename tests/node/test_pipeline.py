@@ -127,12 +127,12 @@ def test_a_nearly_lossless_stage_gives_the_plain_result_in_any_order_and_packing
     ("topology", "victim"),
     [("star", "edge-1"), ("mesh", "edge-1"), ("fog", "edge-1"), ("fog", "fog-0")],
 )
-@pytest.mark.parametrize("strike", [("slow", 3), ("restart", 1.5), "cut"], ids=str)
+@pytest.mark.parametrize("strike", [("slow", 3), ("slow", 9.5), ("restart", 1.5), "cut"], ids=str)
 def test_after_a_fault_the_copies_come_back_into_step_with_nothing_discarded(
     topology, victim, strike
 ):
     given = {"topology": topology, "compress": "topk", "compress_down": "topk", "deadline": 2}
-    given |= {"rounds": 12, "edges": 6, "partition": "iid"}
+    given |= {"rounds": 16, "edges": 6, "partition": "iid", "quorum": 0.1}
 
     async def second_a_round(world, name, work, round):
         await asyncio.sleep(work == "train")
@@ -140,9 +140,10 @@ def test_after_a_fault_the_copies_come_back_into_step_with_nothing_discarded(
     if strike == "cut":
         played = play(second_a_round, faults=f"cut {victim} in round 3 for 0.5 s", **given)
     else:
-        paced = {("edge-0", "training", round): ("slow", 1) for round in range(1, 13)}
-        played, struck = play_with_strikes(paced | {(victim, "exchange", 3): strike}, **given)
-        assert (victim, "exchange", 3) in struck
+        phase = "exchange" if strike[0] == "restart" else "start"
+        paced = {("edge-0", "training", round): ("slow", 1) for round in range(1, 17)}
+        played, struck = play_with_strikes(paced | {(victim, phase, 3): strike}, **given)
+        assert (victim, phase, 3) in struck
     assert not played.error and played.run.rounds.participants.iloc[-1] == 6
     assert {event["reason"] for event in played.events("discarded")} <= {"late"}
 
@@ -237,15 +238,28 @@ def test_a_run_discards_a_malformed_update_and_goes_on():
 
     def spoiling(coder, *arguments):
         [(to, coded)] = encode(coder, *arguments)
+        if (coder._name, coder._round) == ("edge-1", 3):
+            coded = coded.model_copy(update={"parts": [coded] * 3})
         if (coder._name, coder._round) == ("edge-2", 2):
             coded = coded.model_copy(update=SPOILT["topk"][0](coded))
         return [(to, coded)]
 
     with mock.patch.object(RoundCoder, "encode", spoiling):
         played = play(compress="topk", rounds=3)
-    assert played.run.rounds.participants.tolist() == [4, 3, 4]
-    assert played.result["updates"]["discarded"] == {"edge-2": {"misshapen": 1}}
+    assert played.run.rounds.participants.tolist() == [4, 3, 3]
+    assert played.result["updates"]["discarded"] == {
+        "edge-2": {"misshapen": 1},
+        "edge-1": {"wrong kind": 1},
+    }
     assert "places" in played.events("discarded")[0]["reason"]
+
+
+def test_an_update_that_is_sent_twice_is_fed_back_once():
+    coder = RoundCoder(pipeline(4, compress="topk"), memory := LinkMemory(), "fog-0", 1, True)
+    update = Update(weights=np.float32([1, 5, 2, 3]), share=1, edges=["edge-0"])
+    for aggregator in ("fog-1", "cloud"):
+        coder.encode([aggregator], "regional", update, Model(weights=update.weights * 0), False)
+    assert memory.feedback["lost"].tolist() == [1, 0, 2, 3]
 
 
 def test_stages_follow_one_another_and_only_what_compression_loses_is_fed_back():

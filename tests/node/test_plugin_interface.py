@@ -15,6 +15,7 @@ import fedrig
 from fedrig import BadInput, EdgeReport, Needs, Selection
 from fedrig.launch.run import loading
 from fedrig.node.engine.interface import FitOptions
+from fedrig.node.learning import programs
 
 SHARDS, SHARES = hospitals()
 LOGISTIC = {"real": True, "model": "logistic", "rounds": 1, "edges": 1, **WHOLE_BATCHES}
@@ -184,3 +185,17 @@ def test_the_names_of_the_first_release_still_work():
     """
     played = play(strategy=strategy(code), model="cnn", real=True, rounds=1, edges=1)
     assert played.weights[-13:].tolist() == [1] + [0] * 12
+
+
+def test_compiling_inside_train_disturbs_neither_the_draws_nor_the_names(monkeypatch):
+    code = """
+        def train(edge, model):
+            global PATH
+            PATH = edge.layout.variables[0][0]
+            return edge.fit(model.weights).weights + np.float32(np.random.normal()), {}
+        MINE = Strategy(train=train, loss_term=lambda batch: keras.ops.sum(batch.variables[PATH]))
+    """
+    given = {"strategy": strategy(code), **LOGISTIC}
+    small = play(**given).weights
+    monkeypatch.setattr(programs, "LARGE", 0)  # so that the model is dropped, and built again
+    assert np.array_equal(play(**given).weights, small)
