@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from math import ceil
 from statistics import fmean
 
-from fedrig.coordinator.results.result import Pair, PartResult, Personalisation
+from fedrig.coordinator.results.result import Metrics, Pair, PartResult, Personalisation
 
 
 def personalisation(
@@ -13,7 +13,15 @@ def personalisation(
     """None if no edge has a personalised model that could be scored."""
 
     def both(part: PartResult) -> list[float | None]:
-        return [getattr(scores, metric, None) for scores in (part.global_model, part.personalised)]
+        return [figure(scores) for scores in (part.global_model, part.personalised)]
+
+    def figure(scores: Metrics | None) -> float | None:
+        """An edge's own R² would be far below 0 wherever its few targets happen to be alike. So
+        its errors are set against the variance of all test rows."""
+        pooled = whole.personalised
+        if metric == "r2" and scores and scores.rmse and pooled and pooled.rmse and pooled.r2:
+            return 1 - (scores.rmse / pooled.rmse) ** 2 * (1 - pooled.r2)
+        return getattr(scores, metric, None)
 
     if not whole.personalised:
         return None

@@ -103,6 +103,8 @@ def personalisation_table(result: RunResult) -> TextTable | None:
         f"{result.form.noun}s of {count_of(found.edges, 'edge')}. "
         "Each has its own worst tenth of those."
     )
+    if found.metric == "r2":
+        caption += " An edge's errors are set against the variance of all the rows."
     pairs = {label: getattr(found, view) for view, label in VIEWS.items()}
     rows = [[label, number(p.global_model), number(p.personalised)] for label, p in pairs.items()]
     return TextTable(caption, ["", "Global", "Personalised"], rows)

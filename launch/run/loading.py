@@ -32,7 +32,7 @@ def load(file: Path | None = None, *overrides: Mapping[str, object]) -> Experime
     for layer in overrides:
         _merge(values, anchored(layer))
     given = objects.as_files(values)
-    values |= {key: f"{file.path}:{objects.NAME}" for key, file in given.items()}
+    values |= {key: f"{file.path}:{plugins.GIVEN}" for key, file in given.items()}
     return _with_frozen_files(validated(AllSettings, values), given)
 
 

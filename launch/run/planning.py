@@ -23,6 +23,7 @@ from fedrig.launch.run.warm_start import StartingPoint
 from fedrig.node.strategies.registry import strategy_of
 from fedrig.protocols.config.discovery import discover
 from fedrig.protocols.config.schema import OWN_DATA, Experiment
+from fedrig.protocols.messages.training import FEWEST_TO_OUTVOTE
 from fedrig.protocols.rng import keyed
 from fedrig.protocols.topologies.base import Topology
 from fedrig.protocols.topologies.names import CLOUD, role_of, with_role
@@ -103,6 +104,8 @@ def plan_for(given: Experiment, table: Table) -> Plan:
         *topology.notes(settings),
         *_sampling_notes(settings, topology, edges),
     ]
+    if strategy.needs.individual_updates and len(edges) < FEWEST_TO_OUTVOTE:
+        notes.append(f"With under {FEWEST_TO_OUTVOTE} edges, no rule can outvote a bad one.")
     if strategy.local and table.reported:
         notes.append(
             "No site is shown another's local layers, so each scores the model with its own. "

@@ -140,8 +140,11 @@ class Run:
         return self.personalised("model")
 
     def personalised(self, edge: str) -> Any:
-        """An edge's own Keras model, as its last local training left it."""
-        file, encoding = self.model_file(edge), self.encoding
+        """An edge's own Keras model. The edge is given by its name, its number or its site."""
+        file, encoding = (
+            TrainedModel.of(self, None if edge == "model" else edge).file,
+            self.encoding,
+        )
         with plugins.tensorflow_backend():
             from fedrig.node.engine.building.architectures import load
 

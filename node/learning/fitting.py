@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from inspect import signature
 from math import inf
 from numbers import Integral
 from typing import Any
@@ -58,9 +59,13 @@ class LocalFitter:
         epochs: int | None = None,
         layers: str | Iterable[str] | None = None,
         values: Mapping[str, Any] | None = None,
+        **unknown: object,
     ) -> Fit:
         """See `strategies.base.Fitter`."""
         programs, net = self.programs, self.programs.net
+        if unknown:
+            known = ", ".join(list(signature(self).parameters)[1:-1])
+            raise ValueError(f"fit has no argument {min(unknown)}. It takes: {known}")
         self._check(rate, steps, epochs, values)
         if correction is not None:
             correction = vector_of(correction, net.trainable_size, "fit's correction")

@@ -1,6 +1,7 @@
 """A node's rows, model and strategy. All that is slow happens here, in the worker thread."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from math import isfinite
@@ -34,6 +35,7 @@ from fedrig.protocols.rng import keyed, seed_global_generators
 from fedrig.protocols.tasks.registry import task_of
 from fedrig.protocols.topologies.base import Topology
 from fedrig.protocols.topologies.names import CLOUD, in_order, role_of
+from fedrig.protocols.wire.header import DTYPES, MAX_DIMENSIONS
 
 
 @dataclass(frozen=True)
@@ -181,6 +183,7 @@ class Learner:
         common, kept, reported = self._context_fields(step, "edge_validation"), [], {}
         fit = self._fitter(step, common["random"], self.counts)
         fit.effort = effort
+        labels, classes = self._training_examples.labels, len(self.encoding.classes)
 
         def report(**numbers: float) -> None:
             if not all(map(isfinite, numbers.values())):
@@ -190,7 +193,8 @@ class Learner:
         edge = Edge(
             **common,
             share=share,
-            rows=len(self._training_examples.labels),
+            rows=len(labels),
+            class_counts=np.bincount(labels, minlength=classes)[:classes],
             column_group=self._column_group,
             fit=fit,
             memory=self.memory,
@@ -199,18 +203,20 @@ class Learner:
             report=report,
         )
         start = model.model_copy(update={"weights": self.personal.with_own_layers(model.weights)})
-        match self._strategy.train(edge, start):
+        match self._strategy.train(edge, self._lent(start)):
             case (weights, Mapping() as extras):
                 upload = self._vector(weights, "what train returns first")
             case _:
                 raise BadInput("The strategy's train must return two things: weights, {}.")
+        extras = _as_arrays(extras, "the extras")
+        self.memory |= _as_arrays(self.memory, "edge.memory")
         last = fit.fits[-1] if fit.fits else None
         behind_upload = next((each for each in fit.fits if each.weights is upload), last)
         update = Update(
-            weights=self._as_sent(upload, start.weights, common["random"]),
+            weights=self._as_sent(upload, start.weights, extras, common["random"]),
             share=share,
             edges=self.trained_on,
-            extras={name: np.asarray(value) for name, value in extras.items()},
+            extras=extras,
         )
         return LocalTraining(
             update,
@@ -221,14 +227,29 @@ class Learner:
             reported,
         )
 
+    def _lent(self, model: Model) -> Model:
+        """A user's strategy gets a copy. If it wrote to the original, no change would be left to
+        attack or to compress."""
+        return model.model_copy(deep=True) if "strategy" in self._settings.files else model
+
     def _as_sent(
-        self, weights: Floats, start: Floats, random: Callable[[str], np.random.Generator]
+        self,
+        weights: Floats,
+        start: Floats,
+        extras: Mapping[str, Array],
+        random: Callable[[str], np.random.Generator],
     ) -> Floats:
         """Without the local layers, and spoilt if this edge is an attacker."""
         weights = self._shared.of(weights)
         if is_attacker(self._settings, self.name):
             trainable = self._shared.trainable
             before = self._shared.of(start)[:trainable]
+            is_in_extras = any(each.size >= trainable for each in extras.values())
+            if is_in_extras and np.array_equal(weights[:trainable], before):
+                raise BadInput(
+                    "An attack spoils the change in an edge's weights, and this strategy sends its "
+                    "change among the extras. Send it as the weights, or attack inside `train`."
+                )
             change = poisoned(
                 self._settings, self.name, weights[:trainable] - before, random("attack")
             )
@@ -291,7 +312,9 @@ class Learner:
     def aggregate(self, model: Model, updates: Sequence[Update], step: StepContext) -> Model:
         """Runs the strategy's `combine`, then its `step`."""
         combined = self.combine(updates, step)
-        stepped = self._strategy.step(Aggregator(**self._context_fields(step)), model, combined)
+        stepped = self._strategy.step(
+            Aggregator(**self._context_fields(step)), self._lent(model), combined
+        )
         if not isinstance(stepped, Model):
             raise BadInput("The strategy's step must return a fedrig.Model(weights=...).")
         self._vector(stepped.weights, "the model that step returns")
@@ -322,3 +345,19 @@ class Learner:
 
     def _vector(self, weights: object, what: str) -> Floats:
         return vector_of(weights, self.net.size, what)
+
+
+def _as_arrays(values: Mapping[str, object], where: str) -> dict[str, Array]:
+    """What a strategy keeps or sends. A number becomes an array, as it would be after a resume."""
+    arrays = {}
+    for name, value in values.items():
+        with suppress(ValueError):  # a list of unlike arrays
+            array = np.asarray(value)
+            if isinstance(name, str) and array.dtype.str in DTYPES and array.ndim <= MAX_DIMENSIONS:
+                arrays[name] = array
+        if name not in arrays:
+            raise BadInput(
+                f"In the strategy, {name!r} in {where} is a {type(value).__name__}. Give each "
+                f"number, or array of up to {MAX_DIMENSIONS} axes, under a name of its own."
+            )
+    return arrays

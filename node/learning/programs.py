@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from fedrig.datasets.decision import has_rare_class
 from fedrig.datasets.tabular.encoding import Encoding
+from fedrig.errors import BadInput
 from fedrig.node.engine import tf_setup
 from fedrig.node.engine.building.model_checks import check_model
 from fedrig.node.engine.interface import FitOptions, LossTerm, ModelSpec, TrainingNeeds
@@ -46,6 +47,11 @@ class Programs:
         self.net = self._with_model = NeuralNet(settings, ModelSpec.of(self.encoding))
         local = self.strategy.local(settings, self.net.layout) if self.strategy.local else ()
         self.pipeline = Pipeline(settings, SharedPart(self.net.layout, local))
+        if self.strategy.needs.dense_updates and self.pipeline.is_sparse:
+            raise BadInput(
+                f"With --compress {settings.compress}, most edges leave any one weight unchanged, "
+                f"so {settings.strategy} would hardly move the model. Use int8, or krum."
+            )
         self.samples_edges = settings.fraction < 1 or self.strategy.select is not None
         self._first_local: Floats | None = None
 

@@ -1,5 +1,6 @@
 """Passing a vector through the stages that a setting names, and back."""
 
+import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -124,7 +125,10 @@ class Chain:
         except Undecodable:
             raise
         except Exception as error:  # a user's stage need not check what a peer sends
-            raise Undecodable(f"{error!s:.200}") from None
+            frames = traceback.extract_tb(error.__traceback__)
+            own = [each.lineno for each in frames if self.name.startswith(f"{each.filename}:")]
+            where = f"in line {own[-1]} of the stage, {type(error).__name__}: " if own else ""
+            raise Undecodable(f"{where}{error!s:.200}") from None
 
     def _decode(self, context: StageContext, sent: Encoded, size: int, first: int) -> Floats:
         inner: dict[str, Floats] = {}

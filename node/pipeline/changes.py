@@ -1,7 +1,7 @@
 """Writing a vector of shared weights as its change from a base, and reading it back."""
 
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,19 @@ from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.messages.training import Coded
 from fedrig.protocols.rng import keyed
 
+_NEARLY_ALL = 0.95
 _ROUNDING = 1e-6  # by which a frozen weight may differ after a mean, relative to its size
+
+
+class _Trial(NamedTuple):
+    """What a chain does to a vector of noise. It is rounded, so that all nodes agree on it."""
+
+    bits: int
+    is_sparse: bool = False
+    arrives: float = 1.0  # the squared cosine between what is sent and what is decoded
+    # What brings the decoded vector closest to the one sent. It is below 1 for a stage that is
+    # right on average but noisy. A copy that took such changes whole would drift ever further.
+    damping: float = 1.0
 
 
 class Base:
@@ -38,6 +50,7 @@ class Pipeline:
     Attributes:
         up, down: The chains for updates, and for the model on its way to the edges.
         update_bits: The size of an update's weights on the wire, as found on a trial vector.
+        is_sparse: Whether an update leaves most weights as they are, likewise.
         consensus_step: See `coder.py`.
     """
 
@@ -45,26 +58,31 @@ class Pipeline:
         self._settings, self.shared = settings, shared
         self.up, self.down = Chain.of(settings, "compress"), Chain.of(settings, "compress_down")
         self.is_needed = settings.is_compressed or bool(shared.local)
-        self.update_bits, self.consensus_step = 32 * shared.size, settings.consensus_step or 1.0
-        if not self.down.is_empty:
-            self._try(self.down)
-        if not self.up.is_empty:
-            bits, kept = self._try(self.up)
-            self.update_bits += bits - 32 * shared.trainable
-            if self.up.feedback_from is not None and not settings.consensus_step:
-                self.consensus_step = max(0.01, kept / 2)
+        self._trials = {chain.name: self._try(chain) for chain in (self.down, self.up)}
+        trial = self._trials[self.up.name]
+        self.update_bits = trial.bits + 32 * (shared.size - shared.trainable)
+        self.is_sparse = trial.is_sparse
+        usual_step = 1.0 if trial.arrives > _NEARLY_ALL else max(0.01, trial.arrives / 2)
+        self.consensus_step = settings.consensus_step or usual_step
 
-    def _try(self, chain: Chain) -> tuple[int, float]:
-        """The bits that a vector of noise is sent in, and the part of its square that arrives.
-
-        A mistake in the user's stage also shows here, before round 1.
-        """
+    def _try(self, chain: Chain) -> _Trial:
+        """A mistake in the user's stage also shows here, before round 1."""
         context, size = self.context("", 0, "trial"), self.shared.trainable
+        if chain.is_empty:
+            return _Trial(32 * size)
         noise = context.random("noise").standard_normal(size, np.float32) * np.float32(0.01)
         encoded = chain.encode(context, noise)
-        lost = noise - chain.decode_own(context, encoded, size)
-        bits = 8 * sum(array.nbytes for arrays in encoded.stages for array in arrays.values())
-        return bits, float(1 - np.square(lost).sum() / np.square(noise).sum())
+        found = chain.decode_own(context, encoded, size)
+        along, sent, got = (
+            float(np.sum(one * other, dtype=float)) or 1e-30
+            for one, other in ((noise, found), (noise, noise), (found, found))
+        )
+        return _Trial(
+            bits=8 * sum(array.nbytes for arrays in encoded.stages for array in arrays.values()),
+            is_sparse=bool(np.count_nonzero(found) < size / 2),
+            arrives=round(along**2 / (sent * got), 2),
+            damping=1.0 if along / got > _NEARLY_ALL else max(0.01, round(along / got, 2)),
+        )
 
     def context(self, sender: str, round: int, topic: str) -> StageContext:
         """That of one message."""
@@ -118,6 +136,8 @@ class Pipeline:
             raise Undecodable("its running statistics have another size than the model's")
         decode = chain.decode_own if is_own else chain.decode
         change = decode(context, Encoded(coded.stages, coded.lengths), shared.trainable)
+        if coded.base == "copy" and (damping := self._trials[chain.name].damping) < 1:
+            change = change * np.float32(damping)
         weights, exact = aligned_empty((shared.size,), change.dtype), coded.exact
         if base is None:
             weights[: shared.trainable] = change

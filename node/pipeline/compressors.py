@@ -79,13 +79,32 @@ def _count(context: StageContext, size: int) -> int:
     return max(1, ceil(round(context.settings.topk_share * size, 6)))
 
 
+def _candidates(change: Floats, share: float) -> Array:
+    """The places of all values above a bar that, by a sample, a little over this share pass.
+
+    To rank only those gives the same result as to rank all, in a third of the time.
+    """
+    sample = np.abs(change[:: 1 + len(change) // BLOCK])
+    passing = min(len(sample), ceil(1.5 * share * len(sample)) + 10)
+    bar = np.partition(sample, -passing)[-passing]
+    return np.concatenate(
+        [
+            at + np.flatnonzero(np.abs(change[at : at + BLOCK]) >= bar)
+            for at in range(0, len(change), BLOCK)
+        ]
+    )
+
+
 def to_topk(context: StageContext, change: Floats) -> dict[str, Array]:
     """The `topk_share` of the values that are largest in size. Of equal ones, the first."""
-    count, sizes = _count(context, len(change)), np.abs(change)
+    count, places = _count(context, len(change)), _candidates(change, context.settings.topk_share)
+    if len(places) < count:
+        places = np.arange(len(change))
+    sizes = np.abs(change[places])
     least = np.partition(sizes, -count)[-count]
-    places = np.flatnonzero(sizes >= least)
-    if excess := len(places) - count:
-        places = np.delete(places, np.flatnonzero(sizes[places] == least)[-excess:])
+    is_sent = sizes > least
+    is_sent[np.flatnonzero(sizes == least)[: count - is_sent.sum()]] = True
+    places = places[is_sent]
     return {VALUES: change[places], "places": places.astype(np.uint32)}
 
 

@@ -27,6 +27,7 @@ class Needs(TrainingNeeds):
         full_batch: A round is one SGD step on all of an edge's rows.
         all_updates: Each `step` must see every edge's update once.
         individual_updates: The top tier's `combine` gets every edge's own update, even under fogs.
+        dense_updates: `combine` cannot work if an update leaves most weights as they are.
         edge_validation: `train` calls `score`.
         aggregator_validation: `combine` or `step` calls `score`.
         positions: The model must be a `cnn` that pools its positions by weights.
@@ -36,6 +37,7 @@ class Needs(TrainingNeeds):
 
     all_updates: bool = False
     individual_updates: bool = False
+    dense_updates: bool = False
     edge_validation: bool = False
     aggregator_validation: bool = False
     positions: bool = False
@@ -94,6 +96,7 @@ class Edge(StrategyContext):
 
     share: float  # this edge's part of the federation
     rows: int  # that it trains on
+    class_counts: Array  # of those rows; empty if the task has no classes
     column_group: int  # which of the experiment's `column_groups` it sees
     fit: Fitter
     memory: dict[str, Array]  # kept for this edge's next round; replace its arrays, never edit them

@@ -6,6 +6,7 @@ from fedrig.node.strategies.base import Strategy
 from fedrig.protocols.config.schema import ATTACK_KEYS, PIPELINE_KEYS, Experiment
 from fedrig.protocols.messages.training import FEWEST_TO_OUTVOTE
 from fedrig.protocols.topologies.base import Topology
+from fedrig.protocols.topologies.sampling import sample_size
 
 
 def misfit(settings: Experiment, strategy: Strategy, topology: Topology) -> str | None:
@@ -45,6 +46,17 @@ def check_pairing(settings: Experiment, strategy: Strategy, topology: Topology) 
         raise BadInput(
             f"{name} searches the weights that pool a convolution's positions. Use "
             '--model cnn, with pooling left at "weighted".'
+        )
+    edges = settings.edges or 0
+    if (
+        needs.individual_updates
+        and topology.unsampled_edges_rest
+        and not strategy.select
+        and (sampled := sample_size(settings.fraction, edges)) < FEWEST_TO_OUTVOTE <= edges
+    ):
+        raise BadInput(
+            f"{name} needs {FEWEST_TO_OUTVOTE} updates a round to outvote a bad one, and would get "
+            f"{sampled}. Raise --fraction."
         )
     if strategy.local and needs.aggregator_validation:
         raise BadInput(f"{name} keeps layers on the edges, so no aggregator has a model to score.")

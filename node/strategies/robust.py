@@ -10,10 +10,8 @@ from itertools import combinations
 
 import numpy as np
 
-from fedrig.errors import BadInput
 from fedrig.node.strategies.base import Aggregator, Needs, Strategy
 from fedrig.protocols.arrays import BLOCK, Floats
-from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.config.section import OwnSettings, setting
 from fedrig.protocols.messages.training import FEWEST_TO_OUTVOTE, Update
 
@@ -79,19 +77,10 @@ def krum(aggregator: Aggregator, updates: Sequence[Update]) -> Floats:
     return chosen.weights
 
 
-def _check_dense(settings: Experiment) -> None:
-    if settings.compress == "topk" and settings.topk_share < 0.5:
-        raise BadInput(
-            "With --compress topk, most edges leave any one weight unchanged, so "
-            f"{settings.strategy} would hardly move the model. Use int8, or krum."
-        )
-
-
 _EACH = Needs(individual_updates=True)
+_DENSE = Needs(individual_updates=True, dense_updates=True)
 STRATEGIES = {
-    "median": Strategy(combine=median, needs=_EACH, check=_check_dense),
-    "trimmed-mean": Strategy(
-        combine=trimmed_mean, needs=_EACH, check=_check_dense, settings=TrimmedMeanSettings
-    ),
+    "median": Strategy(combine=median, needs=_DENSE),
+    "trimmed-mean": Strategy(combine=trimmed_mean, needs=_DENSE, settings=TrimmedMeanSettings),
     "krum": Strategy(combine=krum, needs=_EACH, settings=KrumSettings),
 }

@@ -28,9 +28,9 @@ import cloudpickle
 
 from fedrig.errors import BadInput
 from fedrig.protocols.config.frozen import MAX_BYTES, FrozenFile, is_installed
+from fedrig.protocols.config.plugins import GIVEN
 from fedrig.protocols.config.schema import CODE_KEYS, PIPELINE_KEYS
 
-NAME = "GIVEN"
 _FILE = '''"""The {key} that was given as an object: its functions, and a pickle of the rest."""
 
 import base64
@@ -81,7 +81,7 @@ def is_object(key: str, value: object) -> bool:
 
 
 def as_files(values: Mapping[str, object]) -> dict[str, FrozenFile]:
-    """A file that defines `NAME`, for each setting whose value is an object."""
+    """A file that defines `GIVEN`, for each setting whose value is an object."""
     return {key: _as_file(key, value) for key, value in values.items() if is_object(key, value)}
 
 
@@ -99,12 +99,12 @@ def _as_file(key: str, given: Any) -> FrozenFile:
         ) from None
     text = _FILE.format(
         key=key,
-        name=NAME,
+        name=GIVEN,
         functions="".join(f"\n{source}\n\n" for source in pickler.sources),
         guard=_GUARD.format(version=sys.version_info[:2]) if pickler.has_bytecode else "",
         pickled=base64.b64encode(pickler.file.getvalue()).decode(),
     )
-    content = (text + (_FROM_MODEL.format(name=NAME) if is_model else "")).encode()
+    content = (text + (_FROM_MODEL.format(name=GIVEN) if is_model else "")).encode()
     if len(content) > MAX_BYTES:
         raise BadInput(
             f"With all that it refers to, the {key} takes over {MAX_BYTES // 2**20} MB. Give a "

@@ -12,6 +12,8 @@ from fedrig.protocols.config.frozen import FrozenFile, parse
 from fedrig.protocols.config.importer import import_frozen
 from fedrig.protocols.config.schema import CODE_KEYS, Experiment
 
+GIVEN = "GIVEN"  # the name in the file that is written for an object: see `objects.py`
+
 
 def split(spec: str) -> tuple[Path, str] | None:
     """The file and the name in FILE.py:NAME, or None for the name of a built-in."""
@@ -55,7 +57,9 @@ def choose[T](settings: Experiment, key: str, built_in: Mapping[str, T], kind: t
     if not (own := split(spec := getattr(settings, key))):
         return built_in[spec]
     if not isinstance(found := load(settings, key), kind):
-        raise BadInput(f'"{own[1]}" in {own[0]} must be a fedrig.{kind.__name__}.')
+        what = f"The {key} that was given" if own[1] == GIVEN else f'"{own[1]}" in {own[0]}'
+        hint = " Write Strategy(train=...)." if key == "strategy" and callable(found) else ""
+        raise BadInput(f"{what} must be a fedrig.{kind.__name__}.{hint}")
     return found
 
 

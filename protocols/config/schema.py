@@ -187,7 +187,7 @@ class Experiment(DataSettings):
     consensus_step: float | None = setting(
         None,
         "In a compressed mesh, the part of the usual move towards the neighbours that an edge "
-        "makes. Default: 1, or less with a stage that needs error feedback.",
+        "makes. Default: 1, or less with a stage that loses much.",
         gt=0,
         le=1,
     )

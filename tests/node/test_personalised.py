@@ -185,3 +185,14 @@ def test_a_site_is_sent_nothing_of_the_others_local_layers(topology):
     heads = [o.weights[-1] for o in orders if getattr(o, "weights", None) is not None]
     assert len(heads) >= 6 and set(heads) == {0} and played.weights[-1] != 0
     assert played.result["test"]["loss"] == pytest.approx(played.result["personalised"]["loss"])
+
+
+def test_an_edges_r2_is_against_the_variance_of_all_rows():
+    def part(rmse, r2):
+        scores = CountedMetrics(rmse=rmse, r2=r2, rows=2, confusion=[])
+        return PartResult(train_rows=1, global_model=scores, personalised=scores)
+
+    # Squared errors of 1 and 9 have the mean 5, which is half of the variance.
+    found = personalisation(part(5**0.5, 0.5), [part(1, -40), part(3, -200)], "r2")
+    assert found.worst_tenth.personalised == pytest.approx(1 - 9 / 10)
+    assert found.mean_over_edges.personalised == pytest.approx(0.5)

@@ -141,7 +141,7 @@ def test_after_a_fault_the_copies_come_back_into_step_with_nothing_discarded(
         played = play(second_a_round, faults=f"cut {victim} in round 3 for 0.5 s", **given)
     else:
         phase = "exchange" if strike[0] == "restart" else "start"
-        paced = {("edge-0", "training", round): ("slow", 1) for round in range(1, 17)}
+        paced = {(f"edge-{e}", "training", r): ("slow", 1) for e in range(6) for r in range(1, 17)}
         played, struck = play_with_strikes(paced | {(victim, phase, 3): strike}, **given)
         assert (victim, phase, 3) in struck
     assert not played.error and played.run.rounds.participants.iloc[-1] == 6
@@ -254,6 +254,16 @@ def test_a_run_discards_a_malformed_update_and_goes_on():
     assert "places" in played.events("discarded")[0]["reason"]
 
 
+@pytest.mark.parametrize("where", [{"topology": "mesh"}, {"compress_down": "s.py:SOME"}])
+def test_copies_do_not_drift_under_a_stage_that_is_right_only_on_average(where):
+    code = """
+        from fedrig import Stage
+        SOME = Stage(encode=lambda c, change: 3 * change * (c.random("k").random(14) < 1 / 3))
+    """
+    played = play(compress=write("s.py", code) + ":SOME", rounds=40, **where)
+    assert played.result["test"]["accuracy"] > 0.8 and (played.result["spread"] or 0) < 1
+
+
 def test_an_update_that_is_sent_twice_is_fed_back_once():
     coder = RoundCoder(pipeline(4, compress="topk"), memory := LinkMemory(), "fog-0", 1, True)
     update = Update(weights=np.float32([1, 5, 2, 3]), share=1, edges=["edge-0"])
@@ -297,6 +307,7 @@ def test_a_mistake_in_a_users_stage_is_named_before_round_1(stage, message):
         ({"compress": "int8", "topology": "local"}, "they exchange none"),
         ({"compress_down": "topk", "fraction": 0.5}, "a sampled edge seldom has"),
         ({"compress": "topk", "strategy": "median"}, "would hardly move"),
+        ({"strategy": "krum", "fraction": 0.5}, "would get 2"),
         ({"send_noise": "9"}, "send_noise names edge-9"),
     ],
 )

@@ -167,6 +167,8 @@ def test_the_manual_names_all_that_a_plugin_is_given():
         ("train=lambda e, m: e.fit(m.weights, layers='nose')", 'no layer "nose"'),
         ("step=lambda a, m, u: u.weights", "must return a fedrig.Model"),
         ("select=lambda s: [0, 1]", 'select chose "0"'),
+        ("train=lambda e, m: e.fit(m.weights, lr=1)", "no argument lr. It takes: mu, .*rate"),
+        ("train=lambda e, m: e.memory.update(a='b') or (m.weights, {})", "'a' in edge.memory"),
         ("select=lambda s: []", "select chose no edge"),
     ],
 )
@@ -199,3 +201,24 @@ def test_compiling_inside_train_disturbs_neither_the_draws_nor_the_names(monkeyp
     small = play(**given).weights
     monkeypatch.setattr(programs, "LARGE", 0)  # so that the model is dropped, and built again
     assert np.array_equal(play(**given).weights, small)
+
+
+def test_a_strategy_may_count_in_its_memory_and_cannot_spoil_the_model_that_it_is_given():
+    code = """
+        def train(edge, model):
+            edge.memory["count"] = edge.memory.get("count", 0) + 1
+            assert edge.memory["count"] == edge.round and edge.class_counts.sum() == edge.rows
+            weights = model.weights
+            weights[:] = edge.fit(weights).weights
+            return weights, {}
+        MINE = Strategy(train=train)
+    """
+    given = {"flip_signs": 0, "compress": "int8", "rounds": 3}
+    played = play(strategy=strategy(code), **given)
+    assert np.array_equal(played.weights, play(**given).weights) and not played.result["lost"]
+
+
+def test_an_attack_that_would_miss_the_update_is_refused():
+    code = "MINE = Strategy(train=lambda e, m: (m.weights, {'change': e.fit(m.weights).weights}))"
+    with pytest.raises(BadInput, match="among the extras"):
+        play(strategy=strategy(code), flip_signs=0)

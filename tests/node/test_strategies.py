@@ -53,6 +53,7 @@ def federate(name, fits, sampled, **settings):
                 **vars(aggregator),
                 share=share,
                 rows=1,
+                class_counts=None,
                 column_group=0,
                 keep=None,
                 kept=None,
