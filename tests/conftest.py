@@ -24,6 +24,11 @@ tf_setup.import_tensorflow()
 tf_setup.use_threads(1)
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("FEDRIG_ALL_TESTS"):
+        pytest.skip("slow; set FEDRIG_ALL_TESTS=1")
+
+
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -10,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pytest
 from memory import messages_in, play
 from shell import fedrig, write
 
@@ -23,6 +24,7 @@ from fedrig.node.runtime.worker import MOST_ON_LOOP, QUICK_SECONDS, WorkerThread
 from fedrig.node.strategies.base import Needs
 
 
+@pytest.mark.slow
 def test_unequal_edges_and_other_seeds_rates_and_rounds_compile_one_program_per_shape():
     def programs_after(*more):
         done = fedrig("run", *more, env=os.environ | {"FEDRIG_CACHE": "cache"})

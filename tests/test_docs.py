@@ -66,12 +66,20 @@ def test_the_plugins_in_the_manual_learn(page):
     found = blocks(ROOT / f"docs/{page}.md", "python")
     for code in found:
         key = "compress" if page == "compression" else "strategy"
-        played = play(real=True, edges=2, rounds=10, **{key: write("mine.py", code) + ":MINE"})
+        played = play(real=True, packed=True, rounds=10, **{key: write("mine.py", code) + ":MINE"})
         assert played.result["personalised"]["accuracy"] > 0.7
     assert found
 
 
-@pytest.mark.parametrize("page", [*LABS, ROOT / "docs/extending.md"], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [
+        ROOT / "docs/extending.md",
+        LABS[0],
+        *(pytest.param(lab, marks=pytest.mark.slow) for lab in LABS[1:]),
+    ],
+    ids=lambda page: page.stem,
+)
 def test_the_commands_run(page):
     """In this process, so that TensorFlow is imported once, and with one seed in a study."""
     shutil.copytree(ROOT / "examples", "examples")

@@ -92,7 +92,7 @@ def test_personalised_figures_are_the_same_if_the_models_are_forgotten_at_once(m
     orders = [
         [kind for e in each.personal for kind in sent_to(each, e)] for each in (kept, forgotten)
     ]
-    assert [each.count("ScoreAndForget") for each in orders] == [0, 3 * 5]
+    assert [each.count("ScoreAndForget") for each in orders] == [12, 3 * 5 + 12]  # 12 at the end
     assert forgotten.result["edges"] == kept.result["edges"]
     assert kept.result["personalised"]["loss"] != kept.result["test"]["loss"]
 

@@ -113,6 +113,7 @@ def test_strangers_at_every_listener_change_nothing_and_json_is_all_that_is_prin
     assert result["weights_sha256"] == api.run(edges=2).result["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_a_cold_a_warm_a_damaged_and_an_unusable_cache_give_the_same_weights(tmp_path):
     def run(cache):
         environment = os.environ | {"FEDRIG_CACHE": str(tmp_path / cache)}
@@ -130,6 +131,7 @@ def test_a_cold_a_warm_a_damaged_and_an_unusable_cache_give_the_same_weights(tmp
     assert hashes == {api.run(rounds=2, edges=3).result["weights_sha256"]}
 
 
+@pytest.mark.slow
 def test_fresh_interpreters_in_place_of_forks_from_a_script_with_no_main_guard():
     write("s.py", "import fedrig\nprint(fedrig.run(edges=1, rounds=2).result['weights_sha256'])")
     environment = os.environ | {"FEDRIG_START": "spawn"}
@@ -137,6 +139,7 @@ def test_fresh_interpreters_in_place_of_forks_from_a_script_with_no_main_guard()
     assert printed.strip() == api.run(edges=1, rounds=2).result["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_memory_threads_and_descriptors_stay_flat_over_a_thousand_rounds():
     def held(processes):
         return np.array(
@@ -163,6 +166,7 @@ def test_diagnostics_are_off_unless_asked_for_and_a_nodes_go_into_its_log():
     assert fedrig("run", env=os.environ | {"FEDRIG_LOG": "loud"}).returncode == 2
 
 
+@pytest.mark.slow
 def test_a_users_keras_json_changes_no_run_and_breaks_no_model():
     odd = {
         "floatx": "float16",

@@ -95,6 +95,7 @@ def test_three_hosts_give_the_local_runs_bits_and_send_their_logs_back(site):
     assert "hello from the model" in Path("out/logs/edge-1-and-others.log").read_text()
 
 
+@pytest.mark.slow
 def test_check_names_the_host_or_the_pair_and_port_and_the_remedy(site):
     done = site.fedrig("hosts", "check", site.hosts_file("", 'python = "/no/python"'))
     assert (
@@ -108,6 +109,7 @@ def test_check_names_the_host_or_the_pair_and_port_and_the_remedy(site):
     )
 
 
+@pytest.mark.slow
 def test_latency_sees_a_delay_on_a_real_link(site):
     run, places = (
         fedrig.run(edges=1, rounds=1),
@@ -122,6 +124,7 @@ def test_latency_sees_a_delay_on_a_real_link(site):
     assert found["across_hosts"] and found["emulated"]["legs"]["cloud"]["delay_ms"] == 0
 
 
+@pytest.mark.slow
 def test_no_remote_process_outlives_a_killed_launcher(site):
     write("hosts.toml", "[[host]]".join(Path(site.hosts_file()).read_text().split("[[host]]")[:2]))
     endless = [
@@ -145,9 +148,7 @@ def test_no_remote_process_outlives_a_killed_launcher(site):
     wait_for(lambda: all(map(is_gone, family)), 10)
 
 
-@pytest.mark.skipif(
-    not os.environ.get("FEDRIG_ALL_TESTS"), reason="downloads TensorFlow; set FEDRIG_ALL_TESTS"
-)
+@pytest.mark.slow
 def test_setup_installs_this_fedrig_into_an_empty_home(tmp_path):
     machines.need("sshd", "ssh", "tcsh")
     (home := tmp_path / "home").mkdir()
@@ -169,6 +170,7 @@ def test_setup_installs_this_fedrig_into_an_empty_home(tmp_path):
     assert remote["weights_sha256"] == fedrig.run(rounds=2).result["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_slurm_runs_the_nodes_and_cancelling_cleans_up_both_ways():
     with tempfile.TemporaryDirectory() as folder, machines.slurm(Path(folder)) as cluster:
         run = ["fedrig", "run", "--edges", "2", "--processes", "1", "--slurm"]
@@ -225,6 +227,7 @@ def own_sshd(folder, shell, sshd_lines="", ssh_lines="", hosts=1):
         yield
 
 
+@pytest.mark.slow
 def test_a_users_own_ssh_setup_is_no_obstacle_and_the_printed_resume_goes_back_there(tmp_path):
     theirs = "LocalForward {taken} 127.0.0.1:1\nRemoteCommand tmux attach\nLogLevel QUIET\n"
     with own_sshd(tmp_path, "tcsh", "MaxStartups 1", theirs, hosts=3):
@@ -246,6 +249,7 @@ def test_a_users_own_ssh_setup_is_no_obstacle_and_the_printed_resume_goes_back_t
     assert {host["host"] for host in fedrig.Run("my run").result["hosts"]} == {"127.0.0.1"}
 
 
+@pytest.mark.slow
 def test_a_host_that_allows_no_tunnel_is_named(tmp_path):
     with own_sshd(tmp_path, "sh", "AllowTcpForwarding no", "LogLevel QUIET\n"):
         assert "must allow remote forwarding" in command("hosts", "check", "hosts.toml").stderr

@@ -41,6 +41,7 @@ def listening(address, edges, *more):
         yield launcher, until(launcher, "Join code").split()[-1]
 
 
+@pytest.mark.slow
 def test_a_node_stays_for_the_next_run_and_dealt_rows_give_the_local_bits(address):
     with ExitStack() as stack:
         launcher, code = stack.enter_context(listening(address, 1, "--rounds", 2))
@@ -173,6 +174,7 @@ def test_rows_are_refused_by_the_node_itself_whatever_the_coordinator_allows(own
     assert "edge-0 was lost before the start" in with_own_rows(topology="cloud").error
 
 
+@pytest.mark.slow
 def test_a_node_started_by_hand_comes_back_and_a_run_on_own_data_resumes(address):
     HEART[HEART.hospital == "Hungary"].drop(columns="hospital").to_csv("own.csv", index=False)
     topology = gated_star(

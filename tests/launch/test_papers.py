@@ -1,15 +1,12 @@
 """`fedrig reproduce`, in its quick form. Each takes about a minute."""
 
 import json
-import os
 from pathlib import Path
 
 import pytest
 from shell import ROOT, fedrig
 
-pytestmark = pytest.mark.skipif(
-    not os.environ.get("FEDRIG_ALL_TESTS"), reason="takes three minutes; set FEDRIG_ALL_TESTS"
-)
+pytestmark = pytest.mark.slow
 VERDICTS = {"holds", "holds in direction", "does not hold", "cannot be checked"}
 
 

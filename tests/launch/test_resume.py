@@ -93,6 +93,7 @@ def test_a_star_whose_cloud_is_killed_ends_named_and_resumable():
     )
 
 
+@pytest.mark.slow
 def test_a_killed_node_is_restarted_and_a_frozen_one_comes_back_by_itself(monkeypatch):
     monkeypatch.setattr("fedrig.protocols.wire.heartbeat.SILENT_BEATS", 2)
     faults = ["kill edge-0 in round 2 for 0.1 s", "freeze edge-1 in round 2 for 4 s"]
@@ -103,6 +104,7 @@ def test_a_killed_node_is_restarted_and_a_frozen_one_comes_back_by_itself(monkey
     assert run.rounds.participants.iloc[[1, -1]].tolist() == [1, 3]
 
 
+@pytest.mark.slow
 def test_resume_takes_a_new_quorum_and_data_path_and_stages_the_earlier_faults_again():
     shutil.copy(ROOT / "datasets/builtin/heart.csv", "here.csv")
     faults = ["kill edge-1 in round 2", "kill cloud in round 4"]

@@ -215,6 +215,7 @@ def test_latency_goes_through_every_tier_and_is_kept_in_the_folder(run):
     assert far["cloud"]["network_ms"] >= 200  # the emulated delay is put down to the network
 
 
+@pytest.mark.slow
 def test_an_overloaded_edge_counts_its_refusals_and_no_tier_is_then_called_sooner(run):
     slow = {"edge": {"idle_watts": 1, "busy_watts": 2, "slowdown": 3000}}
     found = fedrig.latency(run, rate=2000, requests=1000, queue=4, devices=slow)

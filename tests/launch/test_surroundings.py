@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import psutil
+import pytest
 from shell import fedrig as command
 from shell import gated_star, is_gone, rows_of, started, wait_for, write
 
@@ -63,6 +64,7 @@ def most_unsent_bytes():
     return max(int(line.split()[4].partition(":")[0], 16) for line in sockets)
 
 
+@pytest.mark.slow
 def test_a_paused_launcher_keeps_its_edges_though_its_buffers_fill():
     """The limit on a dead path is cut to 1 s in every process, so that the pause can be short."""
     write("sitecustomize.py", "import fedrig.protocols.wire.tls as tls; tls.DEAD_PATH_SECONDS = 1")
@@ -104,6 +106,7 @@ def test_a_frozen_fork_server_is_replaced_and_the_models_are_saved(monkeypatch):
     frozen.close()
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_launcher_whose_fork_server_is_frozen():
     freezing = gated_star(["if node.is_last_round: import os; os.kill(os.getppid(), 19)"])
     with started("run", *SMALL, "--topology", freezing, "--out", "out") as run:
@@ -114,6 +117,7 @@ def test_ctrl_c_ends_a_launcher_whose_fork_server_is_frozen():
     wait_for(lambda: all(map(is_gone, family)), 20)
 
 
+@pytest.mark.slow
 def test_a_low_limit_on_open_files_is_raised_or_else_named():
     def limited(soft, hard):
         return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))}
@@ -163,6 +167,7 @@ def test_escape_codes_in_a_table_reach_neither_the_terminal_nor_a_chart():
     assert len([ElementTree.parse(chart) for chart in Path("charts").glob("*.svg")]) > 4
 
 
+@pytest.mark.slow
 def test_a_node_that_was_started_by_hand_waits_for_a_paused_launcher():
     """Its patience with a dead network is cut to two heartbeats, so that the pause can be short."""
     impatient = """

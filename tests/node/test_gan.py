@@ -59,6 +59,7 @@ def test_rows_go_to_the_smallest_classes_first_and_never_to_an_absent_one(
     assert class_counts(np.array([100, 10, 0, 50]), total, balance, alone).tolist() == expected
 
 
+@pytest.mark.slow
 def test_made_rows_keep_the_columns_types_ranges_and_dependence_and_compile_once(tmp_path):
     (real := table()).to_csv("t.csv", index=False)
     arguments = "synth t.csv --target outcome --classes ill=750,well=2250 --out made.csv"
@@ -155,6 +156,7 @@ def synthesised(values, labels, count):
     return maker.make(np.array([0, count]), 250, np.random.default_rng(0)).values, maker.kept_copies
 
 
+@pytest.mark.slow
 def test_copies_are_redrawn_unless_nothing_else_is_possible():
     real = (
         np.random.default_rng(0).integers(4, size=(60, 5)).astype(float)

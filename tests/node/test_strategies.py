@@ -165,7 +165,9 @@ def test_every_strategy_learns_on_skewed_edges_and_keeps_variances_non_negative(
     write("noisy.py", NOISY_MODEL.replace("Normalization()", "Normalization(momentum=0.5)"))
     given = {"data": "breast-cancer", "partition": "dirichlet", "edges": 3, "dirichlet_alpha": 1}
     rounds = 60 if name == "fedsgd" else 12
-    played = play(real=True, model="noisy.py:build", strategy=name, rounds=rounds, **given)
+    played = play(
+        real=True, model="noisy.py:build", strategy=name, rounds=rounds, packed=True, **given
+    )
     assert played.weights[-8:].min() >= 0 and np.abs(played.weights[-8:] - 1).max() > 0.1
     assert played.result["test"]["auc"] > 0.93
     assert played.result["test"]["accuracy"] > 357 / 569 + 0.05  # what "always benign" gets

@@ -150,6 +150,7 @@ def test_each_column_comes_out_as_it_was_written():
     assert pd.to_datetime(made.compact, format="%Y%m%d").dt.year.eq(2023).all()
 
 
+@pytest.mark.slow
 def test_a_frame_keeps_its_types_and_a_file_its_decimal_commas():
     real = patients(
         flag=lambda r, f: r.random(200) < 0.5,
