@@ -78,8 +78,10 @@ def server(name, address):
         ("min_fit_clients", "min_evaluate_clients", "min_available_clients"), load.edges
     )
     strategy = flwr.server.strategy.FedAvg(**everyone, evaluate_metrics_aggregation_fn=scored)
+    with np.load("shards.npz") as file:
+        rounds = len(file["chosen"])
     flwr.server.start_server(
-        server_address=address, config=flwr.server.ServerConfig(load.rounds), strategy=strategy
+        server_address=address, config=flwr.server.ServerConfig(rounds), strategy=strategy
     )
     seconds = statistics.median(later - earlier for earlier, later in pairwise(ends))
     print(json.dumps({"seconds": {"round_median": seconds}, "test": {"accuracy": accuracies[-1]}}))

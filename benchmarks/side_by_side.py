@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -84,10 +85,10 @@ def _spread(values, digits):
     return f"{middle:.{digits}f} s{between}"
 
 
-def compare(name, sides, repeats, peers):
+def compare(name, load, sides, repeats, peers):
     """Prints a workload's rows. Returns whether all sides' accuracies agree."""
     with tempfile.TemporaryDirectory() as folder:
-        options, tested = write_data(WORKLOADS[name], folder)
+        options, tested = write_data(load, folder)
         once(name, "packed", [*options, "--rounds=1"], folder, peers)  # fills the cache
         found = {side: [] for side in sides}
         for side in sides * repeats:
@@ -110,17 +111,19 @@ def compare(name, sides, repeats, peers):
 @click.option("--workload", "names", multiple=True, type=click.Choice(WORKLOADS))
 @click.option("--side", "sides", multiple=True, type=click.Choice(SIDES))
 @click.option("--repeats", type=int, help="Default: 3, or 1 with --quick.")
-@click.option("--quick", is_flag=True, help="Leave out gru and the cold cache.")
+@click.option("--quick", is_flag=True, help="A quarter of the rounds, and no gru or cold cache.")
 def main(peers, names, sides, repeats, quick):
     """PEERS is the Python of an environment that has Flower and PyTorch. The sides take turns."""
     heading("Workload", "Side", "Whole run", "Round", "Peak memory", "Accuracy", left=2)
     sides = sides or [side for side in SIDES if not (quick and side in SLOW_SIDES)]
     unlike = []
     for name in names or [name for name in WORKLOADS if not (quick and name in SLOW_WORKLOADS)]:
-        own = [side for side in WORKLOADS[name].sides if side in sides]
-        if own and not compare(name, own, repeats or (1 if quick else 3), peers):
+        load = WORKLOADS[name]
+        load = replace(load, rounds=load.rounds // 4) if quick else load
+        own = [side for side in load.sides if side in sides]
+        if own and not compare(name, load, own, repeats or (1 if quick else 3), peers):
             unlike.append(name)
-    if unlike:
+    if unlike and not quick:  # its models are still far from their end, each in its own way
         raise click.ClickException(f"Accuracies are over two standard errors apart in {unlike}.")
 
 
