@@ -111,12 +111,18 @@ class NodeConnections:
         Thousands of nodes would keep a core busy with heartbeats alone. So with many, a packed edge
         gets one only after a silence: a short one while it owes an answer, and otherwise a long
         one. Other nodes send their own in every second, and expect the same.
+
+        A packed edge is also given longer to answer. Its heartbeat waits behind the messages of all
+        the others in its process, which in the last round are a model for each.
         """
         when_idle = len(self.membership.names) // BEATS_A_SECOND
 
-        def beats_to_skip(connection: Connection) -> int:
+        def is_packed(connection: Connection) -> bool:
             session = self._sessions.get(connection.peer)
-            if not (session and session.hello and session.hello.is_packed):
+            return bool(session and session.hello and session.hello.is_packed)
+
+        def beats_to_skip(connection: Connection) -> int:
+            if not is_packed(connection):
                 return 0
             return min(when_idle, 3) if connection.peer in self._owing else when_idle
 
@@ -124,6 +130,7 @@ class NodeConnections:
             lambda: [session.connection for session in self._sessions.values()],
             heartbeat.SILENT_BEATS,
             beats_to_skip=beats_to_skip,
+            beats_to_spare=lambda connection: when_idle if is_packed(connection) else 0,
         )
 
     async def dismiss(self, finished: bool, next_code: str = "") -> None:

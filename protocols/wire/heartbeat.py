@@ -17,6 +17,7 @@ async def exchange_heartbeats(
     most_missed: int,
     most_if_paused: int = 0,
     beats_to_skip: Callable[[Connection], int] = lambda connection: 0,
+    beats_to_spare: Callable[[Connection], int] = lambda connection: 0,
 ) -> NoReturn:
     """Sends a heartbeat on every connection each second, and aborts those that stay silent.
 
@@ -26,6 +27,7 @@ async def exchange_heartbeats(
 
     A peer whose machine still acknowledges our beats may miss `most_if_paused`, if that is more.
     After each sign of life, a peer is left alone for `beats_to_skip`, and those are not missed.
+    One that may be long in answering can miss `beats_to_spare` more.
     """
     frame, silences = encode(Heartbeat()), dict[Connection, tuple[int, int]]()
     while True:
@@ -38,7 +40,7 @@ async def exchange_heartbeats(
                 silences[connection] = skipped + 1, -1
                 continue
             silences[connection] = skipped, (missed := missed + 1)
-            if missed >= most_missed and not (
+            if missed >= most_missed + beats_to_spare(connection) and not (
                 missed < most_if_paused and connection.is_acknowledged
             ):
                 connection.abort(f"it was silent for {(skipped + missed) * BEAT_SECONDS:g} s")

@@ -104,7 +104,7 @@ def test_with_many_nodes_idle_ones_get_few_heartbeats_and_a_frozen_one_is_still_
     slow = play(when(first[0], "train", 1, "slow", 1000), packed=True, **SAMPLED)
     assert not slow.result["lost"] and 1000 / 16 < sent_to(slow, idle).count("Heartbeat") < 1000 / 6
     frozen = play(when(first[0], "train", 1, "freeze"), packed=True, **SAMPLED)
-    assert list(frozen.result["lost"]) == first[:1] and 10 < frozen.seconds < 16
+    assert list(frozen.result["lost"]) == first[:1] and 10 + 13 < frozen.seconds < 16 + 13
 
 
 def test_a_report_on_many_edges_draws_some_and_says_so():
