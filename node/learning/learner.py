@@ -35,7 +35,7 @@ from fedrig.protocols.rng import keyed, seed_global_generators
 from fedrig.protocols.tasks.registry import task_of
 from fedrig.protocols.topologies.base import Topology
 from fedrig.protocols.topologies.names import CLOUD, in_order, role_of
-from fedrig.protocols.wire.header import DTYPES, MAX_DIMENSIONS
+from fedrig.protocols.wire.header import MAX_DIMENSIONS, can_carry
 
 
 @dataclass(frozen=True)
@@ -353,7 +353,7 @@ def _as_arrays(values: Mapping[str, object], where: str) -> dict[str, Array]:
     for name, value in values.items():
         with suppress(ValueError):  # a list of unlike arrays
             array = np.asarray(value)
-            if isinstance(name, str) and array.dtype.str in DTYPES and array.ndim <= MAX_DIMENSIONS:
+            if isinstance(name, str) and can_carry(array):
                 arrays[name] = array
         if name not in arrays:
             raise BadInput(

@@ -16,7 +16,7 @@ from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.events.node import Defect
 from fedrig.protocols.rng import seed_global_generators
-from fedrig.protocols.wire.header import DTYPES, MAX_DIMENSIONS
+from fedrig.protocols.wire.header import MAX_DIMENSIONS, can_carry
 
 _UNCHANGED = Stage(encode=lambda context, change: change)
 
@@ -152,7 +152,7 @@ class Chain:
         named = made if isinstance(made, Mapping) else {VALUES: made}
         arrays = {str(name): np.asarray(value) for name, value in named.items()}
         for name, array in arrays.items():
-            if array.dtype.str not in DTYPES or array.ndim > MAX_DIMENSIONS:
+            if not can_carry(array):
                 raise BadInput(
                     f'The stage {self.name} made "{name}" of {array.dtype}, which cannot be sent. '
                     f"Return arrays of numbers, with up to {MAX_DIMENSIONS} axes."

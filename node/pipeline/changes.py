@@ -58,7 +58,8 @@ class Pipeline:
         self._settings, self.shared = settings, shared
         self.up, self.down = Chain.of(settings, "compress"), Chain.of(settings, "compress_down")
         self.is_needed = settings.is_compressed or bool(shared.local)
-        self._trials = {chain.name: self._try(chain) for chain in (self.down, self.up)}
+        chains = {chain.name: chain for chain in (self.down, self.up)}  # often the same both ways
+        self._trials = {name: self._try(chain) for name, chain in chains.items()}
         trial = self._trials[self.up.name]
         self.update_bits = trial.bits + 32 * (shared.size - shared.trainable)
         self.is_sparse = trial.is_sparse

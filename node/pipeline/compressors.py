@@ -82,7 +82,7 @@ def _count(context: StageContext, size: int) -> int:
 def _candidates(change: Floats, share: float) -> Array:
     """The places of all values above a bar that, by a sample, a little over this share pass.
 
-    To rank only those gives the same result as to rank all, in a third of the time.
+    To rank only those gives the same result as to rank all, and is quicker.
     """
     sample = np.abs(change[:: 1 + len(change) // BLOCK])
     passing = min(len(sample), ceil(1.5 * share * len(sample)) + 10)

@@ -40,6 +40,11 @@ _OPENING = pickle.PROTO + bytes([_PROTOCOL])
 _PLAIN = frozenset({type(None), bool, int, float, str, list, dict})
 
 
+def can_carry(array: NDArray[Any]) -> bool:
+    """Whether a frame may hold an array of this type, with so many axes."""
+    return array.dtype.str in DTYPES and array.ndim <= MAX_DIMENSIONS
+
+
 class _Writer(pickle.Pickler):
     """Pickles plain values, and sets arrays aside."""
 

@@ -22,10 +22,10 @@ _NOT_NOW = (ssl.SSLWantReadError, ssl.SSLWantWriteError)
 def _clear_openssl_errors() -> None:
     """To be called after a TLS socket has failed, before the thread uses any other.
 
-    OpenSSL keeps one queue of errors for each thread, and Python leaves a failed system call in it
-    (CPython's issue 148594). The next read that would have to wait, on any connection, is then
-    reported as that failure, so one peer's end would take healthy ones with it. Python has no call
-    that empties the queue, but it does so whenever it raises an `SSLError`.
+    OpenSSL keeps one queue of errors for each thread, and Python leaves a failed system call in it.
+    The next read that would have to wait, on any connection, is then reported as that failure, so
+    one peer's end would take healthy ones with it. Python has no call that empties the queue, but
+    it does so whenever it raises an `SSLError`.
     """
     with suppress(ssl.SSLError):
         _spare_context().set_ciphers("-")
