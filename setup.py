@@ -59,6 +59,7 @@ setup(
         "platformdirs>=4.16,<5",
         "pooch>=1.9,<2",
         "psutil>=7.2,<8",
+        "pycryptodomex>=3.24,<4",
         "pyarrow>=27.0,<28",
         "pydantic>=2.14,<3",
         "pyreadstat>=1.3.9,<2",

@@ -5,13 +5,14 @@ import time
 
 from fedrig.coordinator.membership.connections import NodeConnections
 from fedrig.coordinator.plan import Plan
+from fedrig.coordinator.privacy.budget import PrivacyBudget
 from fedrig.coordinator.results.files import as_csv, write_whole
 from fedrig.coordinator.results.recorder import Recorder
 from fedrig.coordinator.results.result import RunResult
 from fedrig.coordinator.results.summary import Ending, summarise_run
 from fedrig.coordinator.rounds.checkpoint import Checkpoint
 from fedrig.coordinator.rounds.loop import RoundLoop
-from fedrig.coordinator.setup.augmentation import augment, write_comparison
+from fedrig.coordinator.setup.augmentation import augment, keep_rows, write_comparison
 from fedrig.coordinator.setup.handshake import Handshake
 from fedrig.datasets.tabular.encoding import Encoding
 from fedrig.errors import BadInput
@@ -40,10 +41,11 @@ class Coordinator:
         recorder: Recorder,
         emit: EventSink,
         start: Checkpoint | None = None,
+        budget: PrivacyBudget | None = None,
     ) -> None:
         self._plan, self._nodes, self._emit, self._start = plan, nodes, emit, start
         self._augment_orders: dict[str, control.Augment] = {}
-        self.recorder, self.handshake = recorder, Handshake(plan, nodes, emit)
+        self.recorder, self.handshake = recorder, Handshake(plan, nodes, emit, budget)
         self.loop: RoundLoop | None = None
         self.ready_at: float | None = None
         self._rounds_began = asyncio.Event()
@@ -105,7 +107,7 @@ class Coordinator:
 
     async def _augment(self) -> None:
         """A resumed run makes the same rows again, and their cost is in its totals already."""
-        augmentation = await augment(self.handshake)
+        augmentation = await augment(self.handshake, self.recorder.folder.path)
         self._augment_orders = augmentation.orders
         if self._start:
             return
@@ -114,7 +116,7 @@ class Coordinator:
         for name, report in reports.items():
             for event in report.events:
                 self._emit(NodeReported(name, 0, event))
-        write_comparison(self._plan, augmentation, self.recorder.folder.path)
+        write_comparison(self.handshake, augmentation, self.recorder.folder.path)
 
     async def _set_up_again(self, name: str, hello: control.Hello) -> str | None:
         """An admission check. While rounds go on, a returning node is taken through the set-up."""
@@ -126,12 +128,14 @@ class Coordinator:
         assert self.loop
         ask, handshake = self._nodes.ask_joining, self.handshake
         setup = await ask(name, handshake.setup_for(name), control.SetupDone)
+        setup = handshake.as_known(name, setup)
         if handshake.setups[name].rows not in (0, setup.rows):
             return f"its table is not the one that {name} had"
         handshake.setups[name] = setup
         await ask(name, handshake.compile_for(name), control.Compiled)
         if order := self._augment_orders.get(name):
-            await ask(name, order, control.Augmented)
+            answer = await ask(name, order, control.Augmented)
+            self._augment_orders |= keep_rows(handshake, self.recorder.folder.path, {name: answer})
         await ask(
             name, control.RestoreState(arrays=self.loop.state_for(name)), control.StateRestored
         )

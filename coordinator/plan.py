@@ -34,6 +34,8 @@ class Plan:
     first_model: tuple[Floats, Encoding] | None = None  # with `init`
     select: Selector | None = None  # the strategy's
     has_local_layers: bool = False  # which the strategy keeps on each edge
+    takes_full_batches: bool = False  # this and the next are the strategy's `Needs`
+    fits: int = 1
 
     @property
     def personalises(self) -> bool:

@@ -10,12 +10,14 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fedrig.errors import BadInput
 from fedrig.launch.forkserver.client import local_forkserver
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from fedrig.datasets.tabular.describe import TableDescription
+    from fedrig.launch.audit.verdict import AuditResult
     from fedrig.launch.run.stored import Run
     from fedrig.launch.study.stored import Study
 
@@ -205,6 +207,8 @@ def synth(
 
     Classes come in the table's own shares, or equally with `balance`, or exactly as in `classes`.
     Identifiers are numbered afresh, and rules that hold in every real row hold in the made ones.
+    With `epsilon` they have differential privacy instead, and `attrs` says nothing of the real
+    rows.
 
     Example:
         fedrig.synth("heart", classes={0: 500, 1: 500}, seed=1)
@@ -213,6 +217,40 @@ def synth(
     from fedrig.launch.tables.synthesis import synthesise_table
 
     return synthesise_table(table, rows, classes, balance, settings)
+
+
+def audit(
+    subject: object,
+    *,
+    members: object = None,
+    others: object = None,
+    edge: str | None = None,
+    **settings: Any,
+) -> AuditResult:
+    """Attacks a finished run's model, or a table of synthetic rows, to tell who was trained on.
+
+    `members` are rows that were, and `others` rows of the same kind that were not. For a run they
+    default to its own training and test rows. `edge` names a personalised model.
+
+    Example:
+        fedrig.audit(fedrig.run(epochs=100, hidden=256))["auc"]
+    """
+    folder = getattr(subject, "folder", subject)
+    is_run = isinstance(folder, str | PathLike) and Path(folder).is_dir()
+    if (members is None) != (others is None) or (members is None and not is_run):
+        raise BadInput(
+            "Give a run's folder. Or give a run or synthetic rows, with --members, the rows that "
+            "were learnt from, and --others, rows like them that were not."
+        )
+    if not is_run:
+        from fedrig.launch.audit.of_rows import audit_rows
+
+        return audit_rows(subject, members, others, settings)
+    local_forkserver()
+    from fedrig.launch.audit.of_model import audit_model
+    from fedrig.launch.run.stored import Run
+
+    return audit_model(Run(str(folder)), edge, members, others, settings)
 
 
 def report(

@@ -186,7 +186,9 @@ def _variant(repeats: Repeats, judged_by: str, to_target: CostsToTarget) -> Vari
         for run in repeats.values()
     ]
     curve = np.mean(curves, 0).tolist() if repeats else []
+    spent = [run.result.privacy.epsilon for run in repeats.values() if run.result.privacy]
     return VariantResult(
+        epsilon=max(spent, default=None),
         runs=len(repeats),
         **estimates,
         classes=next((list(run.result.data.classes) for run in repeats.values()), []),

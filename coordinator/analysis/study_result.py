@@ -81,6 +81,7 @@ class VariantResult(Costs):
     no_better_than_constant: int = 0  # of its runs
     personalisation: dict[str, Estimate] = {}  # by `PERSONAL_KEYS`, of the study's `metric`
     bytes_from_edges: Estimate = Estimate(mean=None, n=0)
+    epsilon: float | None = None  # the most that any of its runs spent
     classes: list[str]
     confusion: Confusion | None  # summed over the runs
     to_target: CostsToTarget

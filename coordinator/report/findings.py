@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from fedrig.coordinator.privacy.wording import privacy_findings, shown_epsilon
 from fedrig.coordinator.report.format import count_of, listing, number, with_interval
 from fedrig.coordinator.report.tables import TextTable
 from fedrig.coordinator.results.result import VIEWS, RunResult
@@ -125,7 +126,7 @@ def findings(result: RunResult) -> dict[str, str]:
     details, updates, found = result.test_details, result.updates, {}
     if details.beats_constant is False:
         found["Warning"] = NO_BETTER
-    found |= alarm_findings(result.alarms, result.form)
+    found |= privacy_findings(result) | alarm_findings(result.alarms, result.form)
     if result.validation:
         metric = result.headline_metric
         found["Checked"] = (
@@ -162,7 +163,9 @@ def findings(result: RunResult) -> dict[str, str]:
         )
     if weights := details.class_weights:
         found["Rule"] = f"It predicts {decision_rule(list(weights), list(weights.values()))}."
-    if (
+    if result.secure_aggregation or (result.privacy and result.privacy.unit == "edge"):
+        found["Personal"] = "The edges' own models, and their scores, stayed on the edges."
+    elif (
         (own := details.personalised_rows) is not None
         and own < details.rows
         and details.model == "global"
@@ -218,8 +221,14 @@ def site_table(result: SiteResult) -> TextTable | None:
 
 def site_findings(result: SiteResult) -> list[str]:
     """What the site must know to read those figures rightly."""
+    spent = []
+    if result.epsilon is not None:
+        spent.append(
+            f"By this site's own account, it has spent an ε of {shown_epsilon(result.epsilon)}, at "
+            f"δ = {result.delta:g}. Each further run on these patients adds its own."
+        )
     if not result.models:
-        return ["This site had no test rows."]
+        return [*spent, "This site had no test rows."]
     warning = [NO_BETTER.replace("this model", "the global model")]
     alarms = alarm_findings(result.alarms, result.form).values()
-    return [*(warning if result.beats_constant is False else []), *alarms]
+    return [*(warning if result.beats_constant is False else []), *alarms, *spent]

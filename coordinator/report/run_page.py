@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from fedrig.coordinator.latency.result import LatencyResult
+from fedrig.coordinator.privacy.wording import privacy_table
 from fedrig.coordinator.report import latency_tables
 from fedrig.coordinator.report.charts import learning, outcomes, system
 from fedrig.coordinator.report.findings import (
@@ -105,7 +107,9 @@ def _sections(folder: Path, result: RunResult) -> list[PageSection]:
             "training": rounds.train_loss.tolist(),
         },
     }
-    if result.form.task == "survival":  # it grows with those at risk, who in training are a batch
+    if result.privacy:  # it stays on the edges
+        del curves[loss]["training"]
+    elif result.form.task == "survival":  # it grows with those at risk, who in training are a batch
         curves[f"{loss} in training"] = {"": curves[loss].pop("training")}
     if result.validation:
         curves[loss]["validation"] = rounds.validation_loss.tolist()
@@ -122,6 +126,7 @@ def _sections(folder: Path, result: RunResult) -> list[PageSection]:
             "Learning",
             [learning.curves(curves, caption)],
         ),
+        PageSection("Privacy", _privacy(result, rounds)),
         PageSection("Topology and traffic", [system.network(result.network, meters)]),
         PageSection(
             "Each site" if result.sites else "Each edge",
@@ -146,6 +151,14 @@ def _sections(folder: Path, result: RunResult) -> list[PageSection]:
         PageSection("Particle swarms", [learning.pso([e for e in events if e["event"] == "pso"])]),
         PageSection("Synthetic rows", [histograms]),
     ]
+
+
+def _privacy(result: RunResult, rounds: pd.DataFrame) -> list[Any]:
+    if not result.privacy:
+        return []
+    caption = "The most that any edge had spent after each round, with the surveys before round 1."
+    spent = learning.curves({"ε spent": {"": rounds.epsilon.tolist()}}, caption)
+    return [spent, privacy_table(result)]
 
 
 def _answer(result: RunResult) -> list[str]:

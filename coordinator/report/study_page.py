@@ -5,6 +5,7 @@ from pathlib import Path
 from fedrig.coordinator.analysis.study_result import STUDY_FILE, StudyResult
 from fedrig.coordinator.report import study_tables
 from fedrig.coordinator.report.charts import learning
+from fedrig.coordinator.report.charts.privacy import by_epsilon
 from fedrig.coordinator.report.findings import METRIC_NAMES, in_sentence
 from fedrig.coordinator.report.format import count_of, data_name, number, p_value, with_interval
 from fedrig.coordinator.report.html import Page, PageSection
@@ -58,6 +59,7 @@ def study_page(folder: Path) -> Page:
                 *scores,
             ],
         ),
+        PageSection("Privacy", [by_epsilon(variants, metric)]),
         PageSection("Learning", [learning.curves(curves, "Means over the runs.")]),
         PageSection(
             "Errors",

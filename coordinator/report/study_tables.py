@@ -11,6 +11,7 @@ from fedrig.coordinator.analysis.study_result import (
     VariantResult,
     VariantTest,
 )
+from fedrig.coordinator.privacy.wording import shown_epsilon
 from fedrig.coordinator.report.findings import METRIC_NAMES, in_sentence
 from fedrig.coordinator.report.format import (
     data_name,
@@ -37,6 +38,7 @@ def tables(study: StudyResult, metric: str | None = None) -> list[TextTable]:
         _tests(study, metric or study.metric),
         _personalised(study),
         _personalised_tests(study),
+        _privacy(study),
         _confusion(study),
         *_costs(study),
     ]
@@ -120,6 +122,16 @@ def _personalised_tests(study: StudyResult) -> TextTable:
         f"The same tests of the personalised models' overall {in_sentence(study.metric)}.",
         [test for test in study.tests.get("personalised_overall", ()) if test.n > 1],
     )
+
+
+def _privacy(study: StudyResult) -> TextTable:
+    rows = [
+        [name, shown_epsilon(each.epsilon), with_interval(score.mean, score.interval)]
+        for name, each in study.variants.items()
+        if each.epsilon is not None and (score := each.estimate(study.metric))
+    ]
+    caption = "The privacy that one run spent. Several runs on the same patients spend the sum."
+    return TextTable(caption, ["Variant", "ε", NAMES[study.metric]], rows)
 
 
 def _test_table(caption: str, tests: list[VariantTest]) -> TextTable:

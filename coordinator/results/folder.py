@@ -28,6 +28,8 @@ REPLACED = (
     "inputs.json",
     "nodes.csv",
     "profiles.json",
+    "privacy.json",
+    "made-rows.npz",
     "encoding.json",
     "synthetic.json",
     "predictions.csv",
@@ -201,7 +203,7 @@ class RunFolder:
         self.close()
         for path in [
             *self._written,
-            *(self.path / n for n in (*GROWING, *REPLACED, "events.jsonl")),
+            *(self.path / n for n in (*GROWING, *REPLACED, "events.jsonl", "privacy-steps.jsonl")),
         ]:
             path.unlink(missing_ok=True)
         folders = {

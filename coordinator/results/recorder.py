@@ -46,6 +46,7 @@ class RoundRecord:
     update_bits: int
     planned_updates: int
     finetuning: Mapping[str, RoundReport]  # after the last round, on whose line it is counted
+    epsilon: float | None  # spent so far
 
 
 class RoundRow(NamedTuple):
@@ -78,6 +79,7 @@ class RoundRow(NamedTuple):
     mae: float | None
     r2: float | None
     c_index: float | None
+    epsilon: float | None
 
 
 class Recorder:
@@ -183,6 +185,7 @@ class Recorder:
             joules=spent.joules,
             validation_accuracy=record.validation.accuracy if record.validation else None,
             validation_loss=record.validation.loss if record.validation else None,
+            epsilon=record.epsilon,
         )
         if row.loss is not None:
             now = row.loss, row.round

@@ -161,6 +161,38 @@ class UpdateCounts(BaseModel):
     discarded: dict[str, dict[str, int]] = {}  # messages, by sender and then by defect
 
 
+class SampledSteps(BaseModel):
+    """Noisy steps on Poisson samples, as any accountant takes them."""
+
+    sampling_rate: float
+    steps: int
+    noise_multiplier: float
+
+
+class EdgePrivacy(SampledSteps):
+    """All that one edge has released: its training steps, and the rest."""
+
+    epsilon: float
+    summary_noise_multiplier: float | None  # of one Gaussian release that costs as all surveys did
+    gan: SampledSteps | None
+
+
+class PrivacyResult(BaseModel):
+    """The differential privacy that a run has spent."""
+
+    unit: Literal["patient", "edge"]
+    epsilon: float  # the largest of any edge
+    delta: float
+    delta_for_names: float  # the part of δ that is not the accountant's
+    budget: float | None  # the setting `epsilon`
+    is_spent: bool  # whether no further round could be paid for
+    planned_rounds: int
+    is_simulated: bool  # whether the noise came from the seed
+    patient_column: str | None  # as far as the coordinator knows
+    has_own_data: bool
+    edges: dict[str, EdgePrivacy]
+
+
 class ModelFacts(BaseModel):
     """The model's size, and whether XLA could compile it."""
 
@@ -218,6 +250,8 @@ class RunResult(StoredFile):
     model: ModelFacts
     lost: dict[str, str]
     updates: UpdateCounts = UpdateCounts()  # since format 2
+    privacy: PrivacyResult | None = None  # this and the next since format 2
+    secure_aggregation: bool = False
     notes: list[str]
     versions: dict[str, str]
     hosts: list[HostFacts]

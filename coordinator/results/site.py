@@ -35,3 +35,5 @@ class SiteResult(StoredFile):
     target: str = ""
     form: ExampleForm = ExampleForm()
     alarms: AlarmSummary | None = None  # with a horizon
+    epsilon: float | None = None  # under patient-level privacy, by this site's own account
+    delta: float | None = None

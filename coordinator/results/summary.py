@@ -12,6 +12,7 @@ from fedrig.coordinator.analysis.metrics import Evaluation
 from fedrig.coordinator.analysis.personalisation import personalisation
 from fedrig.coordinator.analysis.scoring import Clustering, counted, scored, verdict
 from fedrig.coordinator.plan import Plan
+from fedrig.coordinator.privacy.outcome import privacy_result
 from fedrig.coordinator.results.recorder import Recorder
 from fedrig.coordinator.results.result import (
     CountedMetrics,
@@ -43,6 +44,7 @@ from fedrig.protocols.emulation.links import any_shaped
 from fedrig.protocols.emulation.readings import Reading, total
 from fedrig.protocols.messages.control import Evaluated
 from fedrig.protocols.messages.evaluation import ScoreCounts, Tally
+from fedrig.protocols.privacy.noise import has_secret_noise
 from fedrig.protocols.tasks.registry import task_of
 from fedrig.protocols.topologies.names import CLOUD, role_of
 from fedrig.protocols.version import VERSION
@@ -68,6 +70,8 @@ def summarise_run(
     weights = loop.weights if loop and ending.status == "finished" else None
     hosts = _hosts(handshake, totals)
     reasons = list(totals.not_reproducible)
+    if handshake.budget and has_secret_noise(handshake.budget.settings):
+        reasons.append("its noise is secret")
     if settings.threads > 1:
         reasons.append("nodes used several threads")
     if len({host.cpu for host in hosts}) > 1 or len({str(each.libraries) for each in compiled}) > 1:
@@ -138,6 +142,8 @@ def summarise_run(
         ),
         lost=handshake.nodes.membership.lost,
         updates=totals.updates,
+        privacy=privacy_result(handshake.budget, plan),
+        secure_aggregation=settings.secure_aggregation,
         notes=plan.notes,
         versions={"fedrig": VERSION, "python": platform.python_version(), **libraries},
         hosts=hosts,
@@ -164,10 +170,17 @@ class _Scores:
         merged = scored(parts, self._handshake.encoding) if parts else None
         return counted(merged, with_matrix) if merged else None
 
+    def _train_rows(self, edge: str) -> int:
+        """Of rows that the coordinator dealt, it knows the number even under privacy."""
+        if dealt := len(self._plan.rows[edge].get("train", ())):
+            return dealt
+        is_known = edge in self._setups and self._plan.settings.privacy_unit != "edge"
+        return self._setups[edge].rows if is_known else 0
+
     def of(self, edges: Sequence[str], with_matrix: bool = True) -> PartResult:
         answers = [self._evaluated[edge] for edge in edges if edge in self._evaluated]
         return PartResult(
-            train_rows=sum(self._setups[edge].rows for edge in edges if edge in self._setups),
+            train_rows=sum(map(self._train_rows, edges)),
             global_model=self._merged((answer.shared for answer in answers), with_matrix),
             personalised=self._merged(
                 (each.personal or each.shared for each in answers), with_matrix

@@ -5,6 +5,7 @@ import json
 import os
 import zipfile
 from collections.abc import Iterable
+from math import ceil
 from pathlib import Path
 from typing import Any, Self
 
@@ -94,7 +95,11 @@ class Checkpointer:
 
     @property
     def is_due(self) -> bool:
-        """Whether enough time has passed since the last one."""
+        """Whether enough time has passed since the last one. Under privacy, a round that is lost
+        cannot be had again, so it is also due after every twentieth of the rounds."""
+        rounds = self._handshake.plan.settings.rounds
+        if self._handshake.budget and self._recorder.totals.rounds % ceil(rounds / 20) == 0:
+            return True
         return self._now() >= self._due_at
 
     def last_saved(self) -> NodeArrays:

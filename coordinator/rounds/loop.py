@@ -24,6 +24,7 @@ from fedrig.protocols.arrays import Array, Floats
 from fedrig.protocols.events.run import NodeReported, RoundFinished, RoundStarted
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.control import RoundReport
+from fedrig.protocols.messages.masking import MASKING_STEPS
 from fedrig.protocols.topologies.names import CLOUD, as_mask, in_order, with_role
 from fedrig.protocols.topologies.sampling import resting_edges
 
@@ -72,10 +73,15 @@ class RoundLoop:
     async def run(self) -> None:
         """Returns after the last round. Raises `RunFailed` if one cannot be finished."""
         settings, last = self._plan.settings, self._plan.settings.rounds
+        budget = self._handshake.budget
+        if budget and budget.ledger.last_round > self._recorder.totals.rounds:
+            self._recorder.totals.mark_irreproducible("rounds that were lost had spent privacy")
         for round in range(self._recorder.totals.rounds + 1, last + 1):
             began = self._now()
             self._emit(RoundStarted(round))
             await self._prepare(round)
+            if budget and self._sampler.is_paid:
+                budget.pay(round, self._sampler.chosen)
             started = self._now()
             reports = await self._run_round(round)
             seconds = self._now() - started
@@ -86,9 +92,10 @@ class RoundLoop:
                 self._bring_fogs_into_step(reports)
             shared, spread = self.evaluator.global_model(round, reports)
             self.weights = self._personal.with_local_layers(shared, reports)
-            is_scored = round == last or round % settings.evaluate_every == 0
+            is_spent = round < last and budget is not None and budget.is_spent()
+            is_scored = round == last or is_spent or round % settings.evaluate_every == 0
             validation = await self._validator.validate(self.weights, round) if is_scored else None
-            stops_early = is_scored and self._validator.should_stop(round)
+            stops_early = is_spent or (is_scored and self._validator.should_stop(round))
             if is_last := round == last or stops_early:
                 await self._wait_for_stragglers()
             else:
@@ -116,6 +123,7 @@ class RoundLoop:
                     next(iter(self._handshake.compiled.values())).update_bits,
                     self._sampler.planned,
                     finetuning,
+                    max(budget.epsilons().values()) if budget else None,
                 )
             )
             if self._checkpointer.is_due and not is_last:
@@ -202,9 +210,10 @@ class RoundLoop:
             out_of_step=as_mask(names, totals.out_of_step),
             absent=as_mask(names, absent),
             newcomers=as_mask(names, members.newcomers()),
+            is_paid=self._sampler.is_paid,
         )
         playing = [name for name in present if name not in members.resting]
-        self._nodes.order(playing, order)
+        self._start_round(playing, order)
         reports = await self._collect_reports(round, set(playing))
         if self._plan.settings.is_compressed:
             well = {name for name, report in reports.items() if not report.saw_fault}
@@ -215,6 +224,19 @@ class RoundLoop:
             up_to_date = {name: up_to_date[name] and name in counted for name in up_to_date}
         members.end_round(up_to_date, self._holders)
         return {name: reports[name] for name in in_order(reports)}
+
+    def _start_round(self, playing: list[str], order: control.StartRound) -> None:
+        """Edge-level privacy counts on the sample's being secret from the edges. So one that is in
+        it is told that all are, and one that is not, that none is."""
+        if self._plan.settings.privacy_unit != "edge":
+            self._nodes.order(playing, order)
+            return
+        names, chosen = self._members.names, set(self._sampler.chosen)
+        self._nodes.order([CLOUD] if CLOUD in playing else [], order)
+        for shown in (self._plan.edges, []):
+            told = [edge for edge in with_role("edge", playing) if (edge in chosen) == bool(shown)]
+            masks = {"chosen": as_mask(names, shown), "newcomers": as_mask(names, ())}
+            self._nodes.order(told, order.model_copy(update=masks))
 
     async def _collect_reports(self, round: int, awaited: set[str]) -> dict[str, RoundReport]:
         """Waits until every node has reported, is lost, or has been given up on by a peer.
@@ -239,7 +261,9 @@ class RoundLoop:
             known_lost = len(lost)  # within a round it only grows
             return awaited <= missed and CLOUD not in awaited
 
-        longest = settings.deadline * self._plan.topology.longest_round(settings) + STEP_SECONDS
+        deadlines = self._plan.topology.longest_round(settings)
+        deadlines *= MASKING_STEPS if settings.secure_aggregation else 1
+        longest = settings.deadline * deadlines + STEP_SECONDS
         if not await nodes.until(is_over, longest):
             for name in awaited - missed:
                 nodes.drop(name, f"it did not finish round {round} within {longest:g} s")

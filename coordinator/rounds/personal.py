@@ -72,8 +72,13 @@ class PersonalModels:
         weights = None if have_their_own else self._handshake.as_edges_may_see(final)
         at_once = max(1, _BYTES_IN_TRANSIT // self._model_bytes)
         for edges in batched(members.idle_edges(), at_once, strict=False):
-            order = control.Personalise(round=round, weights=weights)
-            answers = await self._nodes.ask(edges, order, control.Personalised)
+            budget = self._handshake.budget
+            paid = budget.pay_for_finetuning(round, edges) if budget else set(edges)
+            orders = {
+                edge: control.Personalise(round=round, weights=weights, is_paid=edge in paid)
+                for edge in edges
+            }
+            answers = await self._nodes.ask_each(orders, control.Personalised)
             reports |= {edge: each.report for edge, each in answers.items() if each.report}
             if self._are_large and self._only_scores_matter:
                 await self._forget(edges)

@@ -23,17 +23,24 @@ class Sampler:
         chosen: Those of the latest round, in node order.
         planned: How many updates that round should have. Lost edges do not lower it, unless the
             strategy chooses.
+        is_paid: False if no privacy is left for it. That happens when a run is resumed whose last
+            rounds were paid for and then lost. Nobody trains, and the run ends with what it has.
     """
 
     def __init__(self, handshake: Handshake, totals: Totals) -> None:
         self._handshake, self._plan, self._totals = handshake, handshake.plan, totals
         self._rows = {edge: handshake.setups[edge].rows for edge in self._plan.edges}
         self.chosen: list[str] = []
+        self.is_paid = True
         self.planned = sample_size(self._plan.settings.fraction, len(self._plan.edges))
 
     def choose(self, round: int, present: list[str]) -> None:
         """Sets `chosen`, from among the edges that are present."""
         settings, total = self._plan.settings, self._handshake.linker.edges_with_rows
+        if budget := self._handshake.budget:
+            self.is_paid = not budget.is_spent()
+            self.chosen, self.planned = budget.sample(round, present) if self.is_paid else ([], 0)
+            return
         if not self._plan.select or not present:
             self.chosen = sample_edges(settings, round, present, total)
             return

@@ -12,6 +12,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from fedrig.coordinator.membership.connections import NodeConnections
+from fedrig.coordinator.privacy.budget import PrivacyBudget
+from fedrig.coordinator.privacy.own_tables import surveyed_table
 from fedrig.coordinator.results.files import StoredFile
 from fedrig.coordinator.setup.common_table import common_table, side_by_side
 from fedrig.coordinator.setup.differences import Difference, between, from_declared
@@ -73,11 +75,13 @@ class SchemaAgreement:
                 folder / PROFILES_FILE
             )
 
-    def table(self) -> Table | None:
+    async def table(self, budget: PrivacyBudget | None = None) -> Table | None:
         """The agreed columns and classes, with no rows. None if the edges brought no table."""
         if not self._have_own_tables:
             return None
         sites = {name: self._profiles[name] for name in self._by_hand}
+        if budget:
+            return await surveyed_table(sites, self._settings, budget)
         self._emit(TablesCompared(side_by_side(sites), [], is_waiting=False))
         return common_table(sites, self._settings)
 

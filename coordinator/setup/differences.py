@@ -37,6 +37,8 @@ def shown(column: ColumnProfile | None) -> str:
         return "no such column" if column is None else "empty"
     if column.kind == "date":
         return "dates"
+    if column.is_withheld and not column.categories:
+        return "categories" if column.kind == "category" else f"numbers {column.unit}".strip()
     if column.kind == "category" or column.is_listed:
         return listed(column.categories) or "rare values only"
     return f"{column.spread} {column.unit}".strip() if column.count else "under 5 numbers"

@@ -10,13 +10,16 @@ from numpy.typing import NDArray
 
 from fedrig.coordinator.membership.connections import NodeConnections
 from fedrig.coordinator.plan import Plan
+from fedrig.coordinator.privacy.budget import PrivacyBudget
+from fedrig.coordinator.privacy.surveyor import CUT_OFF
 from fedrig.coordinator.setup.linking import Linker
+from fedrig.datasets.private.patients import patient_numbers
 from fedrig.datasets.synthetic.counts import apportioned, class_counts
 from fedrig.datasets.tabular.encoding import Encoding, TableSummary
 from fedrig.datasets.tabular.table import USES
 from fedrig.errors import BadInput
-from fedrig.protocols.arrays import Floats, shard_capacity
-from fedrig.protocols.events.run import NodesCompiling
+from fedrig.protocols.arrays import Floats, Ints, shard_capacity
+from fedrig.protocols.events.run import NodesCompiling, Note
 from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.messages import control
 from fedrig.protocols.topologies.names import role_of
@@ -31,8 +34,14 @@ class Handshake:
         compiled: Each node's report on building the model.
     """
 
-    def __init__(self, plan: Plan, nodes: NodeConnections, emit: EventSink) -> None:
-        self.plan, self.nodes, self.emit = plan, nodes, emit
+    def __init__(
+        self,
+        plan: Plan,
+        nodes: NodeConnections,
+        emit: EventSink,
+        budget: PrivacyBudget | None = None,
+    ) -> None:
+        self.plan, self.nodes, self.emit, self.budget = plan, nodes, emit, budget
         self.setups: dict[str, control.SetupDone] = {}
         self.compiled: dict[str, control.Compiled] = {}
         self.linker = Linker(plan, nodes, self.setups)
@@ -46,8 +55,25 @@ class Handshake:
         }
         del orders  # they hold a copy of every row
         self.linker.check_open_files()
+        if self.budget:
+            await self._plan_privacy(self.budget)
         await self._compile()
         await self.linker.open_first_links()
+
+    async def _plan_privacy(self, budget: PrivacyBudget) -> None:
+        await budget.survey(self.plan)
+        self.setups |= {edge: self.as_known(edge, self.setups[edge]) for edge in self.plan.edges}
+        budget.make_plans(self.rows_to_make())
+        for note in budget.surveyor.notes(self.plan.table.schema):
+            self.plan.notes.append(note)
+            self.emit(Note(note))
+
+    def as_known(self, name: str, setup: control.SetupDone) -> control.SetupDone:
+        """Under privacy, an edge's answer has no sizes, and the surveys' take their place."""
+        if not self.budget or role_of(name) != "edge":
+            return setup
+        classes = self.budget.class_counts(self.plan.table.schema.classes, name)
+        return setup.model_copy(update={"rows": self.budget.size_of(name), "classes": classes})
 
     def _never_set_up(self, name: str) -> control.SetupDone:
         """What is known of a node that was lost before it could say."""
@@ -82,11 +108,16 @@ class Handshake:
             for edge in plan.edges
             if (text := self.setups[edge].summary)
         ]
-        settings = plan.settings
-        merged = Encoding.merged(plan.table.schema, summaries, settings.layout == "union")
-        merged = merged.model_copy(update={"is_scaled": settings.scaling == "standard"})
+        settings, schema = plan.settings, plan.table.schema
         if plan.first_model:  # its weights go with its scaling
-            merged = plan.first_model[1].model_copy(update={"form": merged.form})
+            merged = plan.first_model[1].model_copy(update={"form": schema.form})
+        else:
+            summaries = [self.budget.surveyor.summary(schema)] if self.budget else summaries
+            merged = Encoding.merged(schema, summaries, settings.layout == "union")
+            cut_off = CUT_OFF if self.budget else merged.cut_off
+            merged = merged.model_copy(
+                update={"is_scaled": settings.scaling == "standard", "cut_off": cut_off}
+            )
         with_shares = merged.model_copy(
             update={"class_shares": self._class_shares(), "written": plan.table.written}
         )
@@ -126,6 +157,8 @@ class Handshake:
         settings, edges = self.plan.settings, self.plan.edges
         if settings.augment == "none":
             return dict.fromkeys(edges, 0)
+        if settings.privacy_unit == "edge" and not settings.synthetic.rows:
+            return dict.fromkeys(edges, 0)  # each makes as many as it has, and keeps that to itself
         real = np.array([self.setups[edge].rows for edge in edges])
         shares = apportioned(settings.synthetic.rows or real.sum(), real).clip(1)
         return dict(zip(edges, shares.tolist(), strict=True))
@@ -139,7 +172,13 @@ class Handshake:
             reads_counters=name in self._first_on_hosts,
             table=schema,
             rows={use: control.RawRows(**vars(rows)) for use, rows in plan.rows_of(name).items()},
+            patients=self._patients_of(name),
         )
+
+    def _patients_of(self, name: str) -> Ints | None:
+        rows = self.plan.rows[name].get("train")
+        found = patient_numbers(self.plan.table, rows) if self.budget and rows is not None else None
+        return None if found is None else found.astype(np.int32)
 
     def compile_for(self, name: str) -> control.Compile:
         """The order to build the model. A node with no rows of its own may be sent everyone's."""
@@ -151,6 +190,7 @@ class Handshake:
             most_rows=most_rows,
             most_readings=self.setups[name].readings or self._all_readings,
             weights=first[0] if first else None,
+            privacy=self.budget and self.budget.plan_for(name),
         )
 
     @cached_property

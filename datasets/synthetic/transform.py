@@ -78,6 +78,24 @@ class TableTransform:
             at += len(part.levels)
         return points
 
+    def placed(self, values: Values, random: np.random.Generator) -> NDArray[np.float32]:
+        """Other rows as points, each by where it would stand among the table's own."""
+        points, at = np.zeros((len(values), len(self.blocks)), np.float32), 0
+        for part, cells, own in zip(self._parts, values.T, self._values.T, strict=True):
+            if part.is_measured:
+                known = np.sort(own[~np.isnan(own)])
+                first, end = (np.searchsorted(known, cells, side) for side in ("left", "right"))
+                places = (first + random.random(len(cells)) * (end - first)) / len(known)
+                places = np.where(np.isnan(cells), random.random(len(cells)), places)
+                points[:, at] = np.interp(places, _LEVELS, _SCORES)
+                at, cells = at + 1, np.where(np.isnan(cells), np.nan, 0)
+            if count := len(part.levels):
+                chosen = np.searchsorted(part.levels, cells).clip(max=count - 1)
+                has_level = ~np.isnan(cells) | np.isnan(part.levels[-1])
+                points[has_level, at + chosen[has_level]] = 1
+            at += count
+        return points
+
     def decoded(
         self, points: NDArray[np.float32], label: int, random: np.random.Generator
     ) -> Values:

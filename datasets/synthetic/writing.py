@@ -26,6 +26,20 @@ def categories_as_series(names: Sequence[str], codes: Values) -> pd.Series[Any]:
     return pd.Series(found.array.take(np.nan_to_num(codes, nan=-1).astype(int), allow_fill=True))
 
 
+def _numbers(made: Values) -> pd.Series[Any]:
+    is_whole = not (made % 1 > 0).any() and not (np.abs(made) >= 2**53).any()
+    return pd.Series(made).astype("Int64") if is_whole else pd.Series(made)
+
+
+def plainly_written(column: Column, made: Values) -> pd.Series[Any]:
+    """Without a look at any real cell: bare numbers, ISO dates, and durations in hours."""
+    if column.kind == "category":
+        return categories_as_series(column.categories, made)
+    if column.kind == "date":
+        return pd.to_datetime(pd.Series((made * SECONDS_A_DAY).round()), unit="s")
+    return _numbers(made)
+
+
 def as_written(
     column: Column, made: Values, real: Values, source: pd.Series[Any], decimal: str | None
 ) -> pd.Series[Any]:
@@ -43,8 +57,7 @@ def as_written(
     if column.unit == HOURS and units != {HOURS}:
         in_words = source.dtype.kind != "m" and None not in units
         return _in_units(made, real, source) if in_words else _durations(made, source, texts)
-    is_whole = not (made % 1 > 0).any() and not (np.abs(made) >= 2**53).any()
-    numbers = pd.Series(made).astype("Int64") if is_whole else pd.Series(made)
+    numbers = _numbers(made)
     return (
         numbers if source.dtype.kind in "iuf" else _as_typed(numbers, real, source, texts, decimal)
     )

@@ -159,6 +159,7 @@ class Encoding(BaseModel, frozen=True):
     written: Written = Written()
     form: ExampleForm = ExampleForm()
     is_scaled: bool = True  # otherwise the inputs' means and scales only describe them
+    cut_off: float = MAX_DEVIATIONS  # of a scaled input
     outcome: Input | None = None  # for regression: the model gives (target − mean) / scale
 
     @property
@@ -178,7 +179,7 @@ class Encoding(BaseModel, frozen=True):
     @property
     def furthest(self) -> float:
         """Where an input is cut off."""
-        return MAX_DEVIATIONS if self.is_scaled else 1e30
+        return self.cut_off if self.is_scaled else 1e30
 
     @property
     def input_shape(self) -> tuple[int, ...]:

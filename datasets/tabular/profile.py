@@ -22,6 +22,7 @@ class ColumnProfile(ColumnSummary, frozen=True):
     kind: Literal["number", "category", "date", "empty"]
     unit: str = ""
     is_listed: bool = False  # whether nine in ten of its rows have a value that is named
+    is_withheld: bool = False  # under differential privacy, it has a kind and a unit only
 
 
 class SiteProfile(BaseModel, frozen=True):
@@ -41,6 +42,22 @@ class SiteProfile(BaseModel, frozen=True):
         columns = {name: each for name, each in self.columns.items() if wanted.find(name)}
         left_out = [name for name in self.left_out if wanted.find(name)]
         return self.model_copy(update={"columns": columns, "left_out": left_out})
+
+    def layout(self) -> Self:
+        """With no figure, and no name of a class or a category: what privacy lets a site send."""
+
+        def bare(column: ColumnProfile) -> ColumnProfile:
+            return ColumnProfile(kind=column.kind, unit=column.unit, is_withheld=True)
+
+        windows = self.form.windows and self.form.windows.model_copy(update={"gap": None})
+        return type(self)(
+            target=self.target,
+            classes={},
+            columns={name: bare(column) for name, column in self.columns.items()},
+            left_out=self.left_out,
+            form=self.form.model_copy(update={"windows": windows}),
+            outcome=self.outcome and bare(self.outcome),
+        )
 
     def is_of_same_rows(self, other: Self) -> bool:
         """Whether the two agree, but for the rounding of another machine's sums."""

@@ -24,6 +24,7 @@ COMMANDS = {
     "serve": ("predict", "Keep answering predictions."),
     "data": ("data", "Show how a table is read, without training."),
     "synth": ("synth", "Make rows like a table's, with a GAN."),
+    "audit": ("synth", "Test whether a model or synthetic rows give away who was trained on."),
     "report": ("report", "Write one HTML page about runs or studies."),
     "reproduce": ("reproduce", "Repeat a paper's experiments, beside its figures."),
     "node": ("node", "Start an edge by hand, with its own data if it has any."),

@@ -15,6 +15,7 @@ SERIES_KEYS = ("time", "series", "window", "stride", "horizon")
 DATA_KEYS = ("target", "site", "group", "drop")
 EXAMPLE_KEYS = ("task", "event", *SERIES_KEYS)
 SPLIT_KEYS = ("split", "test_data")
+PRIVACY_KEYS = ("privacy", "epsilon", "secure_aggregation")
 # The keys with an option of their own, and what each takes. Every other key is for --set.
 OPTIONS = {
     "topology": "NAME",
@@ -46,6 +47,9 @@ OPTIONS = {
     "strategy": "NAME",
     "compress": "float16|int8|topk",
     "compress_down": "float16|int8|topk",
+    "privacy": "patient|edge",
+    "epsilon": "EPSILON",
+    "secure_aggregation": "",  # a flag
     "augment": "none|gan|oversample",
     "rounds": "N",
     "epochs": "N",
@@ -138,6 +142,7 @@ class SettingOption(click.Option):
             self._with_default
             and isinstance(known.default, str | int | float)
             and known.default != ""
+            and not self.is_flag
         ):
             self.help = f"{self.help}  [default: {known.default}]"
         return super().get_help_record(ctx)
@@ -156,6 +161,7 @@ def setting_options[F: Callable[..., Any]](*keys: str, defaults: bool = True) ->
                 with_default=defaults,
                 metavar=OPTIONS[key],
                 multiple=key == "drop",
+                **({} if OPTIONS[key] else {"is_flag": True, "default": None}),
             )(command)
         return command
 

@@ -49,6 +49,7 @@ def node_options(
         bind=bind,
         advertise=address,
         ports=allowed_ports,
+        demands=settings,
         data=settings.model_dump(include=planning.TABLE_KEYS, exclude_unset=True)
         if table
         else None,

@@ -84,6 +84,8 @@ class SiteRecorder:
             form=encoding.form,
             alarms=warnings,
             rounds=self._rounds,
+            epsilon=self._final.epsilon,
+            delta=None if self._final.epsilon is None else node.settings.delta,
         )
 
     def save(self, result: SiteResult, out: Path) -> None:

@@ -4,16 +4,18 @@ Each imports its implementation only when it is called, which is in the child. S
 name them, with their types checked, and never loads TensorFlow itself.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fedrig.datasets.synthetic.counts import Counts
 from fedrig.datasets.synthetic.ruled import RuledTransform
-from fedrig.datasets.tabular.encoding import Encoding
-from fedrig.datasets.tabular.table import Rows
+from fedrig.datasets.tabular.encoding import Encoding, People
+from fedrig.datasets.tabular.table import Column, Rows
 from fedrig.protocols.arrays import FloatRows, Floats
 from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.messages.privacy import PrivacyPlan
 from fedrig.protocols.messages.training import Examples
+from fedrig.protocols.privacy.noise import KeyStream
 
 
 def export(
@@ -46,3 +48,14 @@ def synthesise(
     from fedrig.node.synthesis.synthesiser import synthesise
 
     return synthesise(latent, real, counts, most_steps, seed)
+
+
+def synthesise_privately(
+    columns: Sequence[Column], real: Rows, patients: People, plan: PrivacyPlan, counts: Counts
+) -> Rows:
+    """The same from a private GAN, whose noise is secret."""
+    from fedrig.node.engine import tf_setup
+    from fedrig.node.synthesis.private import private_rows
+
+    tf_setup.use_threads(1)
+    return private_rows(columns, real, patients, plan, counts, KeyStream.secret())

@@ -1,21 +1,29 @@
 """The checks on an experiment that need no running node."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from fedrig.datasets import shift
 from fedrig.datasets.decision import check_decision
 from fedrig.datasets.form import ExampleForm
-from fedrig.datasets.split import Split
+from fedrig.datasets.private.patients import patient_numbers, patients_of
+from fedrig.datasets.split import Indices, Split, row_hashes
 from fedrig.datasets.tabular.encoding import Encoding
 from fedrig.datasets.tabular.spelling import Names
 from fedrig.datasets.tabular.table import Table
 from fedrig.errors import BadInput
+from fedrig.node.privacy.compatibility import check_privacy
 from fedrig.node.strategies.compatibility import check_pairing, check_pipeline
 from fedrig.node.strategies.registry import strategy_of
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import ATTACK_KEYS, LOSSES, Experiment
 from fedrig.protocols.emulation.devices import check_devices
-from fedrig.protocols.privacy import rows_leave_edges
+from fedrig.protocols.privacy.own_data import rows_leave_edges
 from fedrig.protocols.topologies.base import Topology
 from fedrig.protocols.topologies.names import with_role
+
+FEW_TO_HIDE_AMONG = 50  # edges in a round
 
 
 def check_experiment(
@@ -29,6 +37,7 @@ def check_experiment(
         list(topology.links(settings, names))  # a graph that cannot be made is refused here
         check_pairing(settings, strategy_of(settings), topology)
         check_pipeline(settings, strategy_of(settings), topology)
+        check_privacy(settings, strategy_of(settings), topology, names, table.schema.form)
     _check_form(settings, table.schema.form)
     check_devices(settings, names)
     check_decision(table.schema.classes, settings.threshold, settings.class_weights)
@@ -104,4 +113,52 @@ def check_scales(
                 raise BadInput(
                     f'{notes[0]} Convert it, or if it is right, add --set accept="{name}".'
                 )
+    return notes
+
+
+def privacy_notes(
+    settings: Experiment, table: Table, shards: Sequence[Indices | None]
+) -> list[str]:
+    """Where the stated ε protects less than it seems to, or is not worth having. `shards` are the
+    edges' training rows, if the coordinator deals them."""
+    if not (unit := settings.privacy_unit):
+        return []
+    notes, sampled = [], settings.fraction * len(shards)
+    if settings.init:
+        notes.append("ε does not cover what the model of --init has learnt before this run.")
+    if unit == "edge" and sampled < FEW_TO_HIDE_AMONG:
+        notes.append(
+            f"--privacy edge hides each edge among the {sampled:.3g} of a round, so the noise may "
+            "drown them all. It is for hundreds of edges. For a few hospitals, use --privacy "
+            "patient."
+        )
+    dealt = [rows for rows in shards if rows is not None]
+    if unit == "edge" or not dealt:
+        return notes
+    patients = [
+        np.unique(rows if (own := patient_numbers(table, rows)) is None else own) for rows in dealt
+    ]
+    count = len(np.unique(np.concatenate(patients)))
+    if max(map(len, patients)) == 1:
+        raise BadInput(
+            "Each edge here is one person, whose own noise would drown them. Use --privacy edge, "
+            "or give each edge many people with --partition iid."
+        )
+    if (again := sum(map(len, patients)) - count) > 0:
+        notes.append(
+            f"Up to {again:,} patients have rows on several edges. The ε of those edges add up for "
+            "them."
+        )
+    if not patients_of(table) and table.schema.form.is_table:
+        copies = len(table.rows) - len(np.unique(row_hashes(table.rows.values)))
+        if copies > 0.05 * len(table.rows):
+            notes.append(
+                f"ε holds for each row, and {copies:,} rows are copies of others. If they are the "
+                "same patients, name the patient's column with --group, or remove the copies."
+            )
+    if settings.delta * count > 1:
+        notes.append(
+            f"A δ of {settings.delta:g} is more than one over the {count:,} patients. Lower it, as "
+            f"with --set delta={10 ** -len(str(count)):g}."
+        )
     return notes

@@ -11,6 +11,7 @@ from functools import partial
 from fedrig.coordinator.coordinator import Coordinator
 from fedrig.coordinator.membership.connections import expect_nodes
 from fedrig.coordinator.plan import Plan
+from fedrig.coordinator.privacy.levels import budget_for
 from fedrig.coordinator.results.event_log import EventLog
 from fedrig.coordinator.results.folder import RunFolder
 from fedrig.coordinator.results.recorder import Recorder
@@ -128,10 +129,13 @@ class RunExecutor:
             before = start.profiles  # the same tables then, so that the test rows are the same
         agreement = SchemaAgreement(nodes, settings, has_data, self._emit, before)
         async with cluster.running(nodes, code, self._emit, self._folder.keep_log, settings):
-            plan = self._plan or self._plan_for(agreement.table() or planning.table_for(settings))
+            budget = budget_for(settings, nodes, self._folder.path, has_begun=bool(self._start))
+            plan = self._plan or self._plan_for(
+                await agreement.table(budget) or planning.table_for(settings)
+            )
             agreement.record(self._folder.path)
             recorder = Recorder(plan, self._folder, self._totals)
-            self._coordinator = Coordinator(plan, nodes, recorder, self._emit, self._start)
+            self._coordinator = Coordinator(plan, nodes, recorder, self._emit, self._start, budget)
             await self._coordinator.run()
         return self._coordinator
 

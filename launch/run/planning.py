@@ -16,7 +16,7 @@ from fedrig.datasets.tabular.column_groups import with_column_groups
 from fedrig.datasets.tabular.table import Table
 from fedrig.errors import BadInput
 from fedrig.launch.papers import totals
-from fedrig.launch.run.checks import check_experiment, check_scales
+from fedrig.launch.run.checks import check_experiment, check_scales, privacy_notes
 from fedrig.launch.run.defaults import with_defaults
 from fedrig.launch.run.relevance import idle_keys
 from fedrig.launch.run.warm_start import StartingPoint
@@ -103,6 +103,7 @@ def plan_for(given: Experiment, table: Table) -> Plan:
         *_by_time_notes(table, parts),
         *topology.notes(settings),
         *_sampling_notes(settings, topology, edges),
+        *privacy_notes(settings, table, [rows[edge].get("train") for edge in edges]),
     ]
     if strategy.needs.individual_updates and len(edges) < FEWEST_TO_OUTVOTE:
         notes.append(f"With under {FEWEST_TO_OUTVOTE} edges, no rule can outvote a bad one.")
@@ -127,6 +128,8 @@ def plan_for(given: Experiment, table: Table) -> Plan:
         (start.weights, start.encoding) if start else None,
         strategy.select,
         strategy.local is not None,
+        strategy.needs.full_batch,
+        strategy.needs.fits,
     )
 
 
@@ -183,7 +186,8 @@ def _test_share_notes(settings: Experiment, table: Table, rows: RowsByNode) -> l
 
 def _sampling_notes(settings: Experiment, topology: Topology, edges: list[str]) -> list[str]:
     """What follows from sampling, and would otherwise pass unseen."""
-    if settings.fraction == 1 or not topology.aggregators or strategy_of(settings).select:
+    is_drawn_otherwise = strategy_of(settings).select or settings.privacy_unit == "edge"
+    if settings.fraction == 1 or not topology.aggregators or is_drawn_otherwise:
         return []
     notes = []
     for fault in settings.faults:

@@ -112,10 +112,17 @@ def _is_done(run: Run, changes: Mapping[str, Any]) -> bool:
     stopped_early = result.rounds - (result.best_round or result.rounds) >= (
         settings.early_stop or inf
     )
+    is_spent = result.privacy is not None and result.privacy.is_spent
     if "rounds" not in changes:
-        return stopped_early or result.rounds >= settings.rounds
+        return stopped_early or is_spent or result.rounds >= settings.rounds
     if loading.changed(settings, {"rounds": changes["rounds"]}).rounds == result.rounds:
         return True
+    if is_spent:
+        raise BadInput(
+            f"This run cannot go on, since another round would spend more than its ε of "
+            f"{settings.epsilon:g}. Start a new one with more --rounds, whose noise is planned for "
+            "them."
+        )
     if not (run.folder / CHECKPOINT_FILE).exists():
         why = "it stopped early" if stopped_early else "it has no checkpoint of its last round"
         raise BadInput(f"This run cannot go on, since {why}. Start a new one.")

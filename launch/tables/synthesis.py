@@ -4,12 +4,14 @@ import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fedrig.datasets.formats.raw import RawTable
+from fedrig.datasets.private.patients import patient_numbers, patients_of
 from fedrig.datasets.reading.amendments import pair_names
 from fedrig.datasets.split import Indices, SplitRule, split, units_of
 from fedrig.datasets.synthetic.counts import Counts, class_counts
@@ -17,13 +19,14 @@ from fedrig.datasets.synthetic.fidelity import fidelity
 from fedrig.datasets.synthetic.people import may_name_people, without_rare_values
 from fedrig.datasets.synthetic.ruled import RuledTransform
 from fedrig.datasets.synthetic.transform import TableTransform
-from fedrig.datasets.synthetic.writing import as_pairs, as_written
+from fedrig.datasets.synthetic.writing import as_pairs, as_written, plainly_written
 from fedrig.datasets.tabular.encoding import COMMON
 from fedrig.datasets.tabular.spelling import Names, folded
 from fedrig.datasets.tabular.table import IDENTIFIER, Column, Grouping, Rows, Schema, Table
 from fedrig.errors import BadInput, suggestion
 from fedrig.launch.forkserver import calls
 from fedrig.launch.forkserver.offload import offload
+from fedrig.launch.tables.private_synthesis import PrivateTable, private_table
 from fedrig.launch.tables.reading import read_given
 from fedrig.protocols.config.schema import MAX_SYNTHETIC_ROWS, Experiment
 from fedrig.protocols.rng import keyed
@@ -74,12 +77,20 @@ def synthesise_table(
             "synth learns from all the rows that it is given. Give it the training rows."
         )
     read = _without_names(read, [*given.keep, *given.categories])
-    counts, notes = _counts(read, rows, classes, balance), list(read.notes)
+    counts_for, notes = (
+        partial(_counts, rows=rows, classes=classes, balance=balance),
+        list(read.notes),
+    )
+    counts = counts_for(read.schema, np.bincount(read.rows.labels))
     extras = list(read.beside_inputs())
     columns = [*read.schema.columns, *(column for column, _ in extras)]
     real = Rows(
         np.column_stack([read.rows.values, *(cells for _, cells in extras)]), read.rows.labels
     )
+    if given.privacy_unit:
+        schema = read.schema.model_copy(update={"columns": columns})
+        patients = patient_numbers(read, np.arange(len(real)))
+        return _private_frame(read, private_table(schema, real, patients, given, counts_for), given)
     people = units_of(read, SplitRule.of(given))[1]
     values, rare = without_rare_values(columns, real.values, people, keyed(given.seed, "rare"))
     if rare:
@@ -173,25 +184,26 @@ def _usefulness(table: Table, given: Experiment, material: _Material) -> Usefuln
 
 
 def _counts(
-    table: Table, rows: int | None, classes: Mapping[Any, int] | None, balance: bool
+    schema: Schema,
+    sizes: Counts,
+    rows: int | None,
+    classes: Mapping[Any, int] | None,
+    balance: bool,
 ) -> Counts:
-
-    names = [folded(name) for name in table.schema.classes]
-    if (classes or balance) and not table.schema.target:
+    names = [folded(name) for name in schema.classes]
+    if (classes or balance) and not schema.target:
         raise BadInput("To choose the classes' sizes, name their column with --target.")
-    total = sum(classes.values()) if classes else len(table.rows) if rows is None else rows
+    total = sum(classes.values()) if classes else int(sizes.sum()) if rows is None else rows
     if not 0 < total <= MAX_SYNTHETIC_ROWS or min((classes or {0: 0}).values()) < 0:
         raise BadInput(f"Ask for 1 to {MAX_SYNTHETIC_ROWS:,} rows.")
     if not classes:
-        return class_counts(np.bincount(table.rows.labels), total, balance, alone=True)
+        return class_counts(sizes, total, balance, alone=True)
     if rows not in (None, total):
         raise BadInput(f"The classes add up to {total:,} rows, not {rows:,}. Leave --rows out.")
     counts = np.zeros(len(names), np.int64)
     for name, count in classes.items():
         if folded(str(name)) not in names:
-            raise BadInput(
-                f'There is no class "{name}". {suggestion(str(name), table.schema.classes)}'
-            )
+            raise BadInput(f'There is no class "{name}". {suggestion(str(name), schema.classes)}')
         counts[names.index(folded(str(name)))] += count
     return counts
 
@@ -222,6 +234,34 @@ def _frame(
         elif name == upper:
             written[whole] = as_pairs(found[upper], found[lower])
     return pd.DataFrame(written)
+
+
+def _private_frame(table: Table, private: PrivateTable, given: Experiment) -> pd.DataFrame:
+    """Plainly written, since the usual way copies the form of real cells. And with no figure or
+    note from the real rows in its `attrs`, which some file formats would save."""
+    schema, made = private.schema, private.rows
+    made = made.take(np.random.default_rng().permutation(len(made)))
+    parts = list(zip(schema.columns, made.values.T, strict=True))
+    if schema.target:
+        target = Column(name=schema.target, kind="category", categories=schema.classes)
+        parts.append((target, made.labels.astype(float)))
+    found = {column.name: plainly_written(column, cells) for column, cells in parts}
+    for name in table.header:
+        if table.left_out.get(name) == IDENTIFIER or name == (table.groups and table.groups.column):
+            found[name] = pd.Series(np.arange(1, len(made) + 1))
+    frame = pd.DataFrame({name: found[name] for name in table.header if name in found})
+    people = patients_of(table)
+    frame.attrs = {
+        "rows": len(made),
+        "steps": private.steps,
+        "epsilon": private.epsilon,
+        "delta": given.delta,
+        "patient_column": people.column if people else None,
+        "simulated_data": table.simulated,
+        "notes": private.notes,
+        "decimal": ".",
+    }
+    return frame
 
 
 def _fresh_numbers(real: pd.Series[Any], count: int) -> pd.Series[int]:

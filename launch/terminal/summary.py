@@ -1,9 +1,11 @@
 """The summary of a finished run."""
 
 from collections import defaultdict
+from typing import TYPE_CHECKING
 
 from rich.table import Table
 
+from fedrig.coordinator.privacy.wording import shown_epsilon
 from fedrig.coordinator.report.findings import (
     METRIC_NAMES,
     findings,
@@ -12,10 +14,13 @@ from fedrig.coordinator.report.findings import (
     site_findings,
     site_table,
 )
-from fedrig.coordinator.report.format import listing, number, quantity, seconds
+from fedrig.coordinator.report.format import listing, number, quantity, seconds, with_interval
 from fedrig.coordinator.results.result import CountedMetrics, PartResult, RunResult
 from fedrig.coordinator.results.site import SiteResult
 from fedrig.launch.terminal.output import console, plain_table, show_tables, shown_path
+
+if TYPE_CHECKING:
+    from fedrig.launch.audit.verdict import AuditResult
 
 MOST_SITES = 12  # more are left to result.json
 
@@ -67,6 +72,29 @@ def show_site_summary(result: SiteResult) -> None:
     show_tables(filter(None, [site_table(result)]))
     for text in site_findings(result):
         console().print(f"\n{text}")
+
+
+def show_audit(found: AuditResult) -> None:
+    """Prints how well a membership attack did."""
+    lines = {
+        "Attack": found["attack"],
+        "Tried on": f"{found['members']:,} members, and {found['others']:,} others",
+        "AUC": f"{with_interval(found['auc'], found['interval'])}, where 0.5 is guessing",
+        "Finds": f"{found['found_at_10_percent']:.0%} of the members, while it wrongly accuses "
+        "10% of the others",
+        "Verdict": "It leaks: the attack tells members from others."
+        if found["leaks"]
+        else "This attack cannot tell members from others. A stronger one still might.",
+    }
+    if least := found["epsilon_at_least"]:
+        lines["Bound"] = f"No ε under {least:.2f} can hold here, with 95% confidence."
+    if (epsilon := found["epsilon"]) is not None:
+        lines["Promise"] = (
+            f"With its ε of {shown_epsilon(epsilon)}, no attack can have an AUC over "
+            f"{number(found['most_auc'])}."
+        )
+    for label, text in [*lines.items(), *(("Note", note) for note in found["notes"])]:
+        console().print(f"{label:<9}{text}")
 
 
 def _accuracy_table(result: RunResult) -> Table:

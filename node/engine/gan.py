@@ -7,6 +7,7 @@ loss, for missing the real rows' correlations. Noise is drawn by NumPy, into poo
 reads a window of, since XLA's own would take most of the time.
 """
 
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from math import ceil, prod
 from typing import Any
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 
 from fedrig.node.engine.compiling.function import CompiledFunction, Tensor, padded, tensor
 from fedrig.node.engine.model import packed
-from fedrig.node.engine.training.trainer import adam
+from fedrig.node.engine.training.optimiser import adam
 from fedrig.protocols.arrays import FloatRows, Floats, Ints, shard_capacity
 
 NOISE, HIDDEN, BATCH = 32, 128, 128
@@ -40,10 +41,24 @@ def generator_loss(fake_logits: Tensor) -> Tensor:
     return tf.reduce_mean(tf.nn.softplus(-fake_logits))
 
 
-def _through(layers: list[Tensor], flow: Tensor) -> Tensor:
+def layer_by_layer(layers: list[Tensor], flow: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """What goes into each layer of a network, and what comes out of it."""
+    passed = []
     for index in range(0, len(layers), 2):
-        flow = (tf.nn.leaky_relu(flow, 0.2) if index else flow) @ layers[index] + layers[index + 1]
-    return flow
+        inputs = tf.nn.leaky_relu(flow, 0.2) if index else flow
+        passed.append((inputs, flow := inputs @ layers[index] + layers[index + 1]))
+    return passed
+
+
+def _through(layers: list[Tensor], flow: Tensor) -> Tensor:
+    return layer_by_layer(layers, flow)[-1][1]
+
+
+def _gradients(layers: Any, loss_of: Callable[[], Tensor]) -> Any:
+    with tf.GradientTape() as tape:
+        tape.watch(layers)
+        loss = loss_of()
+    return tape.gradient(loss, layers)
 
 
 class Gan:
@@ -64,13 +79,16 @@ class Gan:
         random = np.random.default_rng(0)
         state = self._first_state(random)
         held = self._held(np.zeros((1, width + classes), np.float32), np.ones(1))
-        self._train = CompiledFunction(
-            self._steps, self._arguments(state, held, 0, [np.zeros(1, int)], random, 2)
-        )
+        arguments = self._arguments(state, held, 0, [np.zeros(1, int)], random, 2)
+        self._train = CompiledFunction(self._steps, [*arguments, *self._trial_arguments()])
         self._generate = CompiledFunction(
             self._odds, [state[: self._generator_size], self._seeds(0, random)]
         )
         self.is_compiled = self._train.is_compiled
+
+    def _trial_arguments(self) -> list[Any]:
+        """The further ones that `_discriminator_gradients` is given, to compile with."""
+        return []
 
     def _first_state(self, random: np.random.Generator) -> Floats:
         """The generator's average, both networks, and Adam's two moments for each."""
@@ -143,6 +161,7 @@ class Gan:
         gumbel: Tensor,
         kinds: Tensor,
         same_choice: Tensor,
+        *further: Tensor,
     ) -> Tensor:
         nets, width = (0, 0, 1, 0, 0, 1, 1), self._width
         vectors = tf.split(state, [sum(map(prod, self._shapes[net])) for net in nets])
@@ -165,29 +184,21 @@ class Gan:
                 soft = tf.exp(odds - tf.math.log(tf.exp(odds) @ same_choice))
                 return is_score * raw + is_choice * soft
 
-            def logits_of(
-                discriminator: Any, points: Tensor, blur: Tensor, times: int = 1
-            ) -> Tensor:
+            def as_seen(points: Tensor, blur: Tensor, times: int = 1) -> Tensor:
                 seen = points + BLUR * (is_score + is_choice) * blur
-                return _through(discriminator, tf.concat([seen, tf.tile(wanted, [times, 1])], 1))
+                return tf.concat([seen, tf.tile(wanted, [times, 1])], 1)
 
-            def moved(layers: Any, loss_of: Any, moments: Any) -> Any:
-                with tf.GradientTape() as tape:
-                    tape.watch(layers)
-                    loss = loss_of()
-                moves, moments, size = adam(
-                    tape.gradient(loss, layers), moments, count, RATE, BETAS
-                )
+            def moved(layers: Any, gradients: Any, moments: Any) -> Any:
+                moves, moments, size = adam(gradients, moments, count, RATE, BETAS)
                 return [w - size * move for w, move in zip(layers, moves, strict=True)], moments
 
             seeds, chances = window(normal, 0, NOISE), window(gumbel, 1, width)
             both = tf.concat([real, made(seeds[0], chances[0])], 0)
             blur = tf.concat(window(normal, 2, width), 0)
-            new_discriminator, discriminator_moments = moved(
-                discriminator,
-                lambda: discriminator_loss(*tf.split(logits_of(discriminator, both, blur, 2), 2)),
-                moments[2:],
+            gradients = self._discriminator_gradients(
+                discriminator, as_seen(both, blur, 2), index, further
             )
+            new_discriminator, discriminator_moments = moved(discriminator, gradients, moments[2:])
             blur_again = window(normal, 3, width)[0]
 
             def loss_of_generator() -> Tensor:
@@ -200,11 +211,13 @@ class Gan:
                 )
                 mismatch = tf.reduce_sum(one * other) / width
                 return (
-                    generator_loss(logits_of(new_discriminator, points, blur_again))
+                    generator_loss(_through(new_discriminator, as_seen(points, blur_again)))
                     + MATCHING * mismatch
                 )
 
-            new_generator, generator_moments = moved(generator, loss_of_generator, moments[:2])
+            new_generator, generator_moments = moved(
+                generator, _gradients(generator, loss_of_generator), moments[:2]
+            )
             average = [
                 a + (1 - AVERAGING) * (w - a) for a, w in zip(average, new_generator, strict=True)
             ]
@@ -221,10 +234,22 @@ class Gan:
         after = tf.while_loop(lambda index, *_: index < counts[1], step, start)[1:]
         return packed([layer for part in after for layer in part])
 
-    def generators(self, points: FloatRows, labels: Ints, random: np.random.Generator) -> Any:
-        """Trains without end, and yields the averaged generator after every `STEPS` steps."""
+    def _discriminator_gradients(
+        self, discriminator: Any, seen: Tensor, index: Tensor, further: Sequence[Tensor]
+    ) -> Any:
+        """In one step. `seen` has a batch of real points, and then as many made ones."""
+        return _gradients(
+            discriminator, lambda: discriminator_loss(*tf.split(_through(discriminator, seen), 2))
+        )
+
+    def _with_classes(self, points: FloatRows, labels: Ints) -> FloatRows:
         table = np.zeros((len(points), self._width + self._classes), np.float32)
         table[:, : self._used], table[np.arange(len(points)), self._width + labels] = points, 1
+        return table
+
+    def generators(self, points: FloatRows, labels: Ints, random: np.random.Generator) -> Any:
+        """Trains without end, and yields the averaged generator after every `STEPS` steps."""
+        table = self._with_classes(points, labels)
         members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
         held, state, done = (
             self._held(table, 1 / np.bincount(labels)[labels]),

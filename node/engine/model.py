@@ -183,6 +183,23 @@ class NeuralNet:
             raise BadInput(self.wrong_ending("has the wrong output shape"))
         return output, [tf.convert_to_tensor(scope.get_current_value(v)) for v in kinds], losses
 
+    def changed_by_training(self) -> list[str]:
+        """The paths of the weights that a training step changes other than by a gradient."""
+        kinds, changed = self.statistics + self.counters, list[str]()
+
+        def trace(vector: Tensor, rows: Tensor) -> None:
+            trainable, rest = self.unpacked(vector)
+            rest += [tf.zeros(v.shape, v.dtype) for v in self.counters + self.generators]
+            after = self.call(trainable, rest, rows, True)[1]
+            triples = zip(kinds, rest, after, strict=False)
+            changed.extend(variable.path for variable, old, new in triples if new is not old)
+
+        shapes = tf.TensorSpec([self.size]), tf.TensorSpec([2, self.spec.size], self.spec.dtype)
+        if kinds:
+            with self.blaming():
+                tf.function(trace, shapes, autograph=False).get_concrete_function()
+        return changed
+
     def _scaled(self, rows: Tensor) -> Tensor:
         """Arrays, scaled by channel. What is not a number becomes the channel's mean."""
         if not self.spec.scaling:

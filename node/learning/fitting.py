@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from inspect import signature
 from math import inf
 from numbers import Integral
@@ -12,6 +13,7 @@ import numpy as np
 
 from fedrig.errors import BadInput
 from fedrig.node.engine.interface import Fit, FitOptions, LossTerm
+from fedrig.node.engine.training.trainer import Trainer
 from fedrig.node.learning.programs import Programs
 from fedrig.protocols.arrays import Array, Floats
 from fedrig.protocols.config.schema import Experiment
@@ -78,23 +80,38 @@ class LocalFitter:
             trained=None if layers is None else net.layout.matching(layers),
             values={name: np.asarray(each, np.float32) for name, each in (values or {}).items()},
         )
-        random, usual = self.random(f"training {len(self.fits)}"), programs.trainer(*self.sizes)
-        usual.hold(self.examples)
-        batches = usual.batches(random, self.effort, steps, epochs)
         term = None
         if self.has_term and programs.strategy.loss_term:
             shapes = tuple(sorted((name, each.shape) for name, each in options.values.items()))
             term = LossTerm(programs.strategy.loss_term, shapes)
-        began, needs = time.process_time_ns(), options.needing(programs.strategy.needs)
-        trainer = programs.trainer(*self.sizes, needs, len(batches.real), term)
-        if trainer is not usual:
-            programs.settle()
+        start = vector_of(weights, net.size, "what fit starts from")
+        self.fits.append(self._take_steps(start, options, term, steps, epochs))
+        return self.fits[-1]
+
+    def _take_steps(
+        self,
+        start: Floats,
+        options: FitOptions,
+        term: LossTerm | None,
+        steps: int | None,
+        epochs: int | None,
+    ) -> Fit:
+        programs, needs = self.programs, options.needing(self.programs.strategy.needs)
+        random, usual = self.random(f"training {len(self.fits)}"), programs.trainer(*self.sizes)
+        usual.hold(self.examples)
+        batches = usual.batches(random, self.effort, steps, epochs)
+        find = partial(programs.trainer, *self.sizes, needs, len(batches.real), term)
+        self.samples += int(batches.real.sum())
+        return self._holding(find, usual).fit(start, batches, random, options)
+
+    def _holding[T: Trainer](self, find: Callable[[], T], usual: Trainer) -> T:
+        """A trainer with this node's examples. Compiling an unusual one is not on the meter."""
+        began = time.process_time_ns()
+        if (trainer := find()) is not usual:
+            self.programs.settle()
             self.leave_out(time.process_time_ns() - began)
         trainer.hold(self.examples, self.counts)
-        start = vector_of(weights, net.size, "what fit starts from")
-        self.fits.append(trainer.fit(start, batches, random, options))
-        self.samples += int(batches.real.sum())
-        return self.fits[-1]
+        return trainer
 
     def _check(
         self, rate: float | None, steps: int | None, epochs: int | None, values: object

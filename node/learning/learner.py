@@ -1,8 +1,6 @@
 """A node's rows, model and strategy. All that is slow happens here, in the worker thread."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from math import isfinite
 from typing import Any, NoReturn
@@ -15,17 +13,17 @@ from fedrig.errors import BadInput
 from fedrig.node.engine.examples import examples_of, joined_examples
 from fedrig.node.engine.interface import Scores
 from fedrig.node.learning.fitting import LocalFitter, vector_of
+from fedrig.node.learning.outcomes import LocalTraining, StepContext, as_arrays
 from fedrig.node.learning.personal import PersonalModel
 from fedrig.node.learning.programs import Programs
+from fedrig.node.learning.protection import Protection
 from fedrig.node.learning.scoring import EdgeScoring
 from fedrig.node.pipeline.attacks import is_attacker, poisoned
 from fedrig.node.pipeline.link_memory import LinkMemory
 from fedrig.node.strategies.base import Aggregator, Edge, weighted_mean
-from fedrig.node.synthesis.augmenter import augmenter_for
 from fedrig.protocols.arrays import Array, FloatRows, Floats
 from fedrig.protocols.config.schema import PIPELINE_KEYS, Experiment
 from fedrig.protocols.events.node import RowsAugmented
-from fedrig.protocols.events.stream import Detail
 from fedrig.protocols.messages.control import (
     Augment,
     Compile,
@@ -35,35 +33,6 @@ from fedrig.protocols.rng import keyed, seed_global_generators
 from fedrig.protocols.tasks.registry import task_of
 from fedrig.protocols.topologies.base import Topology
 from fedrig.protocols.topologies.names import CLOUD, in_order, role_of
-from fedrig.protocols.wire.header import MAX_DIMENSIONS, can_carry
-
-
-@dataclass(frozen=True)
-class StepContext:
-    """Which round and inner round a computation belongs to, which keys its random draws."""
-
-    round: int
-    inner: int
-    log: Callable[[str, dict[str, Detail]], None]
-    leave_out: Callable[[int], None]  # takes nanoseconds of CPU time off the meter
-
-
-@dataclass(frozen=True)
-class LocalTraining:
-    """An edge's update, and the work behind it."""
-
-    update: Update
-    samples: int  # rows put through steps
-    loss: float | None
-    trained: Floats  # where the local steps ended
-    kept: Floats | None  # if the strategy gave a model to `keep`
-    reported: dict[str, float]
-
-    @property
-    def unsent(self) -> list[Floats]:
-        """The edge's own model, unless it is the update."""
-        own = self.trained if self.kept is None else self.kept
-        return [] if own is self.update.weights else [own]
 
 
 class Learner:
@@ -73,6 +42,7 @@ class Learner:
         examples: The node's rows as the model reads them, by use, such as "train" or "test".
         memory: What the strategy keeps on this edge from round to round.
         first_weights: On a node that starts with a model, until its runner takes them.
+        protection: Has a say in training and aggregating, under differential privacy.
         personal: The model that it keeps for itself.
         scoring: Scores models on its test and validation rows.
         link_memory: What its pipeline keeps from round to round.
@@ -89,12 +59,18 @@ class Learner:
         rows: Mapping[str, Rows],
         order: Compile,
         programs: Programs,
+        protection: Protection,
     ) -> None:
+        self.protection = protection
         self.name, self._settings, self._strategy = name, settings, programs.strategy
         self.programs, self.net, self.encoding = programs, programs.net, programs.encoding
         self._encoder, self.task = Encoder(self.encoding, schema.columns), task_of(self.encoding)
-        self.examples = {use: self._encoded(part) for use, part in rows.items() if use != "pooled"}
-        self._augmenter = augmenter_for(name, settings, schema, rows)
+        self.examples = {
+            use: examples_of(self._encoder, part) for use, part in rows.items() if use != "pooled"
+        }
+        real, self._augmenter = rows.get("train", rows.get("pooled")), None
+        if settings.augment != "none" and real is not None:
+            self._augmenter = protection.augmenter(schema, self.encoding, real)
         ids = rows["train"].column_group_ids if "train" in rows else None
         self._column_group = 0 if ids is None else int(ids[0])
         # XLA's cache keys count what was traced before, so the slowest to compile goes first.
@@ -102,7 +78,9 @@ class Learner:
         trains = self._trains or (role_of(name) == "edge" and settings.finetune_epochs > 0)
         self._edges_aggregate = "edge" in topology.aggregators
         self._sizes = order.most_rows, order.most_readings
-        self._trainer = programs.trainer(*self._sizes) if trains else None
+        if "train" in rows:  # under privacy, the coordinator does not know them
+            self._make_room_for(len(rows["train"]), rows["train"].readings)
+        self._trainer = protection.trainer(self._sizes) if trains else None
         self._shared = programs.pipeline.shared
         self.personal = PersonalModel(
             self._shared,
@@ -153,8 +131,8 @@ class Learner:
             else None
         )
 
-    def _encoded(self, rows: Rows) -> Examples:
-        return examples_of(self._encoder, rows)
+    def _make_room_for(self, rows: int, readings: int = 0) -> None:
+        self._sizes = max(self._sizes[0], rows), max(self._sizes[1], readings)
 
     def augment(self, order: Augment) -> tuple[Rows, RowsAugmented]:
         """Makes or takes synthetic rows, and on an edge adds them to the training rows."""
@@ -162,8 +140,12 @@ class Learner:
         made, event = self._augmenter.rows_for(order)
         if "train" in self.examples:
             real = [] if self._settings.synthetic.alone else [self.examples["train"]]
-            self.examples["train"] = joined_examples([*real, self._encoded(made)])
+            encoder = Encoder(self.encoding, self._augmenter.columns)
+            self.examples["train"] = joined_examples([*real, examples_of(encoder, made)])
+            self.protection.take_made_rows()
             if self.trained_on:
+                self._make_room_for(len(self.examples["train"].labels))
+                self._trainer = self.protection.trainer(self._sizes)
                 self.pool({self.name: self.examples["train"]})
         return made, event
 
@@ -190,11 +172,14 @@ class Learner:
                 raise ValueError("report takes finite numbers")
             reported.update({name: float(number) for name, number in numbers.items()})
 
+        rows, class_counts = self.protection.as_shown(
+            len(labels), np.bincount(labels, minlength=classes)[:classes]
+        )
         edge = Edge(
             **common,
             share=share,
-            rows=len(labels),
-            class_counts=np.bincount(labels, minlength=classes)[:classes],
+            rows=rows,
+            class_counts=class_counts,
             column_group=self._column_group,
             fit=fit,
             memory=self.memory,
@@ -208,12 +193,13 @@ class Learner:
                 upload = self._vector(weights, "what train returns first")
             case _:
                 raise BadInput("The strategy's train must return two things: weights, {}.")
-        extras = _as_arrays(extras, "the extras")
-        self.memory |= _as_arrays(self.memory, "edge.memory")
+        extras = as_arrays(extras, "the extras")
+        self.memory |= as_arrays(self.memory, "edge.memory")
         last = fit.fits[-1] if fit.fits else None
         behind_upload = next((each for each in fit.fits if each.weights is upload), last)
+        sent = self._as_sent(upload, start.weights, extras, common["random"])
         update = Update(
-            weights=self._as_sent(upload, start.weights, extras, common["random"]),
+            weights=self.protection.as_sent(sent, start.weights, extras),
             share=share,
             edges=self.trained_on,
             extras=extras,
@@ -259,7 +245,7 @@ class Learner:
     def _fitter(
         self, step: StepContext, random: Callable[[str], np.random.Generator], counts: list[Array]
     ) -> LocalFitter:
-        return LocalFitter(
+        return self.protection.fitter(
             programs=self.programs,
             settings=self._settings,
             sizes=self._sizes,
@@ -277,7 +263,7 @@ class Learner:
         weights = final if personal.local is None else personal.with_own_layers(final)
         weights = weights if personal.kept is None else personal.kept
         personal.final, personal.outputs = None if personal.local is None else weights, None
-        if not epochs or not self.trained_on:
+        if not (epochs and self.trained_on and self.protection.may_train):
             return True
         random = partial(keyed, self._settings.seed, node=f"{self.name} alone", round=step.round)
         fit = self._fitter(step, random, list(self.counts))
@@ -311,7 +297,8 @@ class Learner:
 
     def aggregate(self, model: Model, updates: Sequence[Update], step: StepContext) -> Model:
         """Runs the strategy's `combine`, then its `step`."""
-        combined = self.combine(updates, step)
+        mean = self.combine(updates, step) if updates else None
+        combined = self.protection.as_combined(model, mean, step.round)
         stepped = self._strategy.step(
             Aggregator(**self._context_fields(step)), self._lent(model), combined
         )
@@ -345,19 +332,3 @@ class Learner:
 
     def _vector(self, weights: object, what: str) -> Floats:
         return vector_of(weights, self.net.size, what)
-
-
-def _as_arrays(values: Mapping[str, object], where: str) -> dict[str, Array]:
-    """What a strategy keeps or sends. A number becomes an array, as it would be after a resume."""
-    arrays = {}
-    for name, value in values.items():
-        with suppress(ValueError):  # a list of unlike arrays
-            array = np.asarray(value)
-            if isinstance(name, str) and can_carry(array):
-                arrays[name] = array
-        if name not in arrays:
-            raise BadInput(
-                f"In the strategy, {name!r} in {where} is a {type(value).__name__}. Give each "
-                f"number, or array of up to {MAX_DIMENSIONS} axes, under a name of its own."
-            )
-    return arrays

@@ -11,6 +11,7 @@ from fedrig.node.engine.building.model_checks import check_model
 from fedrig.node.engine.interface import FitOptions, LossTerm, ModelSpec, TrainingNeeds
 from fedrig.node.engine.model import NeuralNet
 from fedrig.node.engine.predictor import Predictor
+from fedrig.node.engine.private.trainer import PrivateTrainer
 from fedrig.node.engine.scorer import Scorer, ScoringProgram, room_for
 from fedrig.node.engine.training.batches import batch_for, steps_room
 from fedrig.node.engine.training.trainer import Trainer
@@ -43,7 +44,7 @@ class Programs:
         self._usual_needs = FitOptions().needing(self.strategy.needs)
         self._made: dict[Hashable, Any] = {}
         self._with_model: NeuralNet | None
-        self._is_settled = False
+        self._is_settled = self._statistics_are_fixed = False
         self.net = self._with_model = NeuralNet(settings, ModelSpec.of(self.encoding))
         local = self.strategy.local(settings, self.net.layout) if self.strategy.local else ()
         self.pipeline = Pipeline(settings, SharedPart(self.net.layout, local))
@@ -98,6 +99,22 @@ class Programs:
             lambda net: Trainer(net, settings, needs, most_rows, most_readings, steps, term),
         )
 
+    def private_trainer(
+        self,
+        most_rows: int,
+        most_readings: int,
+        depth: int,
+        needs: TrainingNeeds | None = None,
+        term: LossTerm | None = None,
+    ) -> PrivateTrainer:
+        """The same for DP-SGD, with up to `depth` rows of each patient in a step."""
+        settings, needs = self._settings, needs or self._usual_needs
+        rooms = shard_capacity(most_rows), shard_capacity(most_readings)
+        return self._program(
+            ("private trainer", *rooms, depth, needs, term),
+            lambda net: PrivateTrainer(net, settings, needs, most_rows, most_readings, depth, term),
+        )
+
     def predictor(self, piece: int) -> Predictor:
         """One that takes up to so many examples in a call."""
         piece = self.net.spec.at_once(piece)
@@ -114,6 +131,18 @@ class Programs:
         """Raises `BadInput` for one that would be misread. A stored run goes on as it began."""
         if "model" in self._settings.files and self._settings.conventions > 1:
             check_model(self._built(), self._settings)
+
+    def check_statistics(self) -> None:
+        """Raises `BadInput` for a model that learns anything but by its gradients."""
+        if self._statistics_are_fixed:
+            return
+        if changing := self._built().changed_by_training():
+            raise BadInput(
+                f'The model\'s "{changing[0]}" follows the training rows without any noise, as '
+                "BatchNorm's statistics do, which differential privacy cannot allow. Use "
+                "LayerNormalization or GroupNormalization in its place, or freeze the layer."
+            )
+        self._statistics_are_fixed = True
 
     def settle(self) -> None:
         """Frees what only compiling needs. A large Keras model is built again if need be."""

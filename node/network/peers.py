@@ -51,7 +51,9 @@ class Peers:
         settings: Experiment,
         network: Network,
         emit: Callable[[NodeEvent], None],
+        check_export: Callable[[Message], None],
     ) -> None:
+        self._check_export = check_export
         self.name, self._seed, self._network, self._emit = name, settings.seed, network, emit
         self.link: Callable[[Role, Role], LinkProfile] = cache(
             partial(links.link_between, settings.links)
@@ -132,6 +134,7 @@ class Peers:
 
     def send(self, peers: Iterable[str], topic: str, body: Message, clock: float) -> None:
         """Queues a message for these peers. `clock` is this node's modelled time in the round."""
+        self._check_export(body)
         packet = Packet(round=self._round, topic=topic, body=body, sent=clock, first_bit=clock)
         frame: Frame | None = None
         written = BYTES_A_TURN if self._outbox else 0  # a link keeps its order

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from fedrig.errors import BadInput, PeerError
 from fedrig.node.metering.cpu import CpuClock
+from fedrig.node.privacy.policy import ExportPolicy
 from fedrig.node.runtime.process import NodeProcess
 from fedrig.node.runtime.worker import Worker
 from fedrig.node.settings import AllSettings
@@ -15,6 +16,7 @@ from fedrig.protocols.config import plugins
 from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.config.schema import CODE_KEYS, Experiment
 from fedrig.protocols.events.stream import EventSink
+from fedrig.protocols.privacy.settings import PrivacySettings
 from fedrig.protocols.wire.connection import Address, Handler, Listener, Network
 
 
@@ -28,6 +30,7 @@ class NodeOptions:
     ports: tuple[int, int] = (0, 0)
     host: str | None = None  # what to call this machine, if not its own name
     data: Mapping[str, Any] | None = None  # the fields of `ReadOptions`, for a node's own table
+    demands: PrivacySettings | None = None  # the least that a run must give
     emit: EventSink = lambda event: None  # for what its owner should see
 
 
@@ -44,9 +47,20 @@ class NodeContext:
     cpu: CpuClock = field(default_factory=CpuClock)
     _listeners: list[Listener] = field(default_factory=list)
 
+    @cached_property
+    def policy(self) -> ExportPolicy:
+        """What may leave this node."""
+        return ExportPolicy(self.name, self.options.data is not None)
+
     def settings_from(self, text: str) -> Experiment:
         """The coordinator's settings, with this node's own copies of the user's code."""
-        return self.process.shared("settings", text, partial(self._read_settings, text))
+        settings = self.process.shared("settings", text, partial(self._read_settings, text))
+        if (demands := self.options.demands) and (shortfall := settings.falls_short_of(demands)):
+            raise BadInput(f"This node demands {shortfall}. Ask its coordinator to change that.")
+        if self.options.data is not None:  # whatever the coordinator says
+            settings = settings.model_copy(update={"secret_noise": True})
+        self.policy.apply(settings)
+        return settings
 
     def _read_settings(self, text: str) -> Experiment:
         settings = AllSettings.model_validate_json(text)

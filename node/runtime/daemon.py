@@ -8,6 +8,7 @@ import asyncio
 import logging
 import os
 import socket
+from functools import partial
 
 from fedrig.errors import BadInput, RunFailed
 from fedrig.node.metering.host import cpu_model, open_file_limit
@@ -62,7 +63,8 @@ class Daemon:
     def opened(self, connection: Connection) -> None:
         """Introduces this node."""
         options = self._context.options
-        connection.send(
+        self._send(
+            connection,
             control.Hello(
                 version=build(),
                 code={key: file.sha256 for key, file in options.code.items()},
@@ -74,7 +76,7 @@ class Daemon:
                 cores=self._context.process.host.cores,
                 cpu=cpu_model(),
                 has_data=options.data is not None,
-            )
+            ),
         )
 
     def received(self, connection: Connection, message: Message, size: int) -> None:
@@ -95,13 +97,14 @@ class Daemon:
             self._ended.set_exception(RunFailed(f"Lost the coordinator: {reason}."))
 
     async def _obey(self, coordinator: Connection) -> None:
-        SENDER.set(printed := PrintSender(coordinator))
+        send = partial(self._send, coordinator)
+        SENDER.set(printed := PrintSender(send))
         try:
             with plugins.blaming(self._context.options.code.values()):
                 while True:
                     answer = await self._answer(await self._orders.get())
                     printed.finish_line()
-                    coordinator.send(answer)
+                    send(answer)
         except NodeKilled as killed:
             if not self._ended.done():
                 self._ended.set_exception(killed)
@@ -111,12 +114,14 @@ class Daemon:
             reason = str(error) if is_bad_input else f"{type(error).__name__}: {error!s:.2000}"
             if not is_bad_input:
                 log.exception("%s could not carry out an order", self._context.name)
-            if self._context.options.data is not None:  # a message may quote a cell
-                reason = "an error that its owner has been shown"
             # What is wrong on somebody else's machine is no reason to end the run.
-            coordinator.send(
-                control.Failed(reason=reason, bad_input=is_bad_input and not self._by_hand)
-            )
+            send(control.Failed(reason=reason, bad_input=is_bad_input and not self._by_hand))
+
+    def _send(self, coordinator: Connection, message: Message) -> None:
+        """But for heartbeats, all that the coordinator hears from this node goes through here."""
+        allowed = self._context.policy.to_coordinator(message)
+        if not isinstance(message, control.Printed) or allowed == message:
+            coordinator.send(allowed)
 
     async def _answer(self, order: Message) -> Message:
         self._context.cpu.claim()

@@ -7,11 +7,11 @@ and sends nothing, since a line might quote its rows.
 
 import asyncio
 import threading
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TextIO
 
 from fedrig.protocols.messages.control import Printed
-from fedrig.protocols.wire.connection import Connection
 
 MOST_LINES = 2000  # from one node. Its log has the rest.
 LONGEST_LINE = 2000
@@ -20,8 +20,8 @@ LONGEST_LINE = 2000
 class PrintSender:
     """Sends one node's lines, from whichever thread prints them."""
 
-    def __init__(self, coordinator: Connection) -> None:
-        self._coordinator, self._unfinished, self._left = coordinator, "", MOST_LINES
+    def __init__(self, send: Callable[[Printed], None]) -> None:
+        self._send, self._unfinished, self._left = send, "", MOST_LINES
         self._loop, self._loops_thread = asyncio.get_running_loop(), threading.get_ident()
 
     def write(self, text: str) -> None:
@@ -32,9 +32,9 @@ class PrintSender:
             self._left -= 1
             message = Printed(text=line[:LONGEST_LINE].encode(errors="replace").decode())
             if threading.get_ident() == self._loops_thread:
-                self._coordinator.send(message)
+                self._send(message)
             else:
-                self._loop.call_soon_threadsafe(self._coordinator.send, message)
+                self._loop.call_soon_threadsafe(self._send, message)
 
     def finish_line(self) -> None:
         """Sends what was printed without a line break."""

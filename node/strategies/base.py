@@ -30,6 +30,7 @@ class Needs(TrainingNeeds):
         dense_updates: `combine` cannot work if an update leaves most weights as they are.
         edge_validation: `train` calls `score`.
         aggregator_validation: `combine` or `step` calls `score`.
+        fits: How many times a round's usual steps `train` takes at most. Privacy plans for them.
         positions: The model must be a `cnn` that pools its positions by weights.
         aggregation: It is pointless on a topology that aggregates nothing. By default this holds
             for a strategy that has a `combine`, `step`, `local` or `select` of its own.
@@ -40,6 +41,7 @@ class Needs(TrainingNeeds):
     dense_updates: bool = False
     edge_validation: bool = False
     aggregator_validation: bool = False
+    fits: int = 1
     positions: bool = False
     aggregation: bool | None = None
 

@@ -1,26 +1,34 @@
 """A node's part in augmentation: making rows from its own training rows, or taking those given."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 
-from fedrig.datasets.synthetic.counts import class_counts, oversampled
+from fedrig.datasets.synthetic.counts import Counts, class_counts, oversampled
 from fedrig.datasets.synthetic.transform import TableTransform
-from fedrig.datasets.tabular.table import Rows, Schema
+from fedrig.datasets.tabular.encoding import People
+from fedrig.datasets.tabular.table import Column, Rows, Schema
+from fedrig.node.synthesis.private import private_rows
 from fedrig.node.synthesis.synthesiser import Synthesiser
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.events.node import GanRowsAugmented, RowsAugmented
 from fedrig.protocols.messages.control import AddRows, Augment, MakeRows
+from fedrig.protocols.messages.privacy import PrivacyPlan
+from fedrig.protocols.privacy.noise import KeyStream
 from fedrig.protocols.rng import keyed
 from fedrig.protocols.topologies.names import CLOUD
 
 
 class Augmenter:
-    """Makes rows like a node's real ones. A GAN is compiled at once, and trained on demand."""
+    """Makes rows like a node's real ones. A GAN is compiled at once, and trained on demand.
+
+    Attributes:
+        columns: Those of the rows that it makes.
+    """
 
     def __init__(self, name: str, settings: Experiment, schema: Schema, real: Rows) -> None:
         self._name, self._settings, self._real = name, settings, real
-        self._classes = len(schema.classes)
+        self._classes, self.columns = len(schema.classes), schema.columns
         trains_gan = name == CLOUD if settings.has_pooled_gan else settings.augment == "gan"
         self._synthesiser = None
         if trains_gan:
@@ -30,32 +38,60 @@ class Augmenter:
     def rows_for(self, order: Augment) -> tuple[Rows, RowsAugmented]:
         """The rows that an order calls for, and the event that records them."""
         if isinstance(order, AddRows):
-            given = Rows(order.rows.values, order.rows.labels)
+            given = Rows(**vars(order.rows))
             return given, RowsAugmented(rows=len(given))
-        options, random = self._settings.synthetic, keyed(self._settings.seed, "gan", self._name)
+        options = self._settings.synthetic
         if isinstance(order, MakeRows):
-            real = np.bincount(self._real.labels, minlength=self._classes)
-            counts = class_counts(real, order.rows, options.balance, options.alone)
+            real = self._class_sizes()
+            counts = class_counts(
+                real, order.rows or int(real.sum()), options.balance, options.alone
+            )
         else:
             counts = order.counts.astype(np.int64)
-        event: RowsAugmented
-        if gan := self._synthesiser:
-            made = gan.make(counts, options.steps, random)
-            event = GanRowsAugmented(rows=len(made), steps=gan.steps, kept_copies=gan.kept_copies)
-        else:
-            made = oversampled(self._real, counts, random)
-            event = RowsAugmented(rows=len(made))
+        made, event = self._made(counts)
         ids = self._real.column_group_ids
         return Rows(
             made.values, made.labels, None if ids is None else np.resize(ids, len(made))
         ), event
 
+    def _class_sizes(self) -> Counts:
+        return np.bincount(self._real.labels, minlength=self._classes)
 
-def augmenter_for(
-    name: str, settings: Experiment, schema: Schema, rows: Mapping[str, Rows]
-) -> Augmenter | None:
-    """None unless the run augments and this node has rows to learn from: its own, or the pooled."""
-    real = rows.get("train", rows.get("pooled"))
-    if settings.augment == "none" or real is None:
-        return None
-    return Augmenter(name, settings, schema, real)
+    def _made(self, counts: Counts) -> tuple[Rows, RowsAugmented]:
+        random = keyed(self._settings.seed, "gan", self._name)
+        if not (gan := self._synthesiser):
+            return oversampled(self._real, counts, random), RowsAugmented(rows=int(counts.sum()))
+        made = gan.make(counts, self._settings.synthetic.steps, random)
+        return made, GanRowsAugmented(rows=len(made), steps=gan.steps, kept_copies=gan.kept_copies)
+
+
+class PrivateAugmenter(Augmenter):
+    """Makes rows inside the budget of patient-level privacy, in the run's own categories.
+
+    The plan pays for one GAN. So it trains one, and if it is asked again gives the same rows.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        settings: Experiment,
+        columns: Sequence[Column],
+        real: Rows,
+        patients: People,
+        plan: PrivacyPlan,
+    ) -> None:
+        self._name, self._settings, self._real = name, settings, real
+        self._patients, self._plan, self.columns = patients, plan, list(columns)
+        self._rows: Rows | None = None
+
+    def _class_sizes(self) -> Counts:
+        return np.array(self._plan.classes)
+
+    def _made(self, counts: Counts) -> tuple[Rows, RowsAugmented]:
+        if self._rows is None:
+            stream = KeyStream.of(self._settings, "gan", self._name)
+            self._rows = private_rows(
+                self.columns, self._real, self._patients, self._plan, counts, stream
+            )
+        steps = self._plan.spent.gan.count
+        return self._rows, GanRowsAugmented(rows=len(self._rows), steps=steps, kept_copies=False)

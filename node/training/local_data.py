@@ -1,13 +1,15 @@
 """A node's own table, of which only names, and figures of five rows or more, ever leave it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from fedrig.datasets.private.patients import patient_numbers, split_by_tosses
 from fedrig.datasets.series.timeline import Timeline
 from fedrig.datasets.split import Indices, Split, SplitRule, split
-from fedrig.datasets.tabular.encoding import COMMON, Encoding, TableSummary
+from fedrig.datasets.tabular.encoding import COMMON, Encoding, People, TableSummary
 from fedrig.datasets.tabular.profile import SiteProfile, as_categories
 from fedrig.datasets.tabular.spelling import Names, folded, meanings
 from fedrig.datasets.tabular.table import Rows, Schema, Table
@@ -16,7 +18,7 @@ from fedrig.node.runtime.context import NodeOptions
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.events.run import Note
 from fedrig.protocols.messages.control import Described
-from fedrig.protocols.privacy import rows_leave_edges
+from fedrig.protocols.privacy.own_data import rows_leave_edges
 from fedrig.protocols.rng import keyed
 from fedrig.protocols.topologies.base import Topology
 
@@ -38,6 +40,7 @@ class OwnRows:
     test_units: Indices  # a number for each test row, equal for a patient's rows
     test_about: dict[str, Any]  # each test row's place in the site's file, and the like
     test_timeline: Timeline | None
+    patients: People  # of the training rows
 
 
 class LocalData:
@@ -66,7 +69,12 @@ class LocalData:
         for note in table.notes:
             self._options.emit(Note(note))
         random = keyed(settings.seed, "split", self._name)
-        parts = split(replace(table, sites=None), SplitRule.of(settings), random)
+        rule = SplitRule.of(settings)
+        if settings.privacy_unit == "patient":
+            tossed = split_by_tosses(table, rule, settings.seed)
+            rule = rule if tossed is table else replace(rule, folds=None, validation=0)
+            table = tossed
+        parts = split(replace(table, sites=None), rule, random)
         self._read = table, parts, random
         profile = SiteProfile.of(table, parts.train)
         return Described(
@@ -74,6 +82,12 @@ class LocalData:
                 settings.columns or [*profile.columns, *profile.left_out]
             ).model_dump_json()
         )
+
+    def training_rows(self) -> tuple[Schema, Rows, People]:
+        """As the table was read, before the sites have agreed on columns and classes."""
+        assert self._read
+        table, parts, _ = self._read
+        return table.schema, table.rows.take(parts.train), patient_numbers(table, parts.train)
 
     def rows(self, settings: Experiment, topology: Topology, agreed: Schema) -> OwnRows:
         """The rows, for the schema that all sites have agreed on.
@@ -110,6 +124,7 @@ class LocalData:
             parts.units[uses["test"]],
             table.identified(uses["test"]),
             table.timeline.take(uses["test"]) if table.timeline else None,
+            patient_numbers(table, uses["train"]),
         )
 
     def as_written_here(self, encoding: Encoding) -> Encoding:
@@ -128,6 +143,32 @@ class LocalData:
         ]
         return encoding.model_copy(
             update={"columns": columns, "written": table.written, "form": table.schema.form}
+        )
+
+
+def misfits(own: TableSummary, encoding: Encoding) -> Iterator[str]:
+    """For the owner: under privacy the coordinator cannot compare the sites' values, but a site can
+    set its own against the run's scaling and categories."""
+    far, unnamed = [], []
+    for column in encoding.columns:
+        summary = own.columns[column.name]
+        known = sum(summary.categories.get(name, 0) for name in column.categories)
+        if known < 0.8 * sum(summary.categories.values()):
+            unnamed.append(column.name)
+        mean, scale = encoding.scaling_of(column)
+        if summary.count and abs(summary.mean - mean) > 0.75 * encoding.furthest * scale:
+            far.append(f"{column.name} ({summary.mean:.3g} against {mean:.3g})")
+    if far:
+        yield (
+            f"This site's means lie far from the run's in: {', '.join(far):.400}. If that is "
+            "another unit, convert it with --set factors. If not, the coordinator should declare "
+            "the range."
+        )
+    if unnamed:
+        yield (
+            f"Over a fifth of this site's values are not among the run's categories in: "
+            f"{', '.join(unnamed):.400}. They count as missing, unless the coordinator "
+            "declares them."
         )
 
 

@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
 
-from fedrig.errors import BadInput
-from fedrig.node.learning.learner import StepContext
+from fedrig.node.learning.outcomes import StepContext
 from fedrig.node.network.neighbours import Neighbours
 from fedrig.node.training.exchange import NodeResources, RoundExchange
 from fedrig.node.training.validation import with_odd_extras
@@ -88,6 +87,8 @@ class RoundContext(RoundExchange):
         learner = self._learner
         if not learner.trained_on:
             raise Missing("no rows came to train on")
+        if not learner.protection.may_train:
+            raise Missing("no privacy was set aside for this edge in this round")
         share = sum(self._neighbours.shares.get(edge, 0.0) for edge in learner.trained_on)
         memory = dict(learner.memory)
         work = partial(learner.train, model, share, effort, self._step(inner))
@@ -121,7 +122,7 @@ class RoundContext(RoundExchange):
     async def aggregate(self, model: Model, updates: Iterable[Update]) -> Model:
         counted = self._addable([update for update in updates if update.share])
         self.participants = [edge for update in counted for edge in update.edges]
-        if not counted:
+        if not counted and not self._learner.protection.steps_without_updates:
             return model
         work = partial(self._learner.aggregate, model, counted, self._step(-1))
         made = await self._metered(AGGREGATION, work, len(counted))
@@ -131,8 +132,7 @@ class RoundContext(RoundExchange):
         return made
 
     def examples(self) -> Examples:
-        if self._resources.context.options.data is not None:
-            raise BadInput("The topology asked for this node's rows, which never leave it.")
+        self._resources.context.policy.check_rows()
         return self._learner.examples["train"]
 
     def pool(self, examples: Mapping[str, Examples]) -> None:

@@ -25,18 +25,20 @@ from typing import Any, cast
 import numpy as np
 
 from fedrig.datasets.split import Indices
-from fedrig.errors import BadInput, PeerError
-from fedrig.node.learning.learner import StepContext
+from fedrig.errors import BadInput
+from fedrig.node.learning.outcomes import StepContext
 from fedrig.node.metering.meter import Meter
 from fedrig.node.metering.rapl import HostEnergy
 from fedrig.node.network.neighbours import Neighbours
+from fedrig.node.privacy.sealing import unsealed
 from fedrig.node.training.exchange import NodeResources
+from fedrig.node.training.masked import MaskedRound
 from fedrig.node.training.round import RoundContext
 from fedrig.node.training.state import pack_state, restore_state
 from fedrig.protocols.arrays import Array
 from fedrig.protocols.emulation.devices import device_of
 from fedrig.protocols.emulation.readings import AUGMENTATION, EXCHANGE, TRAINING, WAITING
-from fedrig.protocols.events.node import MessageDiscarded
+from fedrig.protocols.events.node import MessageDiscarded, StateLost
 from fedrig.protocols.events.owner import OwnRowsScored, RoundPlayed
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.training import Model, RoundEnded
@@ -89,8 +91,10 @@ class RoundRunner:
         peers.begin(order.round, neighbours.dialed_by[self._name])
         if self._energy:
             self._energy.start()
-        node, lost_before = RoundContext(self.resources, neighbours, order), len(peers.lost)
+        kind = MaskedRound if settings.secure_aggregation else RoundContext
+        node, lost_before = kind(self.resources, neighbours, order), len(peers.lost)
         attendance = node.attendance
+        self._learner.protection.begin_round(order.is_paid, node.is_chosen)
         if attendance.is_newcomer(self._name):
             self._drop_model()
         await peers.dial(neighbours.to_dial(self.resources.context, attendance.absent))
@@ -154,7 +158,9 @@ class RoundRunner:
         personal = learner.personal.weights
         final = {"model": order.weights, self._name: personal} if order.final else {}
         weights = {name: each for name, each in final.items() if each is not None}
-        self.resources.context.options.emit(OwnRowsScored(self._round, found, weights))
+        self.resources.context.options.emit(
+            OwnRowsScored(self._round, found, weights, learner.protection.epsilon)
+        )
         test, units = learner.examples["test"], self._own_test_units
         counts = {name: self._tally(outputs, test) for name, outputs in found.items()}
         details: dict[str, Any] = {"personal_weights": personal} if order.with_weights else {}
@@ -183,6 +189,7 @@ class RoundRunner:
             return control.Personalised(report=None)
         meter = Meter(device_of(resources.settings, self._name), resources.context.cpu)
         meter.enter(TRAINING)
+        self._learner.protection.begin_finetuning(order.is_paid)
         step = StepContext(order.round, 0, resources.log, meter.leave_out)
         if not await self._worker(partial(self._learner.personalise, final, step)):
             reason = "not finite after fine-tuning"
@@ -210,17 +217,16 @@ class RoundRunner:
 
     async def augment(self, order: control.Augment) -> control.Augmented:
         """Makes or takes synthetic rows, under the meter."""
-        has_own_data = self.resources.context.options.data is not None
-        if has_own_data and isinstance(order, control.MakePooledRows):
-            raise PeerError("the coordinator asked for rows")
+        if isinstance(order, control.MakePooledRows):
+            self.resources.context.policy.check_rows()
         meter = Meter(device_of(self.resources.settings, self._name), self.resources.context.cpu)
         meter.enter(AUGMENTATION)
         made, event = await self._worker(partial(self._learner.augment, order))
         self.resources.events.append(event)
         report = self._report(0, meter)
-        if has_own_data or isinstance(order, control.AddRows):
+        if isinstance(order, control.AddRows):
             return control.Augmented(report=report, made=None)
-        if isinstance(order, control.MakeRows):
+        if isinstance(order, control.MakeRows) and not self.resources.settings.privacy_unit:
             made = made.take(np.arange(0, len(made), 1 + len(made) // SAMPLE_ROWS))
         return control.Augmented(report=report, made=control.RawRows(**vars(made)))
 
@@ -231,7 +237,9 @@ class RoundRunner:
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
         """The inverse of `saved_state`."""
-        self._state = restore_state(arrays, self._state, self._learner)
+        if (opened := unsealed(self._name, arrays)) is None:
+            self.resources.events.append(StateLost())
+        self._state = restore_state(opened or {}, self._state, self._learner)
 
     def close(self) -> None:
         """Stops reading the host's energy counters."""

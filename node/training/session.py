@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from fedrig.datasets.tabular.encoding import COMMON, TableSummary
+from fedrig.datasets.tabular.encoding import COMMON, People, TableSummary
 from fedrig.datasets.tabular.table import Rows, Schema
 from fedrig.errors import PeerError
 from fedrig.node.engine import tf_setup
@@ -15,15 +15,20 @@ from fedrig.node.learning.learner import Learner
 from fedrig.node.learning.programs import Programs
 from fedrig.node.network.neighbours import Neighbours
 from fedrig.node.network.peers import Peers
+from fedrig.node.privacy.account import PrivacyAccount
+from fedrig.node.privacy.levels import protection_for
+from fedrig.node.privacy.respondent import Respondent
 from fedrig.node.runtime.context import NodeContext
 from fedrig.node.training.exchange import NodeResources
-from fedrig.node.training.local_data import LocalData, OwnRows
+from fedrig.node.training.local_data import LocalData, OwnRows, misfits
 from fedrig.node.training.runner import RoundRunner
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.events.node import NodeEvent
 from fedrig.protocols.events.owner import NodePrepared
+from fedrig.protocols.events.run import Note
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.base import Message
+from fedrig.protocols.messages.privacy import Survey
 from fedrig.protocols.topologies.base import Topology
 from fedrig.protocols.topologies.registry import topology_of
 
@@ -39,6 +44,7 @@ class _SetUp:
     peers: Peers
     reads_counters: bool
     own: OwnRows | None  # on a node with its own table
+    patients: People  # of the training rows
 
 
 class TrainingSession:
@@ -55,6 +61,8 @@ class TrainingSession:
             None if context.options.data is None else LocalData(context.name, context.options)
         )
         self._events: list[NodeEvent] = []  # until they go out with the next report
+        self._account = PrivacyAccount()
+        self._respondent: Respondent | None = None  # under privacy, until the model is built
         self._set_up: _SetUp | None = None
         self._runner: RoundRunner | None = None
         self._neighbours: Neighbours | None = None
@@ -72,8 +80,9 @@ class TrainingSession:
             case control.ScoreRows() if runner:
                 return await runner.score_rows(order)
             case control.Describe() if self._local_data:
-                settings = self._context.settings_from(order.settings)
-                return await self._context.worker(partial(self._local_data.describe, settings))
+                return await self._describe(order, self._local_data)
+            case Survey() if self._respondent:
+                return await self._context.worker(partial(self._respondent.answer, order))
             case control.Setup():
                 return await self._take_setup(order)
             case control.Compile() if set_up:
@@ -110,6 +119,19 @@ class TrainingSession:
         if self._runner:
             self._runner.close()
 
+    async def _describe(self, order: control.Describe, data: LocalData) -> control.Described:
+        settings = self._context.settings_from(order.settings)
+        described = await self._context.worker(partial(data.describe, settings))
+        if settings.privacy_unit:
+            self._expect_surveys(settings, *data.training_rows())
+        return described
+
+    def _expect_surveys(
+        self, settings: Experiment, schema: Schema, rows: Rows, patients: People
+    ) -> None:
+        name = self._context.name
+        self._respondent = Respondent(name, settings, schema, rows, patients, self._account)
+
     async def _take_setup(self, order: control.Setup) -> control.SetupDone:
         context, local_data = self._context, self._local_data
         settings = context.settings_from(order.settings)
@@ -118,16 +140,26 @@ class TrainingSession:
             (order.settings, order.table),
             lambda: (topology_of(settings), Schema.model_validate_json(order.table)),
         )
-        own = None
+        own, patients = None, None if order.patients is None else order.patients.astype(np.intp)
         if local_data:
             own = await context.worker(partial(local_data.rows, settings, topology, schema))
-            schema, rows = own.schema, own.by_use
+            schema, rows, patients = own.schema, own.by_use, own.patients
         else:
             rows = {use: Rows(**vars(raw)) for use, raw in order.rows.items()}
-        peers = Peers(context.name, settings, context.network, self._events.append)
-        self._set_up = _SetUp(settings, topology, schema, rows, peers, order.reads_counters, own)
+        peers = Peers(
+            context.name,
+            settings,
+            context.network,
+            self._events.append,
+            context.policy.check_to_peer,
+        )
+        self._set_up = _SetUp(
+            settings, topology, schema, rows, peers, order.reads_counters, own, patients
+        )
         summary, classes = "", []
-        if "train" in rows:
+        if "train" in rows and settings.privacy_unit:
+            self._expect_surveys(settings, schema, rows["train"], patients)
+        elif "train" in rows:
             least = COMMON if own else 1
             summarise = partial(TableSummary.of, schema, rows["train"])
             made = own.summary if own else await context.worker(summarise)
@@ -164,6 +196,7 @@ class TrainingSession:
         wall, cpu = time.monotonic(), context.cpu.nanoseconds()
         learner = await context.worker(partial(self._build_learner, order, set_up))
         set_up.rows.clear()
+        self._respondent = None
         if "test" in learner.examples:
             self._tell_owner(learner, set_up)
         resources = NodeResources(settings, set_up.peers, learner, context, self._events)
@@ -186,12 +219,17 @@ class TrainingSession:
         programs = context.process.shared(
             "programs", order.encoding, partial(Programs, settings, order.encoding)
         )
-        return Learner(
-            context.name, settings, set_up.topology, set_up.schema, set_up.rows, order, programs
+        name, topology, schema = context.name, set_up.topology, set_up.schema
+        protection = protection_for(
+            name, settings, programs, order.privacy, set_up.patients, self._account
         )
+        return Learner(name, settings, topology, schema, set_up.rows, order, programs, protection)
 
     def _tell_owner(self, learner: Learner, set_up: _SetUp) -> None:
         own, encoding = set_up.own, learner.encoding
+        if own and set_up.settings.privacy_unit:
+            for note in misfits(own.summary, encoding):
+                self._context.options.emit(Note(note))
         self._context.options.emit(
             NodePrepared(
                 self._context.name,

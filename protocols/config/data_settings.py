@@ -122,7 +122,8 @@ class DataSettings(Section):
     columns: dict[str, DeclaredColumn] = setting(
         {},
         'For edges with their own data: the inputs that each must have, as {age = "number", sex = '
-        '["F", "M"], glucose = {unit = "mg/dL", range = [40, 600]}}. Default: those that all have.',
+        '["F", "M"], glucose = {unit = "mg/dL", range = [40, 600]}}. Default: those that all have. '
+        "Under privacy, declared ranges and categories cost none of the budget.",
     )
     classes: Names = setting([], "For edges with their own data: the classes that they may have.")
     accept: Names = setting(

@@ -1,8 +1,8 @@
 """The settings that every experiment has, each with its default and its help text, defined once.
 
 The experiment file, the command's options, the Python API and the reference page all come from
-here and from `data_settings`. A strategy or topology declares its own settings beside its code, and
-`node.settings` joins them all.
+here, from `data_settings` and from `privacy.settings`. A strategy or topology declares its own
+settings beside its code, and `node.settings` joins them all.
 """
 
 import re
@@ -15,6 +15,7 @@ from fedrig.protocols.config.columns import MAP_KEYS
 from fedrig.protocols.config.data_settings import DataSettings, Widths
 from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.config.section import FileOrName, Names, Section, _listed, setting
+from fedrig.protocols.privacy.settings import PrivacySettings
 
 MAX_EDGES = 10_000
 FEW_EDGES = (
@@ -110,8 +111,12 @@ class Fault(Section):
     )
     node: str = setting(..., "The name of the node, such as edge-1.")
     round: int = setting(..., "The round in which it happens.", ge=1)
-    phase: Literal["start", "training", "exchange", "aggregation"] = setting(
-        "start", "The point in that round at which it happens."
+    phase: Literal[
+        "start", "training", "exchange", "aggregation", "keys", "shares", "masking", "unmasking"
+    ] = setting(
+        "start",
+        "The point in that round at which it happens. The last four are just before an edge's "
+        "messages in secure aggregation.",
     )
     seconds: float | None = setting(
         None, "How long. Default: slow 5; the others for good.", gt=0, le=1e6
@@ -131,7 +136,7 @@ class Fault(Section):
         return {key: text for key, text in match.groupdict().items() if text}
 
 
-class Experiment(DataSettings):
+class Experiment(PrivacySettings, DataSettings):
     """The settings of one run. One whose default is None is worked out from the others."""
 
     topology: str = setting("star", "A built-in topology, or FILE.py:NAME.")

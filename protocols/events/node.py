@@ -9,7 +9,7 @@ from pydantic import PlainSerializer, PlainValidator
 from fedrig.protocols.events.stream import Detail, Event
 from fedrig.protocols.messages.base import Message, from_plain, to_plain
 
-Defect = Literal["wrong kind", "misshapen", "not finite", "out of step"]
+Defect = Literal["wrong kind", "misshapen", "not finite", "out of step", "not unmasked"]
 
 
 class NodeEvent(Message, Event):
@@ -58,6 +58,13 @@ class FaultInjected(NodeEvent):
     do: str
     phase: str
     for_seconds: float | None
+
+
+class StateLost(NodeEvent):
+    """An edge's part of a checkpoint was sealed on another machine, so it starts afresh."""
+
+    logged_as: ClassVar[str] = "state lost"
+    irreproducible: ClassVar[str] = "an edge could not open what it had sealed on another machine"
 
 
 class _Measured(NodeEvent):

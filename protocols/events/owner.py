@@ -59,6 +59,7 @@ class OwnRowsScored(Event):
     round: int
     outputs: dict[str, FloatRows]  # of the "global" and the "personalised" model
     final_weights: dict[str, Floats]  # after the last round, by the names of their files
+    epsilon: float | None = None  # that this edge has spent so far, by its own account
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ After its `Hello`, and but for `Printed`, a node speaks only to answer an order,
     order            answer
     Describe      -> Described      only to a node that has its own table
     Setup         -> SetupDone      settings and rows; back come the columns' summaries
+    Survey        -> Surveyed       with differential privacy, noisy counts in their place
     Compile       -> Compiled       the merged encoding; the node builds and compiles the model
     OpenLinks     -> Linked         who is where; sent again whenever that changes
     RestoreState  -> StateRestored  on resuming, and to a node that comes back
@@ -31,6 +32,7 @@ from fedrig.protocols.emulation.readings import SHAPE
 from fedrig.protocols.events.node import NodeEvents
 from fedrig.protocols.messages.base import LongText, Message
 from fedrig.protocols.messages.evaluation import Tally
+from fedrig.protocols.messages.privacy import PrivacyPlan
 from fedrig.protocols.messages.training import Amount
 
 
@@ -94,6 +96,7 @@ class Setup(Message):
     reads_counters: bool  # one node on each host reads its energy counters
     table: LongText  # the schema
     rows: dict[str, RawRows]  # by use: train, test and so on
+    patients: Ints | None = None  # for privacy: a number for each training row, if some share one
 
 
 class SetupDone(Message):
@@ -115,9 +118,9 @@ class Compile(Message):
     encoding: LongText
     most_rows: int  # that this node may come to train on
     most_readings: int  # of a series, likewise
-    weights: Floats | None = (
-        None  # to start from, for a node that has a first model or local layers
-    )
+    # To start from, for a node that has a first model or local layers:
+    weights: Floats | None = None
+    privacy: PrivacyPlan | None = None
 
 
 class Compiled(Message):
@@ -176,6 +179,7 @@ class StartRound(Message):
     out_of_step: str  # may have missed a compressed message, on which the next would build
     absent: str  # lost, or still busy with an earlier round
     newcomers: str  # just came, or missed the end of the last round
+    is_paid: bool = True  # False if no privacy is left to spend: the round only hands the model out
 
 
 class RoundReport(Message):
@@ -207,7 +211,7 @@ class RoundReport(Message):
 class MakeRows(Message):
     """Tells an edge to add so many synthetic rows to its training rows."""
 
-    rows: int
+    rows: int  # 0 for as many as it has
 
 
 class MakePooledRows(Message):
@@ -217,7 +221,7 @@ class MakePooledRows(Message):
 
 
 class AddRows(Message):
-    """Gives an edge its part of the pooled GAN's rows."""
+    """Gives an edge its part of the pooled GAN's rows, or those that its private GAN once made."""
 
     rows: RawRows
 
@@ -229,7 +233,7 @@ class Augmented(Message):
     """What augmentation cost, and the rows that the coordinator is to see."""
 
     report: RoundReport
-    made: RawRows | None  # all of a pooled GAN's; a sample of an edge's, unless it has its own data
+    made: RawRows | None  # all of a pooled or a private GAN's, or else a sample of an edge's
 
 
 class Evaluate(Message):
@@ -250,7 +254,7 @@ class Evaluated(Message):
     # From an edge whose rows are the coordinator's: that model's outputs for each test row.
     personal_rows: FloatRows | None = None
     # From one with its own table, in their place: how many patients or distinct rows its figures
-    # are of, and for the model that is judged `privacy.design_effect` or `Task.moments`.
+    # are of, and for the model that is judged `own_data.design_effect` or `Task.moments`.
     units: int = Field(0, ge=0)
     design_effect: Amount = 1.0
     moments: DoubleRows | None = None
@@ -273,6 +277,7 @@ class Personalise(Message):
 
     round: int
     weights: Floats | None  # None where the edge holds a final model of its own
+    is_paid: bool = True  # False if no privacy is left for fine-tuning
 
 
 class Personalised(Message):

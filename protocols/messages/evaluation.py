@@ -1,7 +1,7 @@
 """Evaluation as counts, which add up across edges.
 
 They hold no inputs. But scores are binned so finely that a bin often has one row, so exact counts
-show single rows' scores and labels. A node with its own data sends `privacy.coarse_counts`.
+show single rows' scores and labels. A node with its own data sends `own_data.coarse_counts`.
 """
 
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ class ScoreCounts(Message):
     brier_sum: Amount
     cells: Ints
     counts: Ints
-    # From `privacy.coarse_counts` only:
+    # From `own_data.coarse_counts` only:
     withheld: Ints | None = None  # cells of the confusion matrix that have 1 to 4 rows
     withheld_sums: Ints | None = None  # by true class; 0 if they are counted in its largest cell
     spreads: Ints | None = None  # for each cell, the deviation in bins of the scores pooled in it

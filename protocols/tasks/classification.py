@@ -7,7 +7,7 @@ import numpy as np
 
 from fedrig.protocols.arrays import DoubleRows, FloatRows
 from fedrig.protocols.messages.evaluation import ScoreCounts, Tally, unit_moments
-from fedrig.protocols.privacy import coarse_counts, design_effect, may_be_counted
+from fedrig.protocols.privacy.own_data import coarse_counts, design_effect, may_be_counted
 from fedrig.protocols.tasks.base import Indices, Truth
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fedrig.protocols.arrays import DoubleRows, FloatRows
 from fedrig.protocols.messages.evaluation import ErrorSums, Tally
-from fedrig.protocols.privacy import SMALLEST_COUNT, moments_to_send
+from fedrig.protocols.privacy.own_data import SMALLEST_COUNT, moments_to_send
 from fedrig.protocols.tasks.base import Indices, Truth, moments_of
 
 FURTHEST = 1e6  # deviations; what an output that is not a number counts as

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fedrig.protocols.arrays import DoubleRows, Doubles, FloatRows, Ints
 from fedrig.protocols.messages.evaluation import RiskPairs, Tally
-from fedrig.protocols.privacy import SMALLEST_COUNT, moments_to_send
+from fedrig.protocols.privacy.own_data import SMALLEST_COUNT, moments_to_send
 from fedrig.protocols.tasks.base import Indices, Truth, moments_of
 
 

@@ -171,6 +171,9 @@ class Topology:
             a participant. For programs in which a newcomer sends something once.
         unsampled_edges_rest: The program of an edge that is not in `Node.chosen` does nothing,
             except in the last round. It is then not run at all, and the edge costs nothing.
+        sums_updates: An edge sends each update to one node, which takes it by `gather_updates`.
+            Secure aggregation and edge-level privacy need that.
+        trainings: How often an edge trains in a round at most. Privacy plans for that.
         longest_round: The most deadlines that a round's waits can add up to. A node that is still
             in its program an hour after that is taken to hang, and is dropped.
         notes: Anything that the user should be told about these settings before the run.
@@ -188,6 +191,8 @@ class Topology:
     fewest_updates: Callable[[Experiment], int] | None = None
     is_new_until_counted: bool = False
     unsampled_edges_rest: bool = False
+    sums_updates: bool = False
+    trainings: Callable[[Experiment], int] = lambda settings: 1
     longest_round: Callable[[Experiment], int] = _four_deadlines_for_each_node
     notes: Callable[[Experiment], Iterable[str]] = lambda settings: ()
     settings: type[OwnSettings] | None = None

@@ -37,5 +37,6 @@ STAR = Topology(
     edge=edge,
     sees_all=lambda settings: True,
     unsampled_edges_rest=True,
+    sums_updates=True,
 )
 TOPOLOGIES = {"star": STAR}

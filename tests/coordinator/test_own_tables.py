@@ -15,7 +15,7 @@ from fedrig.datasets.tabular.profile import SiteProfile
 from fedrig.launch.run import loading
 from fedrig.protocols.events.run import NodeLeft, RoundStarted, TablesCompared
 from fedrig.protocols.messages.evaluation import ScoreCounts
-from fedrig.protocols.privacy import coarse_counts, design_effect
+from fedrig.protocols.privacy.own_data import coarse_counts, design_effect
 
 
 def site(seed=0, rows=200, **more):

@@ -15,6 +15,7 @@ import toy
 from fedrig import Run, RunFailed
 from fedrig.coordinator.coordinator import Coordinator
 from fedrig.coordinator.membership.connections import expect_nodes
+from fedrig.coordinator.privacy.levels import budget_for
 from fedrig.coordinator.results.event_log import EventLog
 from fedrig.coordinator.results.folder import RunFolder
 from fedrig.coordinator.results.recorder import Recorder
@@ -234,8 +235,10 @@ async def _play(settings, plan, folder, meddle, world, own_tables, packed):
     error, watching = None, asyncio.create_task(nodes.keep_watch())
     try:
         await nodes.wait_for_everyone()
-        plan = plan or planning.plan_for(settings, agreement.table())
-        coordinator = Coordinator(plan, nodes, Recorder(plan, folder, totals), emit)
+        budget = budget_for(settings, nodes, folder.path)
+        plan = plan or planning.plan_for(settings, await agreement.table(budget))
+        agreement.record(folder.path)
+        coordinator = Coordinator(plan, nodes, Recorder(plan, folder, totals), emit, None, budget)
         try:
             await coordinator.run()
         except RunFailed as failure:

@@ -11,6 +11,7 @@ from fedrig.errors import BadInput
 from fedrig.launch.cli.options import (
     DATA_KEYS,
     EXAMPLE_KEYS,
+    PRIVACY_KEYS,
     SPLIT_KEYS,
     overrides,
     setting_options,
@@ -27,7 +28,9 @@ _CODE_OPTIONS = ("model", "loss", "strategy", "topology", "compress", "compress_
 )
 @click.option("--name", default="", metavar="edge-N", help="To come back in a place that you had.")
 @click.option("--data", "own", metavar="FILE", help="This node's own data, which never leaves it.")
-@setting_options(*DATA_KEYS, *EXAMPLE_KEYS, *SPLIT_KEYS, *_CODE_OPTIONS, defaults=False)
+@setting_options(
+    *DATA_KEYS, *EXAMPLE_KEYS, *SPLIT_KEYS, *_CODE_OPTIONS, *PRIVACY_KEYS, defaults=False
+)
 @click.option("--bind", default="", metavar="HOST", help="In a mesh, the interface to listen on.")
 @click.option("--address", default="", metavar="HOST", help="In a mesh, what others should dial.")
 @click.option("--ports", metavar="FIRST-LAST", help="In a mesh, the ports to choose from.")
@@ -43,7 +46,8 @@ def node(
 ) -> None:
     """Start an edge by hand, and join a run that was started with --listen.
 
-    If the run uses FILE.py:NAME code, give your own copy of it with the same option.
+    If the run uses FILE.py:NAME code, give your own copy of it with the same option. With
+    --epsilon or --secure-aggregation, the node refuses a run that protects its data less.
     """
     from fedrig.launch.cluster.by_hand import join_runs, node_options
 

@@ -1,4 +1,4 @@
-"""fedrig synth"""
+"""fedrig synth, and fedrig audit"""
 
 from pathlib import Path
 from typing import Any
@@ -7,7 +7,14 @@ import click
 
 from fedrig.errors import BadInput
 from fedrig.launch import api
-from fedrig.launch.cli.options import DATA_KEYS, json_option, overrides, print_json, setting_options
+from fedrig.launch.cli.options import (
+    DATA_KEYS,
+    json_option,
+    overrides,
+    print_json,
+    set_option,
+    setting_options,
+)
 from fedrig.launch.terminal.streams import say
 
 
@@ -17,7 +24,7 @@ from fedrig.launch.terminal.streams import say
 @click.option("--out", required=True, metavar="FILE", help="A new CSV file.")
 @click.option("--balance", is_flag=True, help="Make every class equally large.")
 @click.option("--classes", metavar="A=N,B=M", help="Or make exactly so many of each.")
-@setting_options(*DATA_KEYS, "seed")
+@setting_options(*DATA_KEYS, "epsilon", "seed")
 @json_option
 def synth(
     table: str,
@@ -28,7 +35,10 @@ def synth(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Make rows with a GAN, in the table's own columns, types, ranges and categories."""
+    """Make rows with a GAN, in the table's own columns, types, ranges and categories.
+
+    With --epsilon they have differential privacy, and are rougher.
+    """
     path = Path(out)
     if path.exists():
         raise BadInput(f"{out} exists, and fedrig overwrites nothing. Choose another --out.")
@@ -54,7 +64,20 @@ def synth(
     if as_json:
         print_json(facts | {"file": str(path.absolute())})
     else:
-        _show(facts, out)
+        (_show_private if "epsilon" in facts else _show)(facts, out)
+
+
+def _show_private(facts: dict[str, Any], out: str) -> None:
+    from fedrig.coordinator.privacy.wording import shown_epsilon
+    from fedrig.launch.terminal.output import console
+
+    whom = f'each "{column}"' if (column := facts["patient_column"]) else "each row of the table"
+    console().print(
+        f"Wrote {facts['rows']:,} synthetic rows to {out}, with ε = "
+        f"{shown_epsilon(facts['epsilon'])} at δ = {facts['delta']:g} for {whom}.\nThe noise is "
+        "secret, so they cannot be made again. Each further file that is given out spends its own "
+        "ε."
+    )
 
 
 def _show(facts: dict[str, Any], out: str) -> None:
@@ -96,3 +119,34 @@ def _show(facts: dict[str, Any], out: str) -> None:
     )
     for label, text in lines.items():
         console().print(f"{label:<9}{text}")
+
+
+@click.command()
+@click.argument("subject", metavar="RUN_OR_FILE")
+@click.option("--members", metavar="FILE", help="Rows that were learnt from.  [default: the run's]")
+@click.option(
+    "--others", metavar="FILE", help="Rows like them that were not.  [default: its test rows]"
+)
+@click.option("--edge", metavar="NAME", help="Attack this edge's or site's personalised model.")
+@click.option("--data", metavar="FILE", help="The run's table if it has moved, or a site's own.")
+@set_option
+@json_option
+def audit(
+    subject: str,
+    members: str | None,
+    others: str | None,
+    edge: str | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Attack a run's model, or a file of synthetic rows, to tell who was trained on.
+
+    An attack that succeeds shows a leak. One that fails proves nothing.
+    """
+    found = api.audit(subject, members=members, others=others, edge=edge, **overrides(given))
+    if as_json:
+        print_json(found)
+    else:
+        from fedrig.launch.terminal.summary import show_audit
+
+        show_audit(found)

@@ -46,3 +46,8 @@ def steps_room(settings: Experiment, needs: TrainingNeeds, most_rows: int, least
     per_epoch = ceil(shard_capacity(most_rows) / batch_for(settings, needs, most_rows))
     usual = per_epoch if needs.full_batch else settings.local_steps or settings.epochs * per_epoch
     return capacity(max(usual, settings.finetune_epochs * per_epoch, least), 64)
+
+
+def steps_at(effort: float, planned: int) -> int:
+    """How many of the planned steps an edge takes with this effort, which is from 0 to 1."""
+    return min(planned, max(1, ceil(round(planned * effort, 9))))

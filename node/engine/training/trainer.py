@@ -1,12 +1,8 @@
-"""Local training: all of a round's steps in one compiled loop.
-
-SGD and Adam are written out here, with Keras' defaults, because its TensorFlow optimisers keep
-their state in variables. A pure function needs no copying of weights into or out of the model.
-"""
+"""Local training: all of a round's steps in one compiled loop."""
 
 from contextlib import nullcontext
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -17,16 +13,27 @@ from fedrig.node.engine.compiling.function import CompiledFunction, Tensor, padd
 from fedrig.node.engine.compiling.ways import Way
 from fedrig.node.engine.interface import Fit, FitOptions, LossTerm, TrainingNeeds
 from fedrig.node.engine.model import NeuralNet, packed
-from fedrig.node.engine.training.batches import Batches, batch_for, steps_room
+from fedrig.node.engine.training.batches import Batches, batch_for, steps_at, steps_room
 from fedrig.node.engine.training.loss_term import added_loss
+from fedrig.node.engine.training.optimiser import Optimiser, Tensors, where_each
 from fedrig.protocols.arrays import Array, Floats, aligned_zeros, shard_capacity
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.messages.training import Examples
 
-ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-7
-
-
 _PLAIN = FitOptions()
+
+
+class LoopInputs(NamedTuple):
+    """The tensors that a training loop starts from."""
+
+    steps: Tensor
+    weights: Tensors  # the trainable ones
+    rest: Tensors  # statistics, then counters, then dropout's generators
+    features: Tensor
+    truth: Tensor
+    values: dict[str, Tensor]  # for the strategy's term of the loss
+    optimiser: Optimiser
+    plan: Tensors
 
 
 class Trainer:
@@ -54,9 +61,7 @@ class Trainer:
         self._term = term
         self._net, self._needs, self._losses = net, needs, losses_for(settings, net.spec)
         self._readings_room = shard_capacity(max(most_readings, net.spec.shape[0]))
-        self._is_adam = settings.optimizer == "adam"
-        self._rate = np.float32(settings.learning_rate or 0)
-        self._momentum, self._weight_decay = settings.momentum, settings.weight_decay
+        self._settings, self._rate = settings, np.float32(settings.learning_rate or 0)
         self._room = shard_capacity(most_rows)
         self._batch = batch_for(settings, needs, most_rows)
         self._epochs = 1 if needs.full_batch else settings.epochs
@@ -64,14 +69,20 @@ class Trainer:
         self._most_steps = steps_room(settings, needs, most_rows, least_steps)
         self._examples: Examples | None = None
         self.hold(net.spec.blank(1), list(net.first_counts))
-        two = Batches(np.zeros((2, self._batch), np.int32), np.ones(2, np.int32))
         values = {name: np.zeros(shape, np.float32) for name, shape in term.shapes} if term else {}
-        warm_up = self._arguments(
-            net.weights(), two, np.random.default_rng(0), FitOptions(values=values)
-        )
+        random, options = np.random.default_rng(0), FitOptions(values=values)
+        warm_up = self._arguments(net.weights(), 2, self._trial_plan(), random, options)
         with net.blaming():
-            self._loop = CompiledFunction(self._steps, warm_up, net.way, has_loop=True)
+            self._loop = CompiledFunction(self._steps, warm_up, self._way, has_loop=True)
         self.is_compiled = self._loop.is_compiled
+
+    @property
+    def _way(self) -> Way:
+        return self._net.way
+
+    def _trial_plan(self) -> list[Array]:
+        """Of two steps, to compile with."""
+        return self._plan(Batches(np.zeros((2, self._batch), np.int32), np.ones(2, np.int32)))
 
     def hold(self, examples: Examples, counts: list[Array] | None = None) -> None:
         """Makes these the examples that `fit` trains on, and these the counts that it keeps."""
@@ -104,7 +115,7 @@ class Trainer:
         usual = self._steps_given or self._epochs * per_epoch
         planned = steps or (epochs * per_epoch if epochs else usual)
         full = Batches.drawn(self.rows, self._batch, ceil(planned / per_epoch), random)
-        taken = min(planned, max(1, ceil(round(planned * effort, 9))))
+        taken = steps_at(effort, planned)
         return Batches(full.rows[:taken], full.real[:taken])
 
     def fit(
@@ -115,21 +126,31 @@ class Trainer:
         options: FitOptions = _PLAIN,
     ) -> Fit:
         """Takes a step on each batch. It must have been compiled for what the options need."""
+        steps = len(batches.real)
         trained, loss, gradient, *counts = self._loop(
-            *self._arguments(weights, batches, random, options)
+            *self._arguments(weights, steps, self._plan(batches), random, options)
         )
         self.counts[:] = counts
-        return Fit(trained, len(batches.real), float(loss), gradient)
+        return Fit(trained, steps, float(loss), gradient)
 
-    def _arguments(
-        self, weights: Floats, batches: Batches, random: np.random.Generator, options: FitOptions
-    ) -> list[Any]:
-        """Each argument costs time, so the small ones travel together."""
-        net, needs = self._net, self._needs
+    def _plan(self, batches: Batches) -> list[Array]:
+        """A row for each step: how many of its examples count, and which they are."""
         plan = aligned_zeros((self._most_steps, 1 + self._batch), np.dtype(np.int32))
         rows = batches.rows if self._ends is None else self._ends[batches.rows]
         plan[: len(rows), 0], plan[: len(rows), 1:] = batches.real, rows
-        whole = [len(batches.real), *random.integers(2**31, size=len(net.generators))]
+        return [plan]
+
+    def _arguments(
+        self,
+        weights: Floats,
+        steps: int,
+        plan: list[Array],
+        random: np.random.Generator,
+        options: FitOptions,
+    ) -> list[Any]:
+        """Each argument costs time, so the small ones travel together."""
+        net, needs = self._net, self._needs
+        whole = [steps, *random.integers(2**31, size=len(net.generators))]
         if needs.layers:
             whole += list(net.layout.sizes if options.trained is None else options.trained)
         correction = options.correction
@@ -140,118 +161,110 @@ class Trainer:
         return [
             weights,
             *self._tensors(),
-            plan,
             np.array(whole, np.int32),
             np.array([rate, options.mu], np.float32),
             correction,
             *([anchor] if needs.anchor else []),
             *(options.values[name] for name, _ in (self._term.shapes if self._term else ())),
             *self.counts,
+            *plan,
         ]
 
-    def _steps(
+    def _traced(
         self,
-        way: Way,
         vector: Tensor,
         features: Tensor,
         truth: Tensor,
-        plan: Tensor,
         whole: Tensor,
         rates: Tensor,
         correction: Tensor,
         *others: Tensor,
-    ) -> Any:
-        net, needs = self._net, self._needs
-        steps, rate, mu = whole[0], rates[0], rates[1]
+    ) -> LoopInputs:
+        """What `_arguments` gives, taken apart again inside the loop's function."""
+        net, needs, left = self._net, self._needs, list(others)
         first, statistics = net.unpacked(vector)
-        counts = list(others)  # once the anchor and the values have been taken from its front
-        anchor = net.unpacked(counts.pop(0))[0] if needs.anchor else first
-        values = {name: counts.pop(0) for name, _ in (self._term.shapes if self._term else ())}
-        is_trained = tf.unstack(whole[1 + len(net.generators) :] > 0) if needs.layers else []
+        anchor = net.unpacked(left.pop(0))[0] if needs.anchor else first
+        values = {name: left.pop(0) for name, _ in (self._term.shapes if self._term else ())}
+        counts = [left.pop(0) for _ in net.first_counts]
         seeds = [
             tf.cast(tf.stack([whole[1 + index], 0]), generator.dtype)
             for index, generator in enumerate(net.generators)
         ]
-        corrections = net.trainable_pieces(correction) if needs.correction else []
-        zeros = [tf.zeros_like(weight) for weight in first]
+        optimiser = Optimiser(
+            net=net,
+            settings=self._settings,
+            needs=needs,
+            rate=rates[0],
+            mu=rates[1],
+            anchor=anchor,
+            corrections=net.trainable_pieces(correction) if needs.correction else [],
+            is_trained=tf.unstack(whole[1 + len(net.generators) :] > 0) if needs.layers else [],
+        )
+        rest = [*statistics, *counts, *seeds]
+        return LoopInputs(whole[0], first, rest, features, truth, values, optimiser, left)
 
-        def step(
-            index: Tensor, weights: Any, rest: Any, moments: Any, gradient_sum: Any, total: Tensor
-        ) -> Any:
+    def _batch_of(self, given: LoopInputs, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """These examples' inputs and truth. A window is cut only now."""
+        spec = self._net.spec
+        taken = rows[:, None] + tf.range(1 - spec.shape[0], 1) if spec.is_window else rows
+        return tf.gather(given.features, taken), tf.gather(given.truth, rows)
+
+    def _loss(
+        self,
+        given: LoopInputs,
+        weights: Tensors,
+        rest: Tensors,
+        batch: tuple[Tensor, Tensor],
+        is_real: Tensor,
+        count: Tensor,
+    ) -> tuple[Tensor, Tensor, Tensors]:
+        """What is lowered on a batch of which `count` examples are real, the sum of their own
+        losses, and `rest` as the model left it."""
+        net, (inputs, truth) = self._net, batch
+        output, after, penalties = net.call(weights, rest, inputs, True)
+        loss_sum = tf.reduce_sum(tf.where(is_real, self._losses(truth, output, is_real), 0.0))
+        loss = loss_sum / tf.cast(count, tf.float32)
+        loss += sum(tf.cast(tf.reduce_sum(penalty), tf.float32) for penalty in penalties)
+        if self._term:
+            variables = [*weights, *rest[: len(net.statistics)]]
+            loss += added_loss(
+                self._term, net, variables, inputs, output, truth, given.values, is_real
+            )
+        return loss, loss_sum, after
+
+    def _steps(self, way: Way, *arguments: Tensor) -> Any:
+        given, kept = self._traced(*arguments), len(self._net.statistics)
+        optimiser, [plan] = given.optimiser, given.plan
+
+        def step(index: Tensor, weights: Any, rest: Any, state: Any, total: Tensor) -> Any:
             # Not plan[index, 1:], which XLA compiles to the wrong columns.
             planned = tf.gather(plan, index)
             real, rows = planned[0], planned[1:]
-            taken = (
-                rows[:, None] + tf.range(1 - net.spec.shape[0], 1) if net.spec.is_window else rows
-            )
             with tf.GradientTape() as tape, nullcontext() if way is Way.GRAPH else quick_dropout():
                 tape.watch(weights)
-                inputs, before = tf.gather(features, taken), rest
-                output, rest, penalties = net.call(weights, rest, inputs, True)
-                is_real = tf.range(self._batch) < real
-                losses = self._losses(tf.gather(truth, rows), output, is_real)
-                loss_sum = tf.reduce_sum(tf.where(is_real, losses, 0.0))
-                loss = loss_sum / tf.cast(real, tf.float32)
-                loss += sum(tf.cast(tf.reduce_sum(penalty), tf.float32) for penalty in penalties)
-                if self._term:
-                    variables = [*weights, *before[: len(statistics)]]
-                    labels = tf.gather(truth, rows)
-                    loss += added_loss(
-                        self._term, net, variables, inputs, output, labels, values, is_real
-                    )
-            found = tape.gradient(loss, weights, unconnected_gradients="zero")
-            gradients = [tf.convert_to_tensor(gradient) for gradient in found]
-            if needs.correction:
-                gradient_sum = [s + g for s, g in zip(gradient_sum, gradients, strict=True)]
-                gradients = [g + c for g, c in zip(gradients, corrections, strict=True)]
-            if needs.proximal:
-                drifts = zip(gradients, weights, anchor, strict=True)
-                gradients = [g + tf.cast(mu, g.dtype) * (w - start) for g, w, start in drifts]
-            size, unmoved = rate, weights
-            if self._is_adam:
-                gradients, moments, size = adam(gradients, moments, index + 1, rate, ADAM_BETAS)
-            elif self._momentum:
-                gradients = moments = [
-                    self._momentum * v + g for v, g in zip(moments, gradients, strict=True)
-                ]
-            if self._weight_decay:  # apart from the gradient, as in Keras and AdamW
-                weights = [w - tf.cast(rate * self._weight_decay, w.dtype) * w for w in weights]
-            moves = zip(net.trainable, weights, gradients, strict=True)
-            weights = [
-                (variable.constraint or tf.identity)(weight - tf.cast(size, move.dtype) * move)
-                for variable, weight, move in moves
-            ]
-            if needs.layers:
-                weights = _where(is_trained, weights, unmoved)
-            return index + 1, weights, rest, moments, gradient_sum, total + loss_sum
+                batch, is_real = self._batch_of(given, rows), tf.range(self._batch) < real
+                loss, loss_sum, rest = self._loss(given, weights, rest, batch, is_real, real)
+            weights, state = optimiser.step(
+                weights, gradients_of(tape, loss, weights), state, index + 1
+            )
+            return index + 1, weights, rest, state, total + loss_sum
 
-        moments = [zeros, zeros] if self._is_adam else zeros if self._momentum else []
-        rest = [*statistics, *counts, *seeds]
-        start = (0, first, rest, moments, zeros if needs.correction else [], 0.0)
-        _, weights, rest, _, gradient_sum, total = way.while_loop(
-            lambda index, *_: index < steps, step, start
+        start = (0, given.weights, given.rest, optimiser.first_state(), 0.0)
+        _, weights, rest, (_, gradient_sum), total = way.while_loop(
+            lambda index, *_: index < given.steps, step, start
         )
-        kept = len(statistics)
-        if needs.layers:
-            rest[:kept] = _where(is_trained[len(first) :], rest[:kept], statistics)
+        if self._needs.layers:
+            rest[:kept] = where_each(optimiser.is_trained[len(weights) :], rest[:kept], given.rest)
+        steps = tf.cast(given.steps, tf.float32)
         return (
             packed([*weights, *rest[:kept]]),
             total / tf.cast(tf.reduce_sum(plan[:, 0]), tf.float32),
-            packed(gradient_sum) / tf.cast(steps, tf.float32) if gradient_sum else tf.zeros(1),
-            rest[kept : kept + len(counts)],
+            packed(gradient_sum) / steps if gradient_sum else tf.zeros(1),
+            rest[kept : kept + len(self._net.first_counts)],
         )
 
 
-def _where(conditions: list[Tensor], ones: list[Tensor], others: list[Tensor]) -> list[Tensor]:
-    return [tf.where(conditions[at], one, others[at]) for at, one in enumerate(ones)]
-
-
-def adam(
-    gradients: Any, moments: Any, step: Tensor, rate: Tensor, betas: tuple[float, float]
-) -> tuple[Any, Any, Tensor]:
-    """The directions to move against, the new moments, and this step's size."""
-    (beta1, beta2), count = betas, tf.cast(step, tf.float32)
-    means = [m + (g - m) * (1 - beta1) for m, g in zip(moments[0], gradients, strict=True)]
-    squares = [v + (g * g - v) * (1 - beta2) for v, g in zip(moments[1], gradients, strict=True)]
-    directions = [m / (tf.sqrt(v) + ADAM_EPSILON) for m, v in zip(means, squares, strict=True)]
-    return directions, [means, squares], rate * tf.sqrt(1 - beta2**count) / (1 - beta1**count)
+def gradients_of(tape: Any, loss: Tensor, tensors: Tensors) -> Tensors:
+    """As dense tensors, and zeros for one that the loss does not depend on."""
+    found = tape.gradient(loss, tensors, unconnected_gradients="zero")
+    return [tf.convert_to_tensor(gradient) for gradient in found]

@@ -27,5 +27,5 @@ def train(edge: Edge, model: Model) -> TrainOutput:
     return update.weights, {}
 
 
-_NEEDS = Needs(proximal=True, anchor=True, aggregation=True)
+_NEEDS = Needs(proximal=True, anchor=True, fits=2, aggregation=True)
 STRATEGIES = {"ditto": Strategy(train=train, needs=_NEEDS, settings=DittoSettings)}

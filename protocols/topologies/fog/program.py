@@ -20,6 +20,7 @@ from fedrig.protocols.messages.training import FEWEST_TO_OUTVOTE, Model, Update,
 from fedrig.protocols.topologies.base import Link, Node, State, Topology
 from fedrig.protocols.topologies.fog import costs
 from fedrig.protocols.topologies.fog.costs import Bid
+from fedrig.protocols.topologies.fog.masking import with_enough_to_mask
 from fedrig.protocols.topologies.fog.settings import FogSettings
 from fedrig.protocols.topologies.names import CLOUD, in_order, with_role
 from fedrig.protocols.topologies.shared_steps import edges_to_cloud, hand_out, held_or_first
@@ -178,8 +179,11 @@ def links(settings: Experiment, names: Sequence[str]) -> list[Link]:
     fogs, edges = with_role("fog", names), with_role("edge", names)
     if not fogs:
         return edges_to_cloud(settings, names)
-    attached = [(edge, costs.nearest(settings, edge, fogs)) for edge in edges]
-    return [*attached, *combinations(fogs, 2), *((fog, CLOUD) for fog in fogs if CLOUD in names)]
+    fog_of = {edge: costs.nearest(settings, edge, fogs) for edge in edges}
+    if settings.secure_aggregation:
+        fog_of = with_enough_to_mask(settings, fog_of, fogs)
+    above = ((fog, CLOUD) for fog in fogs if CLOUD in names)
+    return [*fog_of.items(), *combinations(fogs, 2), *above]
 
 
 def sees_all(settings: Experiment) -> bool:
@@ -193,6 +197,17 @@ def longest_round(settings: Experiment) -> int:
     return (FogSettings.of(settings).fog_rounds + 4) * (settings.fogs + 1)
 
 
+def notes(settings: Experiment) -> list[str]:
+    """Says so if secure aggregation has moved any edge."""
+    names = FOG.names(settings.edges or 0, settings.fogs)
+    plain = settings.model_copy(update={"secure_aggregation": False})
+    if settings.secure_aggregation and (
+        moved := {*links(settings, names)} - {*links(plain, names)}
+    ):
+        return [f"{len(moved):,} edge(s) use a farther fog, so that each fog has enough to sum."]
+    return []
+
+
 FOG = Topology(
     links=links,
     cloud=cloud,
@@ -201,7 +216,10 @@ FOG = Topology(
     aggregators=("fog", "cloud"),
     sees_all=sees_all,
     unsampled_edges_rest=True,
+    sums_updates=True,
+    trainings=lambda settings: FogSettings.of(settings).fog_rounds,
     longest_round=longest_round,
+    notes=notes,
     settings=FogSettings,
 )
 TOPOLOGIES = {"fog": FOG}

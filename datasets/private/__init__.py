@@ -1,0 +1,1 @@
+"""What differential privacy needs of a table: its patients, and figures from noisy counts."""

@@ -1,0 +1,1 @@
+"""`fedrig audit`: can an attacker tell who was in the training data?"""

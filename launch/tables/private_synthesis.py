@@ -1,0 +1,102 @@
+"""`fedrig synth --epsilon`: rows that may be given out, since all that shaped them had noise.
+
+The table stands for one edge, which is surveyed and then trains a private GAN, as in a run.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from fedrig.coordinator.privacy.plans import with_gan
+from fedrig.coordinator.privacy.surveyor import SurveyFindings, Surveyor
+from fedrig.datasets.private.stand_in import recoded
+from fedrig.datasets.synthetic.counts import Counts
+from fedrig.datasets.tabular.encoding import People
+from fedrig.datasets.tabular.spelling import folded, meanings
+from fedrig.datasets.tabular.table import Column, Rows, Schema
+from fedrig.errors import BadInput
+from fedrig.launch.forkserver import calls
+from fedrig.launch.forkserver.offload import offload
+from fedrig.node.privacy.account import PrivacyAccount
+from fedrig.node.privacy.respondent import Respondent
+from fedrig.protocols.aio import in_own_loop
+from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.messages.privacy import PrivacyPlan, Survey, Surveyed
+
+_TABLE = "table"
+
+
+@dataclass(frozen=True)
+class PrivateTable:
+    """Made rows, with the categories and classes that could be named or were declared."""
+
+    schema: Schema
+    rows: Rows
+    epsilon: float
+    steps: int
+    notes: list[str]
+
+
+def private_table(
+    schema: Schema,
+    real: Rows,
+    patients: People,
+    given: Experiment,
+    counts_for: Callable[[Schema, Counts], Counts],
+) -> PrivateTable:
+    """`counts_for` says how many rows of each class to make, given how many there seem to be."""
+    if given.privacy_unit != "patient" or given.noise_multiplier:
+        raise BadInput("synth protects each patient, and works its noise out. Give only --epsilon.")
+    settings = given.model_copy(update={"secret_noise": True})
+    respondent = Respondent(_TABLE, settings, schema, real, patients, PrivacyAccount())
+
+    async def ask(order: Survey) -> dict[str, Surveyed]:
+        return {_TABLE: respondent.answer(order)}
+
+    surveyor = Surveyor(settings, findings := SurveyFindings(), ask)
+    in_own_loop(partial(_survey, surveyor, schema, settings))
+    summary, count = surveyor.summary(schema), findings.patients[_TABLE]
+    columns = [_with_names(c, list(summary.columns[c.name].categories)) for c in schema.columns]
+    classes, labels = [""], real.labels
+    if schema.target:
+        named = list((findings.classes or {})[_TABLE])
+        key_of = meanings([*named, *schema.classes])
+        place = {key_of[name]: at for at, name in enumerate(named)}
+        labels = np.array([place.get(key_of[name], -1) for name in schema.classes], np.int32)[
+            labels
+        ]
+        target = Column(name=schema.target, kind="category", categories=schema.classes)
+        classes = _spelled(target, named)
+    public = schema.model_copy(update={"columns": columns, "classes": classes})
+    sizes = surveyor.class_counts(classes) if schema.target else [count]
+    spent, gan = with_gan(findings, count, columns, 1.0, settings)
+    kept = np.flatnonzero(labels >= 0)
+    real = replace(real, values=recoded(real.values, schema.columns, columns), labels=labels)
+    made = offload(
+        calls.synthesise_privately,
+        columns,
+        real.take(kept),
+        None if patients is None else patients[kept],
+        PrivacyPlan(spent=spent, patients=count, classes=sizes, gan=gan),
+        counts_for(public, np.array(sizes)),
+    )
+    notes = surveyor.notes(schema)
+    return PrivateTable(public, made, spent.epsilon(settings.delta), spent.gan.count, notes)
+
+
+async def _survey(surveyor: Surveyor, schema: Schema, settings: Experiment) -> None:
+    await surveyor.count_patients()
+    if schema.target:
+        await surveyor.count_classes(schema.target, settings.classes)
+    await surveyor.survey(schema.model_copy(update={"classes": []}), True, True)
+
+
+def _spelled(column: Column, names: list[str]) -> list[str]:
+    spelling = {folded(name): name for name in column.categories}
+    return [spelling.get(folded(name), name) for name in names]
+
+
+def _with_names(column: Column, names: list[str]) -> Column:
+    return column.model_copy(update={"categories": _spelled(column, sorted(names))})

@@ -1,0 +1,1 @@
+"""Training with differential privacy: Poisson samples, clipped gradients and noise."""

@@ -1,0 +1,1 @@
+"""Secure aggregation: masks that hide each update, and cancel in the sum."""

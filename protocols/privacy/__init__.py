@@ -1,0 +1,1 @@
+"""Privacy's settings, arithmetic and random numbers, which nodes and the coordinator both use."""
