@@ -8,6 +8,7 @@ All of this only reads counts that have noise already, so it costs no privacy, a
 as it likes. A model needs its inputs' scale to within a factor of about two.
 """
 
+from math import nextafter
 from dataclasses import dataclass
 from typing import Self
 
@@ -66,7 +67,7 @@ class ColumnScale:
         return ColumnScale(float(low), float(high), mean, float(variance**0.5)), is_crowded
 
 
-UNKNOWN = ColumnScale(0.0, 2.0, 0.0, 1.0)  # as a column of zeros and ones would need
+UNKNOWN = ColumnScale(0.0, nextafter(2, 0), 0.0, 1.0)  # as a column of zeros and ones would need
 
 
 def from_magnitudes(counts: Values, noise: float) -> ColumnScale | None:
@@ -75,7 +76,7 @@ def from_magnitudes(counts: Values, noise: float) -> ColumnScale | None:
     below, above = (
         _stretch(side, noise, least) for side in (counts[:middle][::-1], counts[middle + 1 :])
     )
-    ends = [-end for end in below] + above
+    ends = [-end for end in below] + above[:1] + [nextafter(end, 0) for end in above[1:]]
     if not ends:
         return UNKNOWN if counts[middle] > _CLEAR * noise else None
     if counts[middle] > max(2 * noise, least):

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from fedrig.datasets.tabular.spelling import folded
 from fedrig.datasets.tabular.table import Column, Rows, Values
 
-BINS = 16
+BINS, FEW_CODES = 16, 8
 ROWS, LEAST_IN_A_CLASS = 8192, 128
 
 
@@ -81,6 +81,8 @@ class ColumnBins:
             whole, other = pooled[:BINS][is_used[:BINS]], pooled[BINS:-1]
             if other.sum() < min(whole.sum(), 2.5 * spread * BINS**0.5) and is_used[:BINS].any():
                 is_used[BINS:-1] = False
+                if len(whole) <= FEW_CODES and (whole > 2 * spread).any():  # make none up
+                    is_used[:BINS] &= pooled[:BINS] > 2 * spread
             elif whole.sum() < 2.5 * spread * len(whole) ** 0.5:
                 is_used[:BINS] = False
         is_used[-1] = pooled[-1] > 2.5 * spread or self.size == 1

@@ -22,7 +22,7 @@ from fedrig.node.engine.training.optimiser import adam
 from fedrig.protocols.arrays import FloatRows, Floats, Ints, shard_capacity
 
 NOISE, HIDDEN, BATCH = 32, 128, 128
-RATE, BETAS = 5e-4, (0.5, 0.9)
+BETAS = 0.5, 0.9
 TEMPERATURE, BLUR, AVERAGING = 0.2, 0.15, 0.99
 MATCHING = 5.0  # weight of the generator's second loss
 STEPS = 250  # in one call, after which the generator is judged
@@ -63,6 +63,8 @@ def _gradients(layers: Any, loss_of: Callable[[], Tensor]) -> Any:
 
 class Gan:
     """The generator and discriminator, compiled for `rows` points with these `blocks`."""
+
+    RATE = 5e-4
 
     def __init__(self, blocks: Ints, classes: int, rows: int) -> None:
         self._used, self._classes = len(blocks), classes
@@ -189,7 +191,7 @@ class Gan:
                 return tf.concat([seen, tf.tile(wanted, [times, 1])], 1)
 
             def moved(layers: Any, gradients: Any, moments: Any) -> Any:
-                moves, moments, size = adam(gradients, moments, count, RATE, BETAS)
+                moves, moments, size = adam(gradients, moments, count, self.RATE, BETAS)
                 return [w - size * move for w, move in zip(layers, moves, strict=True)], moments
 
             seeds, chances = window(normal, 0, NOISE), window(gumbel, 1, width)

@@ -20,7 +20,7 @@ from fedrig.errors import BadInput
 from fedrig.node.engine.building import architectures
 from fedrig.node.engine.building.objectives import ending_needed
 from fedrig.node.engine.compiling.function import Tensor
-from fedrig.node.engine.compiling.ways import Way, split_grouped_convolutions, way_for
+from fedrig.node.engine.compiling.ways import Way, is_recurrent, split_grouped_convolutions, way_for
 from fedrig.node.engine.interface import ModelSpec
 from fedrig.node.engine.layout import WeightLayout
 from fedrig.protocols.arrays import Floats
@@ -87,12 +87,22 @@ class NeuralNet:
             raise BadInput(f"The model {self._name} has no trainable weights. Add a layer.")
 
     @cached_property
-    def way(self) -> Way:
-        """How this model's programs are to be run."""
+    def _ways(self) -> tuple[Way, Way]:
         shapes = tf.TensorSpec([self.size]), tf.TensorSpec([1, self.spec.size], self.spec.dtype)
         with self.blaming():
             forward = tf.function(self.outputs, shapes, autograph=False).get_concrete_function()
-        return way_for(forward.graph)
+        way = way_for(forward.graph)
+        return way, Way.GRAPH if is_recurrent(forward.graph) or way is Way.XLA_STEPS else way
+
+    @property
+    def way(self) -> Way:
+        """How this model's programs are to be run."""
+        return self._ways[0]
+
+    @property
+    def private_way(self) -> Way:
+        """The same for DP-SGD. XLA refuses a recurrent layer that is run on each patient apart."""
+        return self._ways[1]
 
     @contextmanager
     def blaming(self) -> Iterator[None]:

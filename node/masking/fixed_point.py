@@ -12,7 +12,7 @@ import numpy as np
 from fedrig.errors import BadInput
 from fedrig.protocols.arrays import Array, Floats
 from fedrig.protocols.config.schema import MAX_EDGES
-from fedrig.protocols.messages.masking import ExtrasLayout, MaskedUpdate
+from fedrig.protocols.messages.masking import ExtraLayout, ExtrasLayout, MaskedUpdate
 from fedrig.protocols.messages.training import Update
 
 NARROW_UNIT, WIDE_UNIT = 2.0**-24, 2.0**-28
@@ -23,14 +23,16 @@ LARGEST_OTHER = 2.0**62 * WIDE_UNIT
 def extras_layout(update: Update) -> ExtrasLayout:
     """The names, types and shapes of an update's extras, in the order in which they are sent."""
     return [
-        (name, "float32" if array.dtype == np.float32 else "float64", list(array.shape))
+        ExtraLayout(
+            name=name, dtype="float32" if array.dtype == np.float32 else "float64", shape=list(array.shape)
+        )
         for name, array in sorted(update.extras.items())
     ]
 
 
 def wide_size(statistics: int, extras: ExtrasLayout) -> int:
     """How many numbers of 64 bits an update has."""
-    return statistics + sum(prod(shape) for _, _, shape in extras)
+    return statistics + sum(prod(each.shape) for each in extras)
 
 
 def as_integers(update: Update, trainable: int, part: float) -> MaskedUpdate:
@@ -55,7 +57,8 @@ def from_integers(
     """The mean weights and the summed extras, from the sum of updates whose parts add up so."""
     wide, found = total.wide.view(np.int64) * WIDE_UNIT, {}
     statistics = at = len(wide) - wide_size(0, extras)
-    for name, kind, shape in extras:
-        found[name], at = wide[at : at + prod(shape)].astype(kind).reshape(shape), at + prod(shape)
+    for each in extras:
+        found[each.name] = wide[at : at + prod(each.shape)].astype(each.dtype).reshape(each.shape)
+        at += prod(each.shape)
     weights = [total.narrow.view(np.int32) * (NARROW_UNIT / part), wide[:statistics] / part]
     return np.concatenate(weights, dtype=np.float32), found

@@ -3,7 +3,9 @@
 An aggregator that gives the sum up sends its next message with no names in it.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from fedrig.protocols.arrays import Array
 from fedrig.protocols.messages.base import Message
@@ -11,7 +13,17 @@ from fedrig.protocols.messages.training import Amount
 
 FEWEST_IN_A_SUM = 3  # of two, each edge could take its own update away and have the other's
 MASKING_STEPS = 4  # in each of which an aggregator may wait one deadline
-type ExtrasLayout = list[tuple[str, Literal["float32", "float64"], list[int]]]  # and each shape
+
+
+class ExtraLayout(Message):
+    """The type and the shape of one of a strategy's extras."""
+
+    name: str
+    dtype: Literal["float32", "float64"]
+    shape: list[Annotated[int, Field(ge=0)]]
+
+
+type ExtrasLayout = list[ExtraLayout]
 
 
 class PublicKeys(Message):

@@ -50,9 +50,13 @@ def way_for(graph: Any) -> Way:
     convolutions = [each for each in operations if each.type.startswith(_CONVOLUTIONS)]
     if sum(map(_multiplications, convolutions)) <= TINY_CONVOLUTIONS:
         return Way.XLA
-    is_recurrent = any(each.type in _LOOPS for each in operations)
     are_plain = all(each.type == "Conv2D" for each in convolutions)  # as a Conv1D is, too
-    return Way.XLA_STEPS if is_recurrent and are_plain else Way.GRAPH
+    return Way.XLA_STEPS if is_recurrent(graph) and are_plain else Way.GRAPH
+
+
+def is_recurrent(graph: Any) -> bool:
+    """Whether a model's forward pass has a loop."""
+    return any(each.type in _LOOPS for each in graph.get_operations())
 
 
 def _multiplications(convolution: Any) -> float:

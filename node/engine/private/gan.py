@@ -30,6 +30,8 @@ NOISE_AT_ONCE = 2**22  # numbers
 class PrivateGan(Gan):
     """Compiled for a stand-in table of `rows` points, and for up to `patients` real ones."""
 
+    RATE = 2e-3  # since every step costs privacy, it takes fewer and longer ones
+
     def __init__(self, blocks: Ints, classes: int, rows: int, patients: int) -> None:
         self._real_room = shard_capacity(patients)
         super().__init__(blocks, classes, rows)

@@ -95,8 +95,7 @@ class PrivateTrainer(Trainer):
 
     @property
     def _way(self) -> Way:
-        """A step has a loop of its own, in which XLA would be slow at convolutions."""
-        return Way.XLA if self._net.way is Way.XLA else Way.GRAPH
+        return self._net.private_way
 
     def _trial_plan(self) -> list[Array]:
         starts, chunks = self._layout.blank()
@@ -196,15 +195,15 @@ class PrivateTrainer(Trainer):
     ) -> tuple[Sequence[PatientGradients], Tensors]:
         """The model and the loss see one patient at a time, so nothing in them can mix two."""
         shape, seeds = (self._layout.width, self._layout.depth), len(self._net.generators)
-        # `vectorized_map` would copy the loop's own placeholders, which XLA then refuses.
-        weights, rest = ([tf.identity(each) for each in part] for part in (weights, rest))
 
         def of_patient(own: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensors, Tensors]:
             count = tf.maximum(1, tf.reduce_sum(tf.cast(own[2], tf.int32)))
             with tf.GradientTape() as tape:
                 tape.watch(weights)
                 loss, _, after = self._loss(given, weights, rest, own[:2], own[2], count)
-            return gradients_of(tape, loss, weights), after[len(after) - seeds :]
+            # Given a tensor from outside, `vectorized_map` would copy a placeholder, and XLA fail.
+            moved_on = [tf.identity(each) for each in after[len(after) - seeds :]]
+            return gradients_of(tape, loss, weights), moved_on
 
         by_patient = [tf.reshape(part, (*shape, *part.shape[1:])) for part in batch]
         gradients, after = tf.vectorized_map(of_patient, (*by_patient, is_real), warn=False)
