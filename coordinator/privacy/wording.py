@@ -39,6 +39,11 @@ def privacy_findings(result: RunResult) -> dict[str, str]:
                 if privacy.unit == "edge"
                 else "The sites' numbers of training rows are noisy counts of their patients."
             )
+        if privacy.unit == "patient" and result.test_details.has_rare_class:
+            found["Rare"] = (
+                "Clipping makes a rare class's probabilities too low, so it is predicted too "
+                "seldom. Go by the AUC, and choose a lower threshold on validation rows."
+            )
         if privacy.is_spent and result.rounds < privacy.planned_rounds:
             found["Stopped"] = (
                 f"After {result.rounds:,} of {count_of(privacy.planned_rounds, 'round')}, since "

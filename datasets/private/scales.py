@@ -8,8 +8,8 @@ All of this only reads counts that have noise already, so it costs no privacy, a
 as it likes. A model needs its inputs' scale to within a factor of about two.
 """
 
-from math import nextafter
 from dataclasses import dataclass
+from math import nextafter
 from typing import Self
 
 import numpy as np

@@ -24,7 +24,9 @@ def extras_layout(update: Update) -> ExtrasLayout:
     """The names, types and shapes of an update's extras, in the order in which they are sent."""
     return [
         ExtraLayout(
-            name=name, dtype="float32" if array.dtype == np.float32 else "float64", shape=list(array.shape)
+            name=name,
+            dtype="float32" if array.dtype == np.float32 else "float64",
+            shape=list(array.shape),
         )
         for name, array in sorted(update.extras.items())
     ]
