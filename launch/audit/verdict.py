@@ -5,6 +5,7 @@ from typing import TypedDict
 
 import numpy as np
 from scipy import stats
+from sklearn.metrics import roc_curve
 
 from fedrig.datasets.tabular.table import Values
 
@@ -44,6 +45,8 @@ def verdict(
     below = (ranks[len(members) :] - stats.rankdata(others)) / len(members)
     auc, error = float(above.mean()), np.hypot(stats.sem(above), stats.sem(below))
     low, high = np.clip(auc + np.array([-1, 1]) * stats.norm.isf(LEVEL / 2) * error, 0, 1).tolist()
+    is_member = np.arange(len(ranks)) < len(members)
+    accused, found, _ = roc_curve(is_member, ranks)
     return AuditResult(
         attack=attack,
         members=len(members),
@@ -51,7 +54,7 @@ def verdict(
         auc=auc,
         interval=[low, high],
         leaks=low > 0.5,
-        found_at_10_percent=float(np.mean(members > np.quantile(others, 0.9, method="higher"))),
+        found_at_10_percent=float(np.interp(0.1, accused, found)),
         epsilon_at_least=least_epsilon(members, others, delta),
         epsilon=epsilon,
         most_auc=None if epsilon is None else 1 - (1 - delta) ** 2 / (1 + exp(min(epsilon, 50))),
