@@ -17,9 +17,10 @@ from fedrig.protocols.topologies.sampling import sample_edges
 
 HERE = Path(__file__).absolute().parent
 OURS = {"fedrig": "fedrig", "packed": "fedrig, packed", "cold": "fedrig, cold cache"}
-PEERS = {"loop": "PyTorch loop", "flower": "Flower"}
+PEERS = {"loop": "PyTorch loop", "flower": "Flower", "opacus": "Opacus loop"}
+SCRIPTS = {"loop": "torch_side.py", "flower": "flower_side.py", "opacus": "opacus_side.py"}
 SIDES = OURS | PEERS
-SLOW_SIDES, SLOW_WORKLOADS = ("cold",), ("gru",)  # left out of the quick form
+SLOW_SIDES, SLOW_WORKLOADS = ("cold",), ("gru", "private-cnn")  # left out of the quick form
 
 
 def write_data(load, folder):
@@ -62,6 +63,8 @@ def write_data(load, folder):
     ]
     np.savez(Path(folder, "shards.npz"), chosen=chosen, **shards)
     options = [f"--{key.replace('_', '-')}={value}" for key, value in given.items()]
+    if load.noise:
+        options.append(f"--set=noise_multiplier={load.noise}")
     return options, len(plan.split.test)
 
 
@@ -72,8 +75,7 @@ def once(name, side, options, folder, peers):
     if side == "packed":
         command.append(f"--processes={cores()}")
     elif side in PEERS:
-        script = "torch_side.py" if side == "loop" else "flower_side.py"
-        command = [Path(peers).absolute(), HERE / script, name]
+        command = [Path(peers).absolute(), HERE / SCRIPTS[side], name]
     run = measured(command, cwd=folder, env=os.environ | {"FEDRIG_CACHE": cache})
     seconds, test = run.result["seconds"], run.result["test"]
     return run.seconds, seconds["round_median"], run.gigabytes, test["accuracy"]
@@ -111,9 +113,12 @@ def compare(name, load, sides, repeats, peers):
 @click.option("--workload", "names", multiple=True, type=click.Choice(WORKLOADS))
 @click.option("--side", "sides", multiple=True, type=click.Choice(SIDES))
 @click.option("--repeats", type=int, help="Default: 3, or 1 with --quick.")
-@click.option("--quick", is_flag=True, help="A quarter of the rounds, and no gru or cold cache.")
+@click.option(
+    "--quick", is_flag=True, help="A quarter of the rounds, and no gru, private-cnn or cold cache."
+)
 def main(peers, names, sides, repeats, quick):
-    """PEERS is the Python of an environment that has Flower and PyTorch. The sides take turns."""
+    """PEERS is the Python of an environment that has Flower, PyTorch and Opacus. The sides take
+    turns."""
     heading("Workload", "Side", "Whole run", "Round", "Peak memory", "Accuracy", left=2)
     sides = sides or [side for side in SIDES if not (quick and side in SLOW_SIDES)]
     unlike = []

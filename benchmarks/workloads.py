@@ -54,6 +54,7 @@ class Workload:
     rate: float = 0.05
     examples: Callable = table
     test_rows: int | None = None  # in all; a table has a quarter as many as it trains on
+    noise: float | None = None  # the multiplier of DP-SGD, with a clip of 1
 
 
 _FLOWER = {"sides": ("fedrig", "flower"), "optimizer": "adam", "rate": 0.001}
@@ -77,6 +78,19 @@ WORKLOADS = {
     ),
     "wide": Workload("wide", 4, 64, 20, **_FLOWER),
     "wide96": Workload("wide", 4, 96, 20, **_FLOWER),
+    "private-mlp": Workload("many", 10, 2048, 20, ("fedrig", "opacus"), noise=1.0),
+    "private-cnn": Workload(
+        "small_cnn",
+        4,
+        2560,
+        8,
+        ("fedrig", "opacus"),
+        batch=256,
+        rate=0.25,
+        examples=images,
+        test_rows=2000,
+        noise=1.0,
+    ),
     "gru": Workload("gru", 4, 2496, 5, epochs=50, **_FLOWER),
 }
 
@@ -115,6 +129,18 @@ def conv2d(*sizes):
             *(layers.Conv2D(32, 5, activation="relu"), layers.MaxPooling2D()),
             *(layers.Conv2D(64, 5, activation="relu"), layers.MaxPooling2D()),
             *(layers.Flatten(), layers.Dense(512, "relu")),
+        ],
+    )
+
+
+def small_cnn(*sizes):
+    """That of TensorFlow Privacy's MNIST tutorial."""
+    return _model(
+        *sizes,
+        lambda layers: [
+            *(layers.Conv2D(16, 8, 2, "same", activation="relu"), layers.MaxPooling2D(2, 1)),
+            *(layers.Conv2D(32, 4, 2, activation="relu"), layers.MaxPooling2D(2, 1)),
+            *(layers.Flatten(), layers.Dense(32, "relu")),
         ],
     )
 

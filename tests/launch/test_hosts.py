@@ -67,6 +67,7 @@ def test_a_python_path_stays_one_word():
     assert (dashes, destination, shlex.split(remote)) == ("--", "me@vm", ["a b/$(x);py"])
 
 
+@pytest.mark.slow
 def test_three_hosts_give_the_local_runs_bits_and_send_their_logs_back(site):
     model = NOISY_MODEL.replace("(n_features,)),", "n_features), layers.Flatten(),")
     more = (

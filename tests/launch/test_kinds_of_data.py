@@ -83,6 +83,7 @@ def test_images_given_in_python_are_kept_predicted_for_and_uploaded_as_bytes():
             fedrig.predict(run, wrong)
 
 
+@pytest.mark.slow
 def test_a_regression_is_compared_predicted_in_its_own_unit_and_reported():
     frame = patients(300, cost=lambda random, f: 5000 + 40 * f.age + random.normal(0, 300, 300))
     study = fedrig.compare(data=frame, target="cost", edges=1, rounds=5, seeds=2, model="logistic")

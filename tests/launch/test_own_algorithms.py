@@ -92,6 +92,7 @@ NOTEBOOK = """
 """
 
 
+@pytest.mark.slow
 def test_objects_run_as_their_files_would_and_the_folder_needs_nothing_else():
     write("helpers.py", "def shrunk(weights):\n    return 0.9 * weights")
     subprocess.run([sys.executable, write("cells.py", NOTEBOOK)], check=True)

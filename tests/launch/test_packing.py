@@ -71,6 +71,7 @@ def test_the_packing_changes_no_weight_score_or_byte(settings):
     assert [each.pid.nunique() for each in nodes] == [1, 3]
 
 
+@pytest.mark.slow
 def test_a_staged_fault_strikes_only_its_own_edge():
     faults = [
         "kill edge-1 in training of round 2",

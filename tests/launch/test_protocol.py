@@ -28,6 +28,7 @@ def test_a_column_says_what_each_row_is_for_and_is_no_input():
     assert fedrig.data(frame, split="part")["split"]["validation"] == (frame.part == "val").sum()
 
 
+@pytest.mark.slow
 def test_a_test_file_and_a_test_frame_are_the_same_as_a_column():
     frame, common = patients(), {"target": "outcome", "rounds": 2, "edges": 2}
     train, test = frame[:150], frame[150:]

@@ -77,6 +77,7 @@ def test_the_summary_and_the_report_name_the_class_the_rule_and_the_constant_ans
         assert [words for words in wanted if words not in text] == []
 
 
+@pytest.mark.slow
 def test_a_model_that_finds_none_is_called_no_better_than_a_constant_and_reaches_no_target():
     cohort(1000).to_csv("t.csv", index=False)
     given = "--data t.csv --target outcome --edges 1 --rounds 5 --seeds 2 --target-accuracy 0.6"

@@ -17,6 +17,7 @@ from fedrig.coordinator.rounds.checkpoint import Checkpoint
 from fedrig.launch.run.start import _faults_left
 
 
+@pytest.mark.slow
 def test_after_kill_9_resume_gives_the_unbroken_runs_weights_and_totals():
     write("noisy.py", NOISY_MODEL)
     topology = gated_star(  # round 2 is long enough for a checkpoint to fall due
@@ -147,6 +148,7 @@ def test_a_run_that_diverged_is_not_offered_for_resuming(capsys):
     assert "fedrig resume" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_command_that_a_run_prints_after_a_missed_deadline_finishes_it():
     given = ["--edges", 1, "--rounds", 1, "--deadline", 0.1, "--out", "out"]
     failed = command("run", *given, "--set", "faults=slow edge-0 in round 1 for 500 s")

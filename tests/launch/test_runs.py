@@ -59,6 +59,7 @@ def test_a_seed_gives_the_same_bits_again_from_the_folder_at_the_same_time_and_i
     assert in_memory == hashes[0] == hashes[1] != hashes[2] and again.folder != other.folder
 
 
+@pytest.mark.slow
 def test_plain_keras_loads_the_model_without_fedrig_and_gets_the_reported_accuracy():
     from fedrig.launch.run import loading, planning
 
@@ -114,6 +115,7 @@ def test_divergence_fails_the_run_and_says_what_to_do():
     assert json.loads(Path("out/result.json").read_text())["status"] == "failed"
 
 
+@pytest.mark.slow
 def test_a_full_mesh_and_a_fog_give_the_stars_weights():
     star, *others = (
         np.concatenate([w.ravel() for w in fedrig.run(topology=t, rounds=5).model.get_weights()])

@@ -197,6 +197,7 @@ def test_the_parts_of_a_response_time_are_of_the_answered_requests():
     assert response_times(seconds[1:2]).mean_ms is None
 
 
+@pytest.mark.slow
 def test_latency_goes_through_every_tier_and_is_kept_in_the_folder(run):
     arguments = "--rate 2000 --links none --devices none --sweep wan=100 --json"
     found = json.loads(command("latency", run.folder, *arguments.split()).stdout)

@@ -37,6 +37,7 @@ def test_a_study_pairs_its_runs_and_a_second_start_skips_what_is_finished():
     assert r"\toprule" in (study.folder / "tables.tex").read_text()
 
 
+@pytest.mark.slow
 def test_folds_test_every_row_once_and_a_failed_run_loses_no_other():
     arguments = "compare --vary learning_rate=0.05,1e6 --folds 2 --edges 1 --rounds 2 --epochs 9"
     done = command(*arguments.split(), "--out", "study")

@@ -137,6 +137,7 @@ def test_a_containers_cpu_quota_limits_the_cores(monkeypatch):
     assert cores() == 1
 
 
+@pytest.mark.slow
 def test_escape_codes_in_a_table_reach_neither_the_terminal_nor_a_chart():
     random, red = np.random.default_rng(0), "\x1b[31m"
     columns = {f"x{red}": random.random(80), "y": [f"a{red}", "b\x07"] * 40}

@@ -87,6 +87,7 @@ def test_made_rows_keep_the_columns_types_ranges_and_dependence_and_compile_once
     assert command(*arguments.split()).returncode == 2  # it overwrites nothing
 
 
+@pytest.mark.slow
 def test_the_same_seed_makes_the_same_rows():
     few = {"target": "outcome", "balance": True, "synthetic": {"steps": 250}}
     one, two, other = (fedrig.synth(table(), 51, seed=seed, **few) for seed in (1, 1, 2))

@@ -26,6 +26,9 @@ class Net:
     def drop_model(self):
         pass
 
+    def changed_by_training(self):
+        return []
+
     def start_from_shares(self, shares):
         pass
 
@@ -64,6 +67,24 @@ class ToyTrainer(Trainer):
         return Fit(now.astype(np.float32), steps, 0.5, (total / steps).astype(np.float32))
 
 
+class ToyPrivateTrainer(ToyTrainer):
+    """Each step has all rows, and the noise of DP-SGD. It does not clip."""
+
+    def __init__(self, net, settings, needs, most_rows, most_readings, depth, term):
+        super().__init__(net, settings, needs, most_rows)
+
+    def gradient(self, weights):
+        return gradient(weights, self._features, self._labels)
+
+    def fit_privately(self, weights, steps, options):
+        for _ in range(steps.count):
+            noise = steps.noise_multiplier * steps.stream.normal(len(weights))
+            weights = weights - self._rate * (
+                self.gradient(weights) + noise / steps.expected_sample
+            )
+        return Fit(weights.astype(np.float32), steps.count, np.nan, np.zeros(len(weights), "f4"))
+
+
 class Predictor:
     is_compiled = True
 
@@ -88,6 +109,7 @@ ENGINE = {
     "NeuralNet": Net,
     "Scorer": Scorer,
     "Trainer": ToyTrainer,
+    "PrivateTrainer": ToyPrivateTrainer,
     "Predictor": Predictor,
     "ScoringProgram": lambda net, room, candidates: Predictor(net, room),
 }

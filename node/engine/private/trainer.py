@@ -206,7 +206,8 @@ class PrivateTrainer(Trainer):
             return gradients_of(tape, loss, weights), moved_on
 
         by_patient = [tf.reshape(part, (*shape, *part.shape[1:])) for part in batch]
-        gradients, after = tf.vectorized_map(of_patient, (*by_patient, is_real), warn=False)
+        plain = tf.autograph.experimental.do_not_convert(of_patient)
+        gradients, after = tf.vectorized_map(plain, (*by_patient, is_real), warn=False)
         after = [tf.ensure_shape(each[0], [2]) for each in after]
         shaped = (
             tf.reshape(each, (shape[0], *weight.shape))
