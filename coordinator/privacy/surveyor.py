@@ -216,8 +216,8 @@ class Surveyor:
         found = [name for own in by_edge.values() for name in own.get(column.name, {})]
         return {folded(spelling.get(n, n)) for n in self._declared(column.name).categories or found}
 
-    def notes(self, schema: Schema) -> list[str]:
-        """On the columns that the noise hid."""
+    def notes(self, schema: Schema, fate: str = "may be of no use") -> list[str]:
+        """On the columns that the noise hid. `fate` is that of one whose scale is not known."""
         unnamed = [
             column.name
             for column in schema.columns
@@ -230,7 +230,7 @@ class Surveyor:
             (unnamed, "No category could be named, so these columns are not used", '["a", "b"]'),
             (
                 unscaled,
-                "No scale could be found, so these columns may be of no use",
+                f"No scale could be found, so these columns {fate}",
                 "{range = [0, 100]}",
             ),
         )

@@ -81,7 +81,7 @@ class ColumnBins:
             whole, other = pooled[:BINS][is_used[:BINS]], pooled[BINS:-1]
             if other.sum() < min(whole.sum(), 2.5 * spread * BINS**0.5) and is_used[:BINS].any():
                 is_used[BINS:-1] = False
-                if len(whole) <= FEW_CODES and (whole > 2 * spread).any():  # make none up
+                if 2 < len(whole) <= FEW_CODES and (whole > 2 * spread).any():  # make none up
                     is_used[:BINS] &= pooled[:BINS] > 2 * spread
             elif whole.sum() < 2.5 * spread * len(whole) ** 0.5:
                 is_used[:BINS] = False

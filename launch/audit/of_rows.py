@@ -5,6 +5,7 @@ other real patient, member or not, much as in van Breugel et al., "Membership In
 against Synthetic Data through Overfitting Detection".
 """
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from fedrig.datasets.tabular.encoding import Encoder, Encoding, TableSummary
-from fedrig.errors import BadInput
+from fedrig.datasets.tabular.table import Rows
+from fedrig.errors import BadInput, UnusualValues
 from fedrig.launch.audit.of_model import FEWEST
 from fedrig.launch.audit.verdict import AuditResult, verdict
 from fedrig.launch.inference.predict import new_rows
@@ -30,18 +32,23 @@ def audit_rows(
     schema = table.schema
     if not schema.form.is_table or schema.target:
         raise BadInput("Synthetic rows are audited as a plain table. Leave --target out.")
-    encoding = Encoding.merged(schema, [TableSummary.of(schema, table.rows)])
-    random, encoder = np.random.default_rng(given.seed), Encoder(encoding, encoding.columns)
-    reading = {"accept": [column.name for column in encoding.columns]}
-    sides = [
-        random.permutation(encoder(new_rows(side, encoding, None, reading)[0].rows.values))[
-            :MOST_REAL
+    columns = Encoding.merged(schema, [TableSummary.of(schema, table.rows)])
+    random, reading = (
+        np.random.default_rng(given.seed),
+        {"accept": [c.name for c in schema.columns]},
+    )
+    with warnings.catch_warnings(action="ignore", category=UnusualValues):
+        sides = [
+            new_rows(side, columns, None, reading)[0].rows.values for side in (members, others)
         ]
-        for side in (members, others)
-    ]
+    sides = [random.permutation(side)[:MOST_REAL] for side in sides]
     if (count := min(map(len, sides))) < FEWEST:
         raise BadInput(f"An audit needs {FEWEST} rows on each side, and one side has {count}.")
-    real = np.concatenate(sides).astype(float)
+    # Distances are in the real rows' deviations. A made column may hardly vary.
+    both, as_read = np.concatenate(sides), schema.model_copy(update={"columns": columns.columns})
+    summary = TableSummary.of(as_read, Rows(both, np.zeros(len(both), np.int32)))
+    encoding = Encoding.merged(schema, [summary])
+    real = Encoder(encoding, columns.columns)(both).astype(float)
     synthetic = Encoder(encoding, schema.columns)(random.permutation(table.rows.values)[:MOST_MADE])
     to_made = NearestNeighbors(n_neighbors=1).fit(synthetic.astype(float)).kneighbors(real)[0]
     to_real = NearestNeighbors(n_neighbors=1).fit(real).kneighbors()[0]

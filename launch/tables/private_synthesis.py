@@ -59,7 +59,12 @@ def private_table(
     in_own_loop(partial(_survey, surveyor, schema, settings))
     summary, count = surveyor.summary(schema), findings.patients[_TABLE]
     columns = [_with_names(c, list(summary.columns[c.name].categories)) for c in schema.columns]
-    classes, labels = [""], real.labels
+    values = recoded(real.values, schema.columns, columns)
+    if not (
+        used := [at for at, c in enumerate(columns) if c.categories or findings.scales.get(c.name)]
+    ):
+        raise BadInput("The noise hides every column. Give more rows, or a higher --epsilon.")
+    columns, classes, labels = [columns[at] for at in used], [""], real.labels
     if schema.target:
         named = list((findings.classes or {})[_TABLE])
         key_of = meanings([*named, *schema.classes])
@@ -73,7 +78,7 @@ def private_table(
     sizes = surveyor.class_counts(classes) if schema.target else [count]
     spent, gan = with_gan(findings, count, columns, 1.0, settings)
     kept = np.flatnonzero(labels >= 0)
-    real = replace(real, values=recoded(real.values, schema.columns, columns), labels=labels)
+    real = replace(real, values=values[:, used], labels=labels)
     made = offload(
         calls.synthesise_privately,
         columns,
@@ -82,7 +87,7 @@ def private_table(
         PrivacyPlan(spent=spent, patients=count, classes=sizes, gan=gan),
         counts_for(public, np.array(sizes)),
     )
-    notes = surveyor.notes(schema)
+    notes = surveyor.notes(schema, "are left out")
     return PrivateTable(public, made, spent.epsilon(settings.delta), spent.gan.count, notes)
 
 

@@ -14,7 +14,7 @@ from fedrig.errors import BadInput
 from fedrig.node.privacy.sealing import sealed
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.events import node as events
-from fedrig.protocols.messages import control
+from fedrig.protocols.messages import control, inference
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.privacy import Surveyed
 from fedrig.protocols.messages.training import Coded, Examples, Model, Update
@@ -120,6 +120,10 @@ TO_COORDINATOR: dict[type[Message], dict[str, _Rule]] = {
     control.Forgotten: {},
     control.StateSaved: {"arrays": _Rule(Reveals.OWN_MODEL, sealed)},
     control.StateRestored: {},
+    inference.Serving: _always("host port memory_bytes"),
+    inference.LoadTestResult: _always(
+        "times warm_up compute_share_seconds request_bytes response_bytes refused"
+    ),
     control.Printed: {"text": _Rule(Reveals.FREE_TEXT | Reveals.ERRORS, "")},
     control.Failed: _always("bad_input")
     | {"reason": _Rule(Reveals.ERRORS, "an error that its owner has been shown")},

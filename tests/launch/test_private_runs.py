@@ -52,6 +52,7 @@ def test_a_real_edge_that_is_killed_while_masking_costs_no_other_update():
     )
     plain = fedrig.run(rounds=3, faults="kill edge-1 in round 2")
     assert masked.rounds.participants.tolist() == [4, 3, 3]
+    assert fedrig.latency(masked, requests=1000, rate=1000)["edge"]["p50_ms"] > 0
     for ours, theirs in zip(masked.model.get_weights(), plain.model.get_weights(), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
@@ -76,7 +77,7 @@ def test_a_study_draws_accuracy_against_epsilon():
     study = fedrig.compare(vary={"epsilon": [1, 8, "none"]}, seeds=1, rounds=2, edges=1)
     spent = [each["epsilon"] for each in study.result["variants"].values()]
     assert spent == [pytest.approx(1, abs=0.01), pytest.approx(8, abs=0.01), None]
-    assert "ε spent (lower is more private)" in fedrig.report(study).read_text()
+    assert "What privacy costs" in fedrig.report(study).read_text()
 
 
 def test_private_rows_keep_what_is_common_and_nothing_of_one_patient():

@@ -41,4 +41,4 @@ def by_epsilon(variants: Mapping[str, VariantResult], metric: str) -> Chart | No
     axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     axes.xaxis.set_minor_locator(NullLocator())
     figure.legend(loc="outside right upper")
-    return Chart("Means over the runs, with 95% intervals.", figure)
+    return Chart("What privacy costs: means over the runs, with 95% intervals.", figure)
