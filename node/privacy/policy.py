@@ -122,7 +122,7 @@ TO_COORDINATOR: dict[type[Message], dict[str, _Rule]] = {
     control.StateRestored: {},
     inference.Serving: _always("host port memory_bytes"),
     inference.LoadTestResult: _always(
-        "times warm_up compute_share_seconds request_bytes response_bytes refused"
+        "times warm_up compute_share_seconds request_bytes response_bytes refused seconds"
     ),
     control.Printed: {"text": _Rule(Reveals.FREE_TEXT | Reveals.ERRORS, "")},
     control.Failed: _always("bad_input")
