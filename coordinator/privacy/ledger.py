@@ -24,6 +24,7 @@ class StoredPlans(StoredFile):
 
     findings: SurveyFindings
     plans: dict[str, PrivacyPlan] = {}  # by account, as they were before round 1
+    awaits_rows: bool = False  # private GANs may have sent rows that are not stored yet
 
 
 class Ledger:
@@ -41,10 +42,10 @@ class Ledger:
             return
         if all((folder / name).exists() for name in (PLANS_FILE, STEPS_FILE)):
             self.stored = StoredPlans.read(folder / PLANS_FILE)
-        if not self.stored.plans:
+        if not self.stored.plans or self.stored.awaits_rows:
             raise BadInput(
-                f"{folder} lacks a whole {PLANS_FILE} and {STEPS_FILE}, so nobody knows how much "
-                "privacy its run has spent. Start a new run."
+                f"The run in {folder} ended before round 1, or has lost its {PLANS_FILE} or "
+                f"{STEPS_FILE}. Nobody knows how much privacy it has spent. Start a new run."
             )
         for line in (folder / STEPS_FILE).read_bytes().splitlines():
             with suppress(ValueError):  # it was cut short, so its round never began
@@ -56,6 +57,11 @@ class Ledger:
         """Writes the findings and plans as they now stand."""
         (self._folder / STEPS_FILE).touch()
         self.stored.write(self._folder / PLANS_FILE)
+
+    def await_rows(self, awaits: bool) -> None:
+        """Around the making of rows. A run that is cut short there cannot be resumed."""
+        self.stored.awaits_rows = awaits
+        self.save()
 
     def book(self, round: int, steps: Mapping[str, int]) -> None:
         """Returns once these steps are safely on the disk."""

@@ -99,8 +99,8 @@ class Surveyor:
         """
         names = sorted({name for own in by_edge.values() for name in own})
         key_of = meanings(names)
-        if len(set(key_of.values())) == 1 and names[0] in YES_OR_NO:
-            pair = next((pair for pair in _OPPOSITES if names[0] in pair), _OPPOSITES[0])
+        if len(set(key_of.values())) == 1 and (named := folded(names[0])) in YES_OR_NO:
+            pair = next((pair for pair in _OPPOSITES if named in pair), _OPPOSITES[0])
             key_of = meanings([*names, *pair])
         kinds = {key: name for name, key in reversed(key_of.items())}
         if len(kinds) < 2:
@@ -167,6 +167,7 @@ class Surveyor:
         return dict(zip(cuts, counts, strict=True)), order.deviation * len(answers) ** 0.5
 
     def _declared(self, name: str) -> DeclaredColumn:
+        """What the settings say of a column, which may be nothing."""
         declared = self._settings.columns
         return declared.get(Names(declared).find(name) or "") or DeclaredColumn()
 
@@ -200,7 +201,9 @@ class Surveyor:
 
         def of(column: Column) -> ColumnSummary:
             if column.kind == "category":
-                return ColumnSummary(categories=dict.fromkeys(self._names(schema, column), COMMON))
+                spelling = schema.synonyms.get(column.name, {})
+                names = (folded(spelling.get(n, n)) for n in self.categories_of(column.name))
+                return ColumnSummary(categories=dict.fromkeys(names, COMMON))
             scale = self.findings.scales.get(column.name)
             mean, deviation = (scale.mean, scale.deviation) if scale else (0.0, 1.0)
             return ColumnSummary(count=1, mean=mean, squares=deviation**2)
@@ -211,10 +214,11 @@ class Surveyor:
             incomplete=[column.name for column in schema.columns if schema.form.windows],
         )
 
-    def _names(self, schema: Schema, column: Column) -> set[str]:
-        spelling, by_edge = schema.synonyms.get(column.name, {}), self.findings.categories or {}
-        found = [name for own in by_edge.values() for name in own.get(column.name, {})]
-        return {folded(spelling.get(n, n)) for n in self._declared(column.name).categories or found}
+    def categories_of(self, column: str) -> list[str]:
+        """Those that are declared, or else those that any edge named, as they were spelled."""
+        by_edge = (self.findings.categories or {}).values()
+        found = {name for own in by_edge for name in own.get(column, {})}
+        return self._declared(column).categories or sorted(found)
 
     def notes(self, schema: Schema, fate: str = "may be of no use") -> list[str]:
         """On the columns that the noise hid. `fate` is that of one whose scale is not known."""
@@ -223,7 +227,7 @@ class Surveyor:
             for column in schema.columns
             if column.kind == "category"
             and self.findings.categories is not None
-            and not self._names(schema, column)
+            and not self.categories_of(column.name)
         ]
         unscaled = [name for name, scale in self.findings.scales.items() if scale is None]
         remedies = (

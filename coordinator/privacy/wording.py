@@ -33,7 +33,12 @@ def privacy_findings(result: RunResult) -> dict[str, str]:
                 "This ε is that of a simulation: anyone who knows the seed can take the noise "
                 "away. For a model that is to be given out, add --set secret_noise=true."
             )
-        elif privacy.has_own_data:
+        elif not privacy.has_own_data:
+            found["Noise"] = (
+                "It is secret. ε holds for the edges' training rows as they were dealt, and for "
+                "the model, but not for this run's folder."
+            )
+        else:
             found["Counts"] = (
                 "The sites' numbers of training rows are not known."
                 if privacy.unit == "edge"

@@ -50,9 +50,15 @@ async def augment(handshake: Handshake, folder: Path) -> Augmentation:
                 values=made.values[owner == index], labels=made.labels[owner == index]
             )
             orders[edge] = control.AddRows(rows=rows)
-    orders |= _kept_rows(folder)
+    orders |= (kept := _kept_rows(folder))
+    budget = None if kept else handshake.budget
+    if budget:
+        budget.ledger.await_rows(True)
     answers |= await handshake.nodes.require(orders, control.Augmented)
-    return Augmentation(orders | keep_rows(handshake, folder, answers), answers)
+    orders |= keep_rows(handshake, folder, answers)
+    if budget:
+        budget.ledger.await_rows(False)
+    return Augmentation(orders, answers)
 
 
 def keep_rows(

@@ -2,16 +2,19 @@
 
 from dataclasses import replace
 from hashlib import blake2b
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedrig.datasets.split import Indices, SplitRule, array_hashes, row_hashes
 from fedrig.datasets.tabular.encoding import People, cell_owners
+from fedrig.datasets.tabular.spelling import folded
 from fedrig.datasets.tabular.table import (
     TEST,
     TRAIN,
     VALIDATION,
+    Column,
     Grouping,
     Rows,
     Schema,
@@ -47,19 +50,44 @@ def split_by_tosses(table: Table, rule: SplitRule, seed: int) -> Table:
     """
     if table.uses is not None or (table.timeline and table.timeline.tests_later_part):
         return table
-    if people := patients_of(table):
-        keys, codes = [name.encode() for name in people.names], people.codes.astype(np.intp)
-    else:
-        values = table.rows.values
-        hashes = array_hashes(values) if table.schema.form.shape else row_hashes(values)
-        distinct, codes = np.unique(hashes, return_inverse=True)
-        keys = [each.tobytes() for each in distinct]
-    digests = b"".join(blake2b(key, digest_size=8, key=b"%d" % seed).digest() for key in keys)
-    for_test, for_validation = (np.frombuffer(digests, "<u4") / 2**32).reshape(-1, 2)[codes].T
+    for_test, for_validation = (_hashes(table, seed) / 2**32).T
     low, high = rule.test_stretch
     uses = np.where(for_validation < rule.validation_share, VALIDATION, TRAIN)
     uses[(low <= for_test) & (for_test < high)] = TEST
     return replace(table, uses=uses.astype(np.int8))
+
+
+def digest_of(table: Table, test: Indices) -> str:
+    """A short hash of who the test patients are, by which a table is known again on a resume."""
+    return blake2b(np.unique(_hashes(table, 0)[test, 0]).tobytes(), digest_size=4).hexdigest()
+
+
+def _hashes(table: Table, seed: int) -> NDArray[np.uint32]:
+    """Two numbers for each row, from its patient's name, or else from its own cells.
+
+    A category goes by its name, since its code depends on which others the table has.
+    """
+    if people := patients_of(table):
+        keys, codes = [name.encode() for name in people.names], people.codes.astype(np.intp)
+    else:
+        values = table.rows.values
+        if table.schema.form.shape:
+            hashes = array_hashes(values)
+        else:
+            hashes = row_hashes(
+                np.column_stack(list(map(_by_name, table.schema.columns, values.T, strict=True)))
+            )
+        distinct, codes = np.unique(hashes, return_inverse=True)
+        keys = [each.tobytes() for each in distinct]
+    digests = b"".join(blake2b(key, digest_size=8, key=b"%d" % seed).digest() for key in keys)
+    return np.frombuffer(digests, "<u4").reshape(-1, 2)[codes]
+
+
+def _by_name(column: Column, cells: Values) -> Values:
+    if column.kind != "category":
+        return cells
+    numbers = np.array([*(crc32(folded(name).encode()) for name in column.categories), np.nan])
+    return numbers[np.nan_to_num(cells, nan=-1).astype(np.intp)]
 
 
 def one_row_each(patients: People, count: int, random: np.random.Generator) -> Indices:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrig.datasets.tabular.spelling import folded
+from fedrig.datasets.tabular.spelling import places_among
 from fedrig.datasets.tabular.table import Column, Rows, Values
 
 BINS, FEW_CODES = 16, 8
@@ -24,9 +24,9 @@ def recoded(values: Values, columns: Sequence[Column], wanted: Sequence[Column])
     values = np.array(values, float)
     for cells, column, other in zip(values.T, columns, wanted, strict=True):
         if column.kind == "category":
-            place = {folded(name): at for at, name in enumerate(other.categories)}
-            codes = [place.get(folded(name), np.nan) for name in column.categories]
-            cells[:] = np.array([*codes, np.nan])[np.nan_to_num(cells, nan=-1).astype(np.intp)]
+            codes = np.array([*places_among(other.categories, column.categories), -1])
+            codes = codes[np.nan_to_num(cells, nan=-1).astype(np.intp)]
+            cells[:] = np.where(codes < 0, np.nan, codes)
     return values
 
 

@@ -103,7 +103,9 @@ def understand(raw: RawTable, request: ReadOptions, least_classes: int = 2) -> T
         or target in (site, group, request.split, request.event, request.time)
     ):
         raise BadInput(f'"{target}" is the target, so it cannot also be dropped, or sort the rows.')
-    options = ParseOptions(raw.name, raw.decimal, request.dates, request.conventions)
+    options = ParseOptions(
+        raw.name, raw.decimal, request.dates, request.conventions, request.joins_spellings
+    )
     frame, notes = raw.frame, list(raw.notes)
     if not raw.has_header:
         notes.append(

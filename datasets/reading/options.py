@@ -53,6 +53,9 @@ class ReadOptions:
     gap: str | None = None
     pivot: Sequence[str] = ()
     image_size: Sequence[int] = ()
+    # No setting. Whether Y and yes are one, and which spelling stays, depends on a column's other
+    # values. So one patient could change how all others are read, and privacy keeps them apart.
+    joins_spellings: bool = True
 
     @property
     def built_in(self) -> BuiltIn | None:

@@ -35,6 +35,7 @@ class ParseOptions:
     decimal: str | None = None
     dates: str | None = None
     conventions: int = 2
+    joins_spellings: bool = True
     like: Column | None = None  # the model's column that these cells are new values of
 
 
@@ -202,11 +203,12 @@ class ColumnParser:
         counts = np.bincount(codes[codes >= 0], minlength=len(texts))
         texts = [re.sub(r"^(-?\d+)\.0+$", self._whole, t) if t.endswith("0") else t for t in texts]
         present = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist()
-        key_of = meanings((texts[at] for at in present), self._options.conventions)
+        seen, joins = [texts[at] for at in present], self._options.joins_spellings
+        key_of = meanings(seen, self._options.conventions) if joins else {t: t for t in seen}
         spelling: dict[str, str] = {}
         for text, key in key_of.items():
             spelling.setdefault(key, text)
-        key_by_name = {folded(text): key for key, text in spelling.items()}
+        key_by_name = {folded(text) if joins else text: key for key, text in spelling.items()}
         keys = [key_by_name[name] for name in in_label_order(key_by_name)]
         position = {key: at for at, key in enumerate(keys)}
         places = np.array([*(position.get(key_of.get(t, ""), np.nan) for t in texts), np.nan])

@@ -35,6 +35,7 @@ class SiteProfile(BaseModel, frozen=True):
     form: ExampleForm = ExampleForm()
     rows: int = 0  # of the whole table, if it has no classes
     outcome: ColumnProfile | None = None  # of a target that is a number or a time
+    test_digest: str = ""  # under privacy, where no figure could tell two tables apart
 
     def only(self, names: Collection[str]) -> Self:
         """Without a word on any column but these."""
@@ -57,6 +58,7 @@ class SiteProfile(BaseModel, frozen=True):
             left_out=self.left_out,
             form=self.form.model_copy(update={"windows": windows}),
             outcome=self.outcome and bare(self.outcome),
+            test_digest=self.test_digest,
         )
 
     def is_of_same_rows(self, other: Self) -> bool:
@@ -65,7 +67,8 @@ class SiteProfile(BaseModel, frozen=True):
         return self._counts() == other._counts() and bool(np.allclose(ours, theirs, rtol=1e-9))
 
     def _counts(self) -> object:
-        return self.classes, [(c.count, c.categories) for c in self.columns.values()]
+        counts = [(column.count, column.categories) for column in self.columns.values()]
+        return self.classes, counts, self.test_digest
 
     @classmethod
     def of(cls, table: Table, train: NDArray[np.intp]) -> Self:

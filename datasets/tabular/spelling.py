@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # Words for one thing, under the key that they are compared by. F is in both sets, so a set applies
 # only where a column's other values belong to it too: see `meanings`.
@@ -44,6 +44,22 @@ def meanings(values: Iterable[str], conventions: int = 2) -> dict[str, str]:
         if 2 * len(others) <= len(distinct) and not any(re.search(r"^.$|\d", o) for o in others):
             return {value: synonyms.get(key, key) for value, key in keys.items()}
     return keys
+
+
+def places_among(known: Sequence[str], values: Iterable[str]) -> list[int]:
+    """For each value, the first of the known names that means the same, or -1.
+
+    Each is judged by itself, so that no value changes what becomes of another.
+    """
+    exact = {folded(name): at for at, name in reversed(list(enumerate(known)))}
+
+    def place(value: str) -> int:
+        if (key := folded(value)) in exact or key not in YES_OR_NO | _SEXES:
+            return exact.get(key, -1)
+        key_of = meanings([*known, value])
+        return next((at for at, name in enumerate(known) if key_of[name] == key_of[value]), -1)
+
+    return list(map(place, values))
 
 
 def is_same_unit(one: str, other: str) -> bool:

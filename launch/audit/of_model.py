@@ -14,7 +14,7 @@ from scipy.stats import rankdata
 from fedrig.datasets.private.patients import patient_numbers
 from fedrig.datasets.split import Indices
 from fedrig.datasets.tabular.encoding import Encoder, Encoding
-from fedrig.datasets.tabular.spelling import Names, meanings
+from fedrig.datasets.tabular.spelling import Names, places_among
 from fedrig.datasets.tabular.table import Rows, Table, Values
 from fedrig.errors import BadInput
 from fedrig.launch.audit.verdict import AuditResult, verdict
@@ -89,9 +89,7 @@ def _side(encoding: Encoding, table: Table, which: Indices, rows: Rows | None = 
     rows, patients = rows or table.rows.take(which), patient_numbers(table, which)
     patients = which if patients is None else patients
     if encoding.classes:
-        key_of = meanings([*encoding.classes, *table.schema.classes])
-        place = {key_of[name]: at for at, name in enumerate(encoding.classes)}
-        labels = np.array([place.get(key_of[name], -1) for name in table.schema.classes], np.int32)
+        labels = np.array(places_among(encoding.classes, table.schema.classes), np.int32)
         rows = replace(rows, labels=labels[rows.labels])
         if len(known := np.flatnonzero(rows.labels >= 0)) < len(rows):
             rows, patients = rows.take(known), patients[known]

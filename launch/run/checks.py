@@ -10,7 +10,7 @@ from fedrig.datasets.form import ExampleForm
 from fedrig.datasets.private.patients import patient_numbers, patients_of
 from fedrig.datasets.split import Indices, Split, row_hashes
 from fedrig.datasets.tabular.encoding import Encoding
-from fedrig.datasets.tabular.spelling import Names
+from fedrig.datasets.tabular.spelling import Names, places_among
 from fedrig.datasets.tabular.table import Table
 from fedrig.errors import BadInput
 from fedrig.node.privacy.compatibility import check_privacy
@@ -58,6 +58,20 @@ def check_experiment(
         raise BadInput("--early-stop needs one global model, and this topology has none.")
     if table.reported:
         _check_own_data(settings, topology)
+    elif settings.privacy_unit and settings.secret_noise:
+        _check_classes_are_public(settings, table.schema.classes)
+
+
+def _check_classes_are_public(settings: Experiment, classes: list[str]) -> None:
+    """The model has an output for each class of the coordinator's table, however rare."""
+    known = settings.classes or ["no", "yes"]
+    if -1 in (places := places_among(known, classes)):
+        raise BadInput(
+            "The model would show that some patient is of the class "
+            f'"{classes[places.index(-1)]}", '
+            "which no noise hides. If the classes are no secret, list them all with --set "
+            "classes=A,B. Otherwise merge the rare ones with --set labels."
+        )
 
 
 def _check_form(settings: Experiment, form: ExampleForm) -> None:

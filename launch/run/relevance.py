@@ -63,11 +63,13 @@ _NEEDS: dict[str, Rule] = {
         f"one of {', '.join(ATTACK_KEYS)}",
         lambda s: any(getattr(s, key) for key in ATTACK_KEYS),
     ),
-    "columns": (
-        "edges with their own data, or --epsilon",
-        lambda s: s.data == OWN_DATA or bool(s.privacy_unit),
+    **dict.fromkeys(
+        ("columns", "classes"),
+        (
+            "edges with their own data, or --epsilon",
+            lambda s: s.data == OWN_DATA or bool(s.privacy_unit),
+        ),
     ),
-    "classes": ("edges with their own data", lambda s: s.data == OWN_DATA),
     **dict.fromkeys(
         ("epsilon", "delta", "clip", "noise_multiplier", "secret_noise"),
         ("--privacy patient or edge", lambda s: bool(s.privacy_unit)),

@@ -3,7 +3,7 @@
 The table stands for one edge, which is surveyed and then trains a private GAN, as in a run.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,8 +14,8 @@ from fedrig.coordinator.privacy.surveyor import SurveyFindings, Surveyor
 from fedrig.datasets.private.stand_in import recoded
 from fedrig.datasets.synthetic.counts import Counts
 from fedrig.datasets.tabular.encoding import People
-from fedrig.datasets.tabular.spelling import folded, meanings
-from fedrig.datasets.tabular.table import Column, Rows, Schema
+from fedrig.datasets.tabular.spelling import meanings, places_among
+from fedrig.datasets.tabular.table import Rows, Schema
 from fedrig.errors import BadInput
 from fedrig.launch.forkserver import calls
 from fedrig.launch.forkserver.offload import offload
@@ -57,8 +57,13 @@ def private_table(
 
     surveyor = Surveyor(settings, findings := SurveyFindings(), ask)
     in_own_loop(partial(_survey, surveyor, schema, settings))
-    summary, count = surveyor.summary(schema), findings.patients[_TABLE]
-    columns = [_with_names(c, list(summary.columns[c.name].categories)) for c in schema.columns]
+    count = findings.patients[_TABLE]
+    columns = [
+        column.model_copy(update={"categories": _one_of_each(surveyor.categories_of(column.name))})
+        if column.kind == "category"
+        else column
+        for column in schema.columns
+    ]
     values = recoded(real.values, schema.columns, columns)
     if not (
         used := [at for at, c in enumerate(columns) if c.categories or findings.scales.get(c.name)]
@@ -66,14 +71,8 @@ def private_table(
         raise BadInput("The noise hides every column. Give more rows, or a higher --epsilon.")
     columns, classes, labels = [columns[at] for at in used], [""], real.labels
     if schema.target:
-        named = list((findings.classes or {})[_TABLE])
-        key_of = meanings([*named, *schema.classes])
-        place = {key_of[name]: at for at, name in enumerate(named)}
-        labels = np.array([place.get(key_of[name], -1) for name in schema.classes], np.int32)[
-            labels
-        ]
-        target = Column(name=schema.target, kind="category", categories=schema.classes)
-        classes = _spelled(target, named)
+        classes = _one_of_each((findings.classes or {})[_TABLE])
+        labels = np.array(places_among(classes, schema.classes), np.int32)[labels]
     public = schema.model_copy(update={"columns": columns, "classes": classes})
     sizes = surveyor.class_counts(classes) if schema.target else [count]
     spent, gan = with_gan(findings, count, columns, 1.0, settings)
@@ -98,10 +97,9 @@ async def _survey(surveyor: Surveyor, schema: Schema, settings: Experiment) -> N
     await surveyor.survey(schema.model_copy(update={"classes": []}), True, True)
 
 
-def _spelled(column: Column, names: list[str]) -> list[str]:
-    spelling = {folded(name): name for name in column.categories}
-    return [spelling.get(folded(name), name) for name in names]
-
-
-def _with_names(column: Column, names: list[str]) -> Column:
-    return column.model_copy(update={"categories": _spelled(column, sorted(names))})
+def _one_of_each(names: Iterable[str]) -> list[str]:
+    """Of released names that mean the same, the first."""
+    first: dict[str, str] = {}
+    for name, meaning in meanings(names).items():
+        first.setdefault(meaning, name)
+    return list(first.values())

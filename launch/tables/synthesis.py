@@ -58,7 +58,7 @@ def synthesise_table(
     settings: Mapping[str, Any],
 ) -> pd.DataFrame:
     """See `fedrig.synth`."""
-    given, raw, read = read_given(table, settings)
+    given, raw, read = read_given(table, settings, to_release=True)
     if not (form := read.schema.form).is_table:
         raise BadInput(f"synth makes the rows of a table, and these are {form.noun}s.")
     if form.task == "survival":

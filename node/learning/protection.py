@@ -20,9 +20,11 @@ class Protection:
     Attributes:
         may_train: Whether training has been paid for, until the next `begin_round`.
         steps_without_updates: Whether an aggregator makes a new model even if no update came.
+        always_sends: Whether an edge whose training diverged sends an unchanged model. Its rows
+            then have no say in whether a masked sum has enough updates.
     """
 
-    may_train, steps_without_updates = True, False
+    may_train, steps_without_updates, always_sends = True, False, False
 
     def __init__(self, name: str, settings: Experiment, programs: Programs) -> None:
         self._name, self._settings, self._programs = name, settings, programs

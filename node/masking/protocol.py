@@ -151,7 +151,9 @@ class Unmasker:
     def neighbours(self, keys: Mapping[str, PublicKeys]) -> dict[str, NeighbourKeys]:
         """Step 1. The edges stand on a ring in secret random order, each linked to the nearest."""
         sound = {
-            n: k for n, k in keys.items() if k.share and _is_like(k.keys, np.uint8, 2, KEY_BYTES)
+            n: k
+            for n, k in keys.items()
+            if k.share and _is_like(k.keys, np.uint8, 2, KEY_BYTES) and secrets.are_keys(k.keys)
         }
         layouts = Counter(repr(each.extras) for each in sound.values())
         usual = max(layouts, key=layouts.__getitem__, default="")

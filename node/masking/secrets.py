@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from fedrig.protocols.arrays import Array
 from fedrig.protocols.messages.masking import MaskedUpdate
 from fedrig.protocols.privacy.noise import KeyStream
 
@@ -31,6 +32,15 @@ def private_key(secret: bytes) -> X25519PrivateKey:
 def agreed(own: X25519PrivateKey, theirs: bytes) -> bytes:
     """What two edges can both work out, and nobody else. Raises `ValueError` for a bad key."""
     return own.exchange(X25519PublicKey.from_public_bytes(theirs))
+
+
+def are_keys(keys: Array) -> bool:
+    """Whether anything can be agreed with each of these rows. A few values are no public key."""
+    trial = private_key(bytes(SECRET_BYTES))
+    try:
+        return all(agreed(trial, key.tobytes()) for key in keys)
+    except ValueError:
+        return False
 
 
 def add_mask(update: MaskedUpdate, secret: bytes, sign: int) -> None:

@@ -68,7 +68,8 @@ def _against_patients(settings: Experiment, form: ExampleForm) -> str | None:
 
 
 def _against_edges(settings: Experiment, strategy: Strategy, topology: Topology) -> str | None:
-    if not topology.sums_updates or topology.aggregators != ("cloud",):
+    is_one_sum = topology.sums_updates and topology.trainings(settings) == 1
+    if not is_one_sum or topology.aggregators != ("cloud",):
         return "one cloud must add noise to the sum of all updates. Use --topology star"
     if strategy.needs.all_updates:
         return f"{settings.strategy} sends more than the clipped weights. Use fedavg or fedadam"

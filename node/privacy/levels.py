@@ -68,6 +68,10 @@ class PatientLevel(Protection):
         account: PrivacyAccount,
     ) -> None:
         super().__init__(name, settings, programs)
+        least = account.spent
+        for noise in (plan.gan.histogram_noise, plan.gan.moment_noise) if plan.gan else ():
+            least = least.with_release(noise)
+        account.change_to(least, settings)  # so a plan that left its GAN's releases out is refused
         account.change_to(plan.spent, settings)
         self.plan, self.patients, self._account = plan, patients, account
         self.depth = 1 if patients is None else settings.rows_per_patient
@@ -174,6 +178,8 @@ class EdgeLevel(Protection):
     and divides by the number of edges that it expected, so a missing one counts as no change.
     """
 
+    always_sends = True
+
     def __init__(
         self, name: str, settings: Experiment, programs: Programs, plan: PrivacyPlan
     ) -> None:
@@ -197,6 +203,11 @@ class EdgeLevel(Protection):
 
     def as_combined(self, model: Model, combined: Update | None, round: int) -> Update:
         """With the noise."""
+        if not self.steps_without_updates:
+            raise BadInput(
+                "--privacy edge pays for one new model a round, and the topology makes more."
+            )
+        self.steps_without_updates = False
         stream = KeyStream.of(self._settings, "noise", round)
         deviation = self._plan.spent.training.noise_multiplier * self._settings.clip
         total = deviation * stream.normal(self._size).astype(float)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedrig.datasets.private.patients import histogram, one_row_each, one_value_each
 from fedrig.datasets.tabular.encoding import COMMON, People
-from fedrig.datasets.tabular.spelling import Names, folded, meanings
+from fedrig.datasets.tabular.spelling import Names, places_among
 from fedrig.datasets.tabular.table import Column, Rows, Schema, Values
 from fedrig.node.privacy.account import PrivacyAccount
 from fedrig.protocols.config.schema import Experiment
@@ -72,22 +72,17 @@ class Respondent:
         if not order.known:
             return Surveyed(counts=np.zeros(0), names=json.dumps(self._nameable(found)))
         [by_name] = found.values()
-        key_of, place = meanings([*order.known, *by_name]), dict[str, int]()
-        for at, name in enumerate(order.known):
-            place.setdefault(key_of[name], at)
-        known = np.zeros(len(order.known))
-        for name in (name for name in by_name if key_of[name] in place):
-            known[place[key_of[name]]] += by_name[name]
-        return Surveyed(counts=known)
+        places = np.array(places_among(order.known, by_name), np.intp) + 1  # 0 is for all others
+        known = np.bincount(places, list(by_name.values()), 1 + len(order.known))
+        return Surveyed(counts=known[1:].astype(float))
 
     @staticmethod
     def _names(column: Column, codes: Values) -> Counter[str]:
-        """In lower case, since the spelling that a table's reader kept may be one patient's."""
         counts = Counter[str]()
         if column.kind == "category":
             known, sizes = np.unique(codes[~np.isnan(codes)], return_counts=True)
             for code, size in zip(known.astype(int).tolist(), sizes.tolist(), strict=True):
-                counts[folded(column.categories[code])] += size
+                counts[column.categories[code]] += size
         return counts
 
     def _nameable(self, found: dict[str, Counter[str]]) -> dict[str, Counter[str]]:

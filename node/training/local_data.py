@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from fedrig.datasets.private.patients import patient_numbers, split_by_tosses
+from fedrig.datasets.private.patients import digest_of, patient_numbers, split_by_tosses
 from fedrig.datasets.series.timeline import Timeline
 from fedrig.datasets.split import Indices, Split, SplitRule, split
 from fedrig.datasets.tabular.encoding import COMMON, Encoding, People, TableSummary
 from fedrig.datasets.tabular.profile import SiteProfile, as_categories
-from fedrig.datasets.tabular.spelling import Names, folded, meanings
+from fedrig.datasets.tabular.spelling import Names, folded, meanings, places_among
 from fedrig.datasets.tabular.table import Rows, Schema, Table
 from fedrig.errors import BadInput, PeerError
 from fedrig.node.runtime.context import NodeOptions
@@ -50,6 +50,11 @@ class LocalData:
         self._name, self._options = name, options
         self._read: tuple[Table, Split, np.random.Generator] | None = None
 
+    @property
+    def is_read(self) -> bool:
+        """Whether `describe` has been called."""
+        return self._read is not None
+
     def describe(self, settings: Experiment) -> Described:
         """Reads the table, sets its test rows aside, and gives the profile of the rest."""
         from fedrig.datasets.reading.options import ReadOptions
@@ -65,7 +70,8 @@ class LocalData:
                 n for n in getattr(settings, key) if key == "drop" or not is_named_as_personal(n)
             )
             asked[key] = [*allowed, *own.get(key, ())]
-        table = read_table(ReadOptions(**asked), least_classes=1, strict=False)
+        options = ReadOptions(**asked, joins_spellings=not settings.privacy_unit)
+        table = read_table(options, least_classes=1, strict=False)
         for note in table.notes:
             self._options.emit(Note(note))
         random = keyed(settings.seed, "split", self._name)
@@ -77,6 +83,8 @@ class LocalData:
         parts = split(replace(table, sites=None), rule, random)
         self._read = table, parts, random
         profile = SiteProfile.of(table, parts.train)
+        if settings.privacy_unit:
+            profile = profile.model_copy(update={"test_digest": digest_of(table, parts.test)})
         return Described(
             profile=profile.only(
                 settings.columns or [*profile.columns, *profile.left_out]
@@ -100,7 +108,7 @@ class LocalData:
         if self._read is None:
             raise PeerError("the coordinator did not ask this node to describe its table")
         table, parts, random = self._read
-        schema, rows = _conformed(table, agreed, settings.conventions)
+        schema, rows = _conformed(table, agreed, settings)
         train, own_validation = parts.hold_out(parts.train, settings.edge_validation or 0, random)
         uses = {
             "train": train,
@@ -172,12 +180,17 @@ def misfits(own: TableSummary, encoding: Encoding) -> Iterator[str]:
         )
 
 
-def _conformed(table: Table, agreed: Schema, conventions: int) -> tuple[Schema, Rows]:
+def _conformed(table: Table, agreed: Schema, settings: Experiment) -> tuple[Schema, Rows]:
     """The table in the agreed columns and spellings. A class that is not agreed on is -1."""
 
     def respelled(name: str, values: list[str]) -> list[str]:
         known = agreed.synonyms.get(name, {})
-        key_of = meanings([*known, *values], conventions)  # a rare spelling was not sent
+        if settings.privacy_unit:
+            places, spellings = places_among(list(known), values), list(known.values())
+            return [
+                value if at < 0 else spellings[at] for value, at in zip(values, places, strict=True)
+            ]
+        key_of = meanings([*known, *values], settings.conventions)  # a rare spelling was not sent
         by_key = {key_of[value]: spelling for value, spelling in known.items()}
         return [known.get(value) or by_key.get(key_of[value], value) for value in values]
 

@@ -6,7 +6,6 @@ them, and the program gets their mean. `node/masking/protocol.py` has the steps 
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -54,8 +53,10 @@ class MaskedRound(RoundContext):
     async def send_encoded(self) -> None:
         unsent, self._unsent = self._unsent, ()
         for aggregator, topic, update in unsent:
-            with suppress(SumAbandoned):
+            try:
                 await self._send_masked(aggregator, topic, update)
+            except SumAbandoned:
+                self.saw_fault = True
 
     async def gather[M: Message](
         self,
@@ -98,7 +99,7 @@ class MaskedRound(RoundContext):
                 made = {}
             if not gives_up:
                 return [made] if made else []
-            for edge in came:
+            for edge in left:  # also one that is late, which would otherwise wait in vain
                 self.send(edge, f"{topic}: {step}", made.get(edge, gives_up))
             self._discard(came.keys() - made.keys() if made else (), "its message was misshapen")
             if not (left := list(made)):

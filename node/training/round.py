@@ -102,6 +102,8 @@ class RoundContext(RoundExchange):
             self._is_sound(self.name, each, Model) for each in own
         ):
             learner.memory = memory
+            if learner.protection.always_sends:
+                return training.update.model_copy(update={"weights": model.weights})
             raise Missing("training diverged")
         learner.personal.take(training.trained, training.kept)
         self.train_loss, self.reported = training.loss, training.reported

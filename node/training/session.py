@@ -52,7 +52,8 @@ class TrainingSession:
 
     A node builds up in three steps. `Setup` gives it settings and rows, `Compile` a model and with
     it a `RoundRunner`, and `OpenLinks` its neighbours. An order that needs a step which has not
-    come yet is the coordinator's mistake.
+    come yet is the coordinator's mistake. So is a step that comes twice: with other settings, it
+    could turn training rows into test rows, or pay once for two GANs.
     """
 
     def __init__(self, context: NodeContext) -> None:
@@ -79,13 +80,13 @@ class TrainingSession:
                 return await runner.validate(order)
             case control.ScoreRows() if runner:
                 return await runner.score_rows(order)
-            case control.Describe() if self._local_data:
+            case control.Describe() if self._local_data and not self._local_data.is_read:
                 return await self._describe(order, self._local_data)
             case Survey() if self._respondent:
                 return await self._context.worker(partial(self._respondent.answer, order))
-            case control.Setup():
+            case control.Setup() if not set_up:
                 return await self._take_setup(order)
-            case control.Compile() if set_up:
+            case control.Compile() if set_up and not runner:
                 return await self._compile(order, set_up)
             case control.OpenLinks() if set_up:
                 return await self._open_links(order, set_up)

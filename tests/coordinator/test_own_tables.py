@@ -186,12 +186,10 @@ def test_a_declared_schema_chooses_the_inputs_and_their_spelling():
 
 
 def test_a_value_that_one_patient_has_many_times_is_not_named():
-    frame = site(patient_id=np.arange(200) // 10, ward=["secret"] * 10 + ["east"] * 190)
+    frame = site(patient_id=np.arange(200) // 10, ward=["hush"] * 10 + ["east"] * 190)
     played = trained(frame)
     assert not any(
-        b"secret" in sent
-        for (sender, _), sent in played.world.written.items()
-        if sender == "edge-0"
+        b"hush" in sent for (sender, _), sent in played.world.written.items() if sender == "edge-0"
     )
     assert (
         played.result["test_details"]["independent_units"]
@@ -245,7 +243,7 @@ def test_the_design_effect_is_a_patient_s_rows_if_they_agree_and_one_if_they_do_
 
 def test_the_coordinator_cannot_make_an_input_of_a_site_s_names():
     played = trained(
-        site(patient_name=[f"secret {n // 10}" for n in range(200)]), keep="patient_name"
+        site(patient_name=[f"hush {n // 10}" for n in range(200)]), keep="patient_name"
     )
     assert "patient_name" not in encoding_of(played)
-    assert not any(b"secret" in sent for sent in played.world.written.values())
+    assert not any(b"hush" in sent for sent in played.world.written.values())

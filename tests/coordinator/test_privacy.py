@@ -10,14 +10,17 @@ from shell import write
 from tables import patients
 
 from fedrig import BadInput, Update
+from fedrig.datasets.tabular.profile import SiteProfile
 from fedrig.errors import PeerError
 from fedrig.launch.run import loading
 from fedrig.node.privacy import levels, respondent
 from fedrig.node.privacy.account import PrivacyAccount
 from fedrig.node.privacy.policy import _EVENTS, TO_COORDINATOR
+from fedrig.node.runtime.context import NodeOptions
+from fedrig.node.training.local_data import LocalData
 from fedrig.protocols.events.node import NodeEvent
 from fedrig.protocols.messages import control
-from fedrig.protocols.messages.privacy import Surveyed
+from fedrig.protocols.messages.privacy import Survey, Surveyed
 from fedrig.protocols.privacy.accountant import NoisySteps, Spending
 from fedrig.protocols.privacy.noise import KeyStream
 
@@ -64,7 +67,7 @@ def with_blind_mechanisms(seed, **settings):
 
     def counted(self, order):
         names = {
-            c: {"no": 200, "yes": 200} if c == "outcome" else {"f": 400} for c in order.columns
+            c: {"no": 200, "yes": 200} if c == "outcome" else {"F": 400} for c in order.columns
         }
         names = names if order.finds_names else {}
         return Surveyed(counts=np.full(order.size, 400.0), names=json.dumps(names))
@@ -293,6 +296,30 @@ def test_a_rare_outcome_needs_no_naming_but_other_classes_do():
         play(**sites(**outcome("well", "septic")), epsilon=1)
 
 
+def test_one_odd_answer_does_not_change_how_a_sites_other_patients_are_counted():
+    def counts(*odd):
+        answers = [*odd, *["yes", "Y", "no"] * 40][::-1]
+        patients(len(answers), smoker=answers).to_csv("site.csv", index=False)
+        data = LocalData("edge-0", NodeOptions(data={"data": "site.csv", "drop": ["age", "bmi"]}))
+        settings = loading.load(None, {"epsilon": 1, "target": "outcome", "test_fraction": 1e-9})
+        data.describe(settings)
+        asked = respondent.Respondent("edge-0", settings, *data.training_rows(), PrivacyAccount())
+        order = Survey(of="names", noise_multiplier=1, columns=["smoker"])
+        return json.loads(asked._counted(order).names)["smoker"]
+
+    assert counts("u") == counts() | {"u": 1}
+
+
+def test_a_sites_table_is_known_again_by_its_test_rows():
+    def layout(seed):
+        patients(100, seed).to_csv("site.csv", index=False)
+        data = LocalData("edge-0", NodeOptions(data={"data": "site.csv"}))
+        described = data.describe(loading.load(None, {"epsilon": 1, "target": "outcome"}))
+        return SiteProfile.model_validate_json(described.profile).layout()
+
+    assert layout(0).is_of_same_rows(layout(0)) and not layout(0).is_of_same_rows(layout(1))
+
+
 def test_a_site_can_demand_privacy():
     demands = loading.load(None, {"epsilon": 2, "secure_aggregation": True})
 
@@ -312,6 +339,7 @@ def test_a_site_can_demand_privacy():
         ({"privacy": "patient", "epsilon": None}, "Add --epsilon"),
         ({"batch_norm": True}, "Leave batch_norm out"),
         ({"topology": "cloud"}, "rows must stay"),
+        ({"data": "digits", "secret_noise": True}, "If the classes are no secret"),
         ({"strategy": "pso-server"}, "without noise"),
         ({"augment": "oversample"}, "--augment gan"),
         ({"data": "smartwatch"}, "Each edge here is one person"),

@@ -49,6 +49,7 @@ def test_a_patient_with_many_rows_has_one_measured_value_in_each_column():
 
 def test_one_more_patient_moves_nobody_else_across_the_split():
     frame, rule = patients(500), SplitRule(validation=0.1)
+    frame.loc[0, "sex"] = "a new one, which sorts first"
     fewer, every = (split_by_tosses(read(frame[at:]), rule, 0).uses for at in (1, 0))
     assert every[1:].tolist() == fewer.tolist()
     assert np.bincount(every) / 500 == pytest.approx([0.72, 0.2, 0.08], abs=0.05)

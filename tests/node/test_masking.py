@@ -131,6 +131,19 @@ def test_an_edge_that_is_late_with_its_masked_update_is_left_out_of_that_round_o
     assert list(played.run.rounds.participants) == [4, 3]
 
 
+def test_an_edge_that_is_late_once_is_back_in_the_next_inner_round():
+    settings = {"topology": "fog", "fogs": 1, "fog_rounds": 4, "rounds": 1, "deadline": 10}
+    late = {("edge-1", "training", 1): ("slow", 11)}
+    played, _ = play_with_strikes(late, secure_aggregation=True, **settings)
+    assert list(played.run.rounds.participants) == [4] and played.seconds < 15
+
+
+def test_an_edge_whose_key_is_none_is_left_out_and_harms_no_neighbour():
+    keys = {name: Masker(name, update, 50).keys() for name, update in updates_of(4).items()}
+    keys["edge-0"] = keys["edge-0"].model_copy(update={"keys": np.zeros((2, 32), np.uint8)})
+    assert list(Unmasker(50, 52).neighbours(keys)) == ["edge-1", "edge-2", "edge-3"]
+
+
 def test_two_edges_that_are_left_are_never_summed_and_nobody_waits_for_a_deadline():
     strike = {("edge-1", "masking", 2): ("kill", None)}
     played, _ = play_with_strikes(strike, edges=3, secure_aggregation=True)

@@ -118,6 +118,16 @@ def test_clipped_gradients_equal_a_plain_loops(name, patients, clip):
     assert lengths.min() < clip < lengths.max()  # some are cut, and some are not
 
 
+def test_no_patients_row_reaches_anothers_gradient_through_the_padding():
+    model = own("layers.Dense(4, activity_regularizer='l2')", "layers.Dense(1, 'sigmoid')")
+    net, trainer, examples, steps = prepared(model, np.arange(ROWS) // 2)
+    before = trainer.fit_privately(net.weights(), steps, FitOptions()).weights
+    features = np.vstack([np.full((1, 12), 50, np.float32), examples.features[1:]])
+    trainer.hold(examples.model_copy(update={"features": features}))
+    after = trainer.fit_privately(net.weights(), steps, FitOptions()).weights
+    assert 0 < np.linalg.norm(after - before) <= 2 * CLIP / 10
+
+
 def test_the_noise_has_the_stated_spread():
     check_noise()
 

@@ -131,10 +131,15 @@ class PrivateTrainer(Trainer):
 
         def step(index: Tensor, weights: Tensors, seeds: Tensors, state: Any) -> Any:
             def of_chunk(rows: Tensor, seeds: Tensors) -> tuple[Tensors, Tensors]:
-                rest, is_real = [*given.rest[:fixed], *seeds], rows >= 0
-                first = net.spec.shape[0] - 1 if net.spec.is_window else 0
-                batch = self._batch_of(given, tf.where(is_real, rows, first))
-                is_real = tf.reshape(is_real, (self._layout.width, self._layout.depth))
+                rest, rows = (
+                    [*given.rest[:fixed], *seeds],
+                    tf.reshape(rows, (-1, self._layout.depth)),
+                )
+                # A patient's rows are filled up with their own first. Another's could reach their
+                # gradient through a regulariser. A place with no patient counts for nothing at all.
+                is_real, any_row = rows >= 0, net.spec.shape[0] - 1 if net.spec.is_window else 0
+                filled = tf.where(is_real, rows, tf.maximum(rows[:, :1], any_row))
+                batch = self._batch_of(given, tf.reshape(filled, [-1]))
                 find = self._in_one_pass if self._weighted else self._patient_by_patient
                 gradients, rest = find(way, given, weights, rest, batch, is_real)
                 return clipped_sum(gradients, weights, is_real[:, 0], self._settings.clip), rest[
