@@ -31,6 +31,9 @@ class PrivacyBudget(ABC):
     """What both kinds of privacy have in common. They differ in whose accounts there are.
 
     `has_begun` says that the run is resumed from a checkpoint, and so must have books already.
+
+    Attributes:
+        sat_out: For each edge that was left out of a round for want of budget, the first such.
     """
 
     def __init__(
@@ -43,6 +46,7 @@ class PrivacyBudget(ABC):
             with_role("edge", nodes.membership.names),
             self.ledger.stored.plans,
         )
+        self.sat_out: dict[str, int] = {}
         self.surveyor = Surveyor(settings, self.ledger.stored.findings, self._noisy_answers)
 
     @abstractmethod

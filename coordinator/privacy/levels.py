@@ -92,6 +92,8 @@ class PatientBudget(PrivacyBudget):
         """As without privacy. After a fault, an edge that has spent all gives way to another."""
         drawn = self._drawn(round, present)
         if len(chosen := list(filter(self._can_train, drawn))) < len(drawn):
+            for edge in set(drawn).difference(chosen):
+                self.sat_out.setdefault(edge, round)
             others = filter(self._can_train, in_order(set(present).difference(drawn)))
             chosen = in_order([*chosen, *islice(others, len(drawn) - len(chosen))])
         return chosen, self._sample_size

@@ -18,6 +18,7 @@ def privacy_result(budget: PrivacyBudget | None, plan: Plan) -> PrivacyResult | 
         edges[edge] = EdgePrivacy(
             **vars(_steps(spent.training)),
             epsilon=epsilons[account],
+            sat_out_from=budget.sat_out.get(edge),
             summary_noise_multiplier=spent.precision**-0.5 if spent.precision else None,
             gan=_steps(spent.gan) if spent.gan.count else None,
         )

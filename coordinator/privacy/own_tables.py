@@ -2,24 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import combinations
 
 from fedrig.coordinator.privacy.budget import PrivacyBudget
 from fedrig.coordinator.setup.common_table import common_table
-from fedrig.coordinator.setup.differences import between
 from fedrig.datasets.tabular.profile import SiteProfile
 from fedrig.datasets.tabular.spelling import Names, in_label_order
 from fedrig.datasets.tabular.table import Table, positive_last
-from fedrig.errors import BadInput
 from fedrig.protocols.config.schema import Experiment
 
-MOST_COMPARED = 50  # sites, each with every other
 
-
-async def surveyed_table(
+async def with_names(
     layouts: Mapping[str, SiteProfile], settings: Experiment, budget: PrivacyBudget
-) -> Table:
-    """As `common_table`. It is made once all sites are in, so that joining twice costs nothing."""
+) -> dict[str, SiteProfile]:
+    """The profiles, with what surveys can name. Those are made once all sites are in, so that
+    joining twice costs nothing."""
     surveyor, first = budget.surveyor, next(iter(layouts.values()))
     await surveyor.count_patients()
     if first.form.task == "classification":
@@ -32,7 +28,7 @@ async def surveyed_table(
         ]
     await surveyor.find_categories(columns)
 
-    def with_names(edge: str, site: SiteProfile) -> SiteProfile:
+    def named_at(edge: str, site: SiteProfile) -> SiteProfile:
         """Each counts as 1: that a site could not name a value says nothing of its lacking it."""
         account, findings, own = budget.account_of(edge), surveyor.findings, Names(site.columns)
         named = dict(site.columns)
@@ -41,18 +37,22 @@ async def surveyed_table(
                 is_listed = sum(counts.values()) > 0.9 * findings.patients[account]
                 update = {"categories": dict.fromkeys(counts, 1), "is_listed": is_listed}
                 named[name] = named[name].model_copy(update=update)
-        classes = dict.fromkeys((findings.classes or {}).get(account, {}), 1)
+        guessed = findings.guessed.get(account, ())
+        classes = {
+            name: 1 for name in (findings.classes or {}).get(account, {}) if name not in guessed
+        }
         return site.model_copy(update={"columns": named, "classes": classes, "rows": 1})
 
-    sites = {edge: with_names(edge, site) for edge, site in layouts.items()}
-    for one, other in combinations(list(sites)[:MOST_COMPARED], 2):
-        if found := between(sites[one], sites[other], settings):
-            each = found[0]
-            raise BadInput(
-                f'In "{each.column}", {one} has {each.ours}, and {other} has {each.theirs}. '
-                f"At {one}, {each.remedy}. If the difference is real, add --set "
-                f"accept={each.column}."
-            )
+    return {edge: named_at(edge, site) for edge, site in layouts.items()}
+
+
+def surveyed_table(
+    sites: Mapping[str, SiteProfile], settings: Experiment, budget: PrivacyBudget
+) -> Table:
+    """As `common_table`, for such profiles, with the surveys' counts."""
+    surveyor = budget.surveyor
+    every = {name: 1 for own in (surveyor.findings.classes or {}).values() for name in own}
+    sites = {edge: site.model_copy(update={"classes": every}) for edge, site in sites.items()}
     table = common_table(sites, settings)
     if not table.schema.classes:
         return replace(table, reported=[sum(surveyor.findings.patients.values())])

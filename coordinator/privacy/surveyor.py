@@ -38,9 +38,10 @@ class SurveyFindings(BaseModel):
     """
 
     spent: Spending = Spending()
-    patients: dict[str, int] = {}  # this and the next two by edge
+    patients: dict[str, int] = {}  # this and the next three by edge
     classes: dict[str, dict[str, float]] | None = None
     categories: dict[str, NamesFound] | None = None
+    guessed: dict[str, list[str]] = {}  # the classes that an edge did not name itself
     scales: dict[str, ColumnScale | None] = {}  # by column; None if the noise hid it
 
 
@@ -112,6 +113,7 @@ class Surveyor:
         for edge, own in by_edge.items():
             lacking = [kinds[key] for key in kinds.keys() - {key_of[name] for name in own}]
             rest = self.findings.patients.get(edge, 0) - sum(own.values())
+            self.findings.guessed[edge] = sorted(lacking)
             own |= dict.fromkeys(sorted(lacking), rest / max(1, len(lacking)))
 
     async def find_categories(self, columns: Sequence[str]) -> None:
@@ -239,8 +241,9 @@ class Surveyor:
             ),
         )
         return [
-            f"{what}: {', '.join(names):.300}. Too few patients stand out of the noise. Declaring "
-            f"them costs no privacy, as with --set 'columns.{names[0]}={form}'."
+            f"{what}: {', '.join(names):.300}. Too few {self._settings.privacy_unit}s stand out of "
+            "the noise. Declaring them costs no privacy, as with --set "
+            f"'columns.{names[0]}={form}'."
             for names, what, form in remedies
             if names
         ]

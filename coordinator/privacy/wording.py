@@ -2,7 +2,7 @@
 
 from math import ceil
 
-from fedrig.coordinator.report.format import count_of
+from fedrig.coordinator.report.format import count_of, listing
 from fedrig.coordinator.report.tables import TextTable
 from fedrig.coordinator.results.result import PrivacyResult, RunResult
 
@@ -49,6 +49,12 @@ def privacy_findings(result: RunResult) -> dict[str, str]:
                 "Clipping makes a rare class's probabilities too low, so it is predicted too "
                 "seldom. Go by the AUC, and choose a lower threshold on validation rows."
             )
+        if spent := [
+            f"{name} (from round {at:,})"
+            for name, e in privacy.edges.items()
+            if (at := e.sat_out_from)
+        ]:
+            found["Spent"] = f"These had no budget left, and sat out: {listing(spent, 6)}."
         if privacy.is_spent and result.rounds < privacy.planned_rounds:
             found["Stopped"] = (
                 f"After {result.rounds:,} of {count_of(privacy.planned_rounds, 'round')}, since "

@@ -175,6 +175,7 @@ class EdgePrivacy(SampledSteps):
     epsilon: float
     summary_noise_multiplier: float | None  # of one Gaussian release that costs as all surveys did
     gan: SampledSteps | None
+    sat_out_from: int | None  # the round from which it had no budget left, while others went on
 
 
 class PrivacyResult(BaseModel):

@@ -6,6 +6,7 @@ as between two sites, nobody knows who is wrong: all are told, and wait until on
 comes back mended.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
@@ -13,13 +14,15 @@ from pydantic import ValidationError
 
 from fedrig.coordinator.membership.connections import NodeConnections
 from fedrig.coordinator.privacy.budget import PrivacyBudget
-from fedrig.coordinator.privacy.own_tables import surveyed_table
+from fedrig.coordinator.privacy.own_tables import surveyed_table, with_names
+from fedrig.coordinator.privacy.wording import shown_epsilon
 from fedrig.coordinator.results.files import StoredFile
 from fedrig.coordinator.setup.common_table import common_table, side_by_side
 from fedrig.coordinator.setup.differences import Difference, between, from_declared
 from fedrig.datasets.tabular.profile import SiteProfile
 from fedrig.datasets.tabular.spelling import folded
 from fedrig.datasets.tabular.table import Table
+from fedrig.errors import BadInput
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.events.run import Note, TablesCompared
 from fedrig.protocols.events.stream import EventSink
@@ -27,6 +30,7 @@ from fedrig.protocols.messages.control import Compared, Describe, Described, Hel
 
 PROFILES_FILE = "profiles.json"
 DECLARED = "the coordinator's schema"
+MOST_COMPARED = 50  # under privacy, the sites that each is set against
 MOST_DIFFERENCES = 10  # that are spelled out
 Conflicts = dict[str, list[Difference]]  # one site's, by the other site
 
@@ -81,14 +85,36 @@ class SchemaAgreement:
             return None
         sites = {name: self._profiles[name] for name in self._by_hand}
         if budget:
-            return await surveyed_table(sites, self._settings, budget)
+            sites = await with_names(sites, self._settings, budget)
+            self._check_names(sites, budget)
+            return surveyed_table(sites, self._settings, budget)
         self._emit(TablesCompared(side_by_side(sites), [], is_waiting=False))
         return common_table(sites, self._settings)
+
+    def _check_names(self, sites: Mapping[str, SiteProfile], budget: PrivacyBudget) -> None:
+        """Under privacy, other codes show only in the surveys, which cannot be made again. So they
+        end the run. A site is told of the columns in which it differs from most others."""
+        conflicts, some = dict[str, Conflicts](), list(sites)[:MOST_COMPARED]
+        for name, site in sites.items():
+            found = {o: between(site, sites[o], self._settings) for o in some if o != name}
+            times = Counter(each.column for own in found.values() for each in own)
+            odd = {column for column, count in times.items() if 2 * count > len(found)}
+            if odd:
+                conflicts[name] = {
+                    o: [d for d in own if d.column in odd] for o, own in found.items()
+                }
+        if conflicts:
+            self._tell(conflicts, is_waiting=False)
+            spent = budget.surveyor.findings.spent.epsilon(self._settings.delta)
+            text = f"Finding that out has spent an ε of {shown_epsilon(spent)} at each site."
+            raise BadInput(f"The sites' tables differ. Mend them, and start a new run. {text}")
 
     async def _check(self, name: str, hello: Hello) -> str | None:
         """Why this node's table, or its lack of one, does not fit."""
         if name not in self._by_hand:
             return None
+        if hello.demands and (shortfall := self._settings.falls_short_of(hello.demands)):
+            return f"it demands {shortfall}"
         if not hello.has_data or self._other_kind(hello):
             return self._other_kind(hello)
         order = Describe(settings=self._settings.model_dump_json())

@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from fedrig.datasets.tabular.encoding import Encoder, Encoding, TableSummary
-from fedrig.datasets.tabular.table import Rows
+from fedrig.datasets.tabular.table import IDENTIFIER, Rows
 from fedrig.errors import BadInput, UnusualValues
 from fedrig.launch.audit.of_model import FEWEST
 from fedrig.launch.audit.verdict import AuditResult, verdict
@@ -53,5 +53,10 @@ def audit_rows(
     to_made = NearestNeighbors(n_neighbors=1).fit(synthetic.astype(float)).kneighbors(real)[0]
     to_real = NearestNeighbors(n_neighbors=1).fit(real).kneighbors()[0]
     scores = np.log((to_real[:, 0] + 0.01) / (to_made[:, 0] + 0.01))
+    notes = []
+    if table.groups or IDENTIFIER in table.left_out.values():
+        notes.append(
+            "Rows count as independent. If patients have several, the interval is too narrow."
+        )
     of_members, of_others = np.split(scores, [len(sides[0])])
-    return verdict(ATTACK, of_members, of_others, given.epsilon, given.delta, [])
+    return verdict(ATTACK, of_members, of_others, given.epsilon, given.delta, notes)

@@ -21,6 +21,7 @@ from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.events.owner import ModelsSaved, RunEnded
 from fedrig.protocols.events.stream import EventStream
+from fedrig.protocols.privacy.settings import PrivacySettings
 from fedrig.protocols.wire.connection import Address
 from fedrig.protocols.wire.enrolment import JoinCode
 
@@ -49,7 +50,7 @@ def node_options(
         bind=bind,
         advertise=address,
         ports=allowed_ports,
-        demands=settings,
+        demands=PrivacySettings(**settings.model_dump(include=set(PrivacySettings.model_fields))),
         data=settings.model_dump(include=planning.TABLE_KEYS, exclude_unset=True)
         if table
         else None,

@@ -88,7 +88,7 @@ def show_audit(found: AuditResult) -> None:
     }
     if least := found["epsilon_at_least"]:
         lines["Bound"] = f"No ε under {least:.2f} can hold here, with 95% confidence."
-    if (epsilon := found["epsilon"]) is not None:
+    if (epsilon := found["epsilon"]) is not None and (found["most_auc"] or 1) < 0.999:
         lines["Promise"] = (
             f"With its ε of {shown_epsilon(epsilon)}, no attack can have an AUC over "
             f"{number(found['most_auc'])}."
@@ -103,7 +103,11 @@ def _accuracy_table(result: RunResult) -> Table:
     headings = [METRIC_NAMES[metric]]
     if shows_global and result.personalised:
         headings.append("Personalised")
-    counts = (f"{use} {result.form.noun}s" for use in ("Train", "Test"))
+    counts = [f"{use} {result.form.noun}s" for use in ("Train", "Test")]
+    privacy, is_unknown = result.privacy, False
+    if privacy and privacy.has_own_data:
+        is_unknown = privacy.unit == "edge"
+        counts[0] = "" if is_unknown else "Training patients, noisy"
     table = plain_table("Site" if result.sites else "Edge", *counts, *headings)
 
     def add(name: str, part: PartResult, style: str | None = None) -> None:
@@ -111,7 +115,13 @@ def _accuracy_table(result: RunResult) -> Table:
         shown = shown[: len(headings)]
         rows = max(scores.rows if scores else 0 for scores in shown)
         accuracies = [number(getattr(scores, metric, None)) for scores in shown]
-        table.add_row(name, f"{part.train_rows:,}", f"{rows:,}", *accuracies, style=style)
+        table.add_row(
+            name,
+            "" if is_unknown else f"{part.train_rows:,}",
+            f"{rows:,}",
+            *accuracies,
+            style=style,
+        )
 
     parts = result.sites or result.edges
     for name in list(parts)[:MOST_SITES]:

@@ -86,7 +86,9 @@ _EVENTS: dict[type[events.NodeEvent], Reveals] = {
 # What is always sent is about the machine, the run or the model's size, or is a time that was
 # measured, or is a figure of the test and validation rows.
 TO_COORDINATOR: dict[type[Message], dict[str, _Rule]] = {
-    control.Hello: _always("version code host pid process is_packed open_files cores cpu has_data"),
+    control.Hello: _always(
+        "version code host pid process is_packed open_files cores cpu has_data demands"
+    ),
     control.Described: {"profile": _Rule(Reveals.FIGURES, _layout)},
     control.SetupDone: _always("host port test_rows validation_rows")
     | {

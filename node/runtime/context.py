@@ -56,7 +56,7 @@ class NodeContext:
         """The coordinator's settings, with this node's own copies of the user's code."""
         settings = self.process.shared("settings", text, partial(self._read_settings, text))
         if (demands := self.options.demands) and (shortfall := settings.falls_short_of(demands)):
-            raise BadInput(f"This node demands {shortfall}. Ask its coordinator to change that.")
+            raise BadInput(f"This node demands {shortfall}.")
         if self.options.data is not None:  # whatever the coordinator says
             settings = settings.model_copy(update={"secret_noise": True})
         self.policy.apply(settings)

@@ -76,6 +76,7 @@ class Daemon:
                 cores=self._context.process.host.cores,
                 cpu=cpu_model(),
                 has_data=options.data is not None,
+                demands=options.demands,
             ),
         )
 

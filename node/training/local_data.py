@@ -164,7 +164,11 @@ def misfits(own: TableSummary, encoding: Encoding) -> Iterator[str]:
         if known < 0.8 * sum(summary.categories.values()):
             unnamed.append(column.name)
         mean, scale = encoding.scaling_of(column)
-        if summary.count and abs(summary.mean - mean) > 0.75 * encoding.furthest * scale:
+        distance, deviation = abs(summary.mean - mean), summary.spread.deviation
+        # A site in another unit also widens the run's scale, so its own deviation is tried too.
+        is_flag = 0 <= summary.mean <= 1 and deviation <= 0.5 and mean <= 1
+        is_apart = encoding.is_scaled and not is_flag and 0 < 5 * deviation < min(distance, scale)
+        if summary.count and (is_apart or distance > 0.75 * encoding.furthest * scale):
             far.append(f"{column.name} ({summary.mean:.3g} against {mean:.3g})")
     if far:
         yield (

@@ -34,6 +34,7 @@ from fedrig.protocols.messages.base import LongText, Message
 from fedrig.protocols.messages.evaluation import Tally
 from fedrig.protocols.messages.privacy import PrivacyPlan
 from fedrig.protocols.messages.training import Amount
+from fedrig.protocols.privacy.settings import PrivacySettings
 
 
 class Heartbeat(Message):
@@ -53,6 +54,7 @@ class Hello(Message):
     cores: int
     cpu: str
     has_data: bool  # a table of its own
+    demands: PrivacySettings | None = None  # the least that its owner accepts
 
 
 class Describe(Message):

@@ -216,6 +216,7 @@ def test_a_run_stops_before_it_would_overspend():
     played = play(epsilon=3, noise_multiplier=2.5)
     privacy, rounds = played.result["privacy"], played.result["rounds"]
     assert played.result["status"] == "finished" and 1 < rounds < 20 and privacy["is_spent"]
+    assert any(each["sat_out_from"] for each in privacy["edges"].values())  # the smallest does
     assert privacy["epsilon"] <= 3 and played.result["test"]["accuracy"] > 0.7
     with pytest.raises(BadInput, match="not even one round"):
         play(epsilon=0.5, noise_multiplier=0.5)
@@ -318,6 +319,20 @@ def test_a_sites_table_is_known_again_by_its_test_rows():
         return SiteProfile.model_validate_json(described.profile).layout()
 
     assert layout(0).is_of_same_rows(layout(0)) and not layout(0).is_of_same_rows(layout(1))
+
+
+def test_the_site_whose_codes_or_unit_differ_is_the_one_that_is_told():
+    given = sites(rows=1500)
+    odd = pd.read_csv("site-2.csv")
+    odd.assign(bmi=odd.bmi / 18).to_csv("site-2.csv", index=False)
+    with mock.patch("fedrig.node.training.session.Note") as note:
+        play(**given, epsilon=8)
+    [(text,), _] = note.call_args
+    assert note.call_count == 1 and "far from the run's in: bmi" in text
+    for codes in ({"sex": {"M": "H"}}, {"outcome": {"no": "1", "yes": "2"}}):
+        odd.replace(codes).to_csv("site-2.csv", index=False)
+        with pytest.raises(BadInput, match=r"has spent an ε of \d"):
+            play(**given, epsilon=8)
 
 
 def test_a_site_can_demand_privacy():
