@@ -82,39 +82,50 @@ class Surveyor:
         """Those that are `known`, or else those that some edge can name."""
         if self.findings.classes is not None:
             return
+        by_edge = await self._count_names(target, known)
+        if not known and not self._complete_classes(by_edge):
+            by_edge = await self._count_a_usual_pair(target)
+        self.findings.classes = by_edge
+
+    async def _count_names(self, target: str, known: Sequence[str]) -> dict[str, dict[str, float]]:
         share = min(FOR_CLASSES, self._share_for(1, ENOUGH_FOR_NAMES, is_summed=bool(known)))
         _, answers = await self._survey(share, of="names", columns=[target], known=known)
-        self.findings.classes = {
-            edge: dict(zip(known, each.counts.tolist(), strict=True))
-            if known
-            else names_in(each).get(target, {})
-            for edge, each in answers.items()
-        }
         if not known:
-            self._complete_classes(target, self.findings.classes)
+            return {edge: names_in(each).get(target, {}) for edge, each in answers.items()}
+        return {e: dict(zip(known, a.counts.tolist(), strict=True)) for e, a in answers.items()}
 
-    def _complete_classes(self, target: str, by_edge: dict[str, dict[str, float]]) -> None:
+    def _complete_classes(self, by_edge: dict[str, dict[str, float]]) -> bool:
         """An edge's patients of classes that it could not name go to those that others did.
 
         A rare outcome is often named by none. If the other class is "no" or 0, it needs no naming.
+        Returns whether there are two classes or more.
         """
         names = sorted({name for own in by_edge.values() for name in own})
         key_of = meanings(names)
         if len(set(key_of.values())) == 1 and (named := folded(names[0])) in YES_OR_NO:
             pair = next((pair for pair in _OPPOSITES if named in pair), _OPPOSITES[0])
             key_of = meanings([*names, *pair])
-        kinds = {key: name for name, key in reversed(key_of.items())}
-        if len(kinds) < 2:
-            raise BadInput(
-                "With this little privacy to spend, the edges cannot name two classes of "
-                f'"{target}"'
-                ". Declare them, as with --set classes=no,yes."
-            )
+        if len(kinds := {key: name for name, key in reversed(key_of.items())}) < 2:
+            return False
         for edge, own in by_edge.items():
-            lacking = [kinds[key] for key in kinds.keys() - {key_of[name] for name in own}]
+            lacking = sorted(kinds[key] for key in kinds.keys() - {key_of[name] for name in own})
             rest = self.findings.patients.get(edge, 0) - sum(own.values())
-            self.findings.guessed[edge] = sorted(lacking)
-            own |= dict.fromkeys(sorted(lacking), rest / max(1, len(lacking)))
+            self.findings.guessed[edge] = lacking
+            own |= dict.fromkeys(lacking, rest / max(1, len(lacking)))
+        return True
+
+    async def _count_a_usual_pair(self, target: str) -> dict[str, dict[str, float]]:
+        """For small edges. Names that anybody would try need no threshold, so the edges' counts of
+        them add up."""
+        by_edge = await self._count_names(target, [name for pair in _OPPOSITES for name in pair])
+        sums = {p: sum(own[name] for own in by_edge.values() for name in p) for p in _OPPOSITES}
+        pair = max(sums, key=sums.__getitem__)
+        if sums[pair] < 0.6 * sum(self.findings.patients.values()):
+            raise BadInput(
+                f'With this little privacy to spend, the edges cannot name two classes of "{target}'
+                '". Declare them, as with --set classes=no,yes.'
+            )
+        return {edge: {name: own[name] for name in pair} for edge, own in by_edge.items()}
 
     async def find_categories(self, columns: Sequence[str]) -> None:
         """Of those among these columns whose categories are not declared."""

@@ -293,6 +293,7 @@ def test_a_rare_outcome_needs_no_naming_but_other_classes_do():
         return {"outcome": lambda r, f: np.where(np.arange(len(f)) % 50, common, rare)}
 
     assert play(**sites(**outcome("0", "1")), epsilon=1).run.encoding.classes == ["0", "1"]
+    assert play(**sites(rows=60, count=12), epsilon=1).run.encoding.classes == ["no", "yes"]
     with pytest.raises(BadInput, match="--set classes="):
         play(**sites(**outcome("well", "septic")), epsilon=1)
 
