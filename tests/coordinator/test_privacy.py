@@ -1,4 +1,5 @@
 import json
+from itertools import count
 from unittest import mock
 
 import numpy as np
@@ -38,15 +39,23 @@ TELLS_ALL = """
 """
 
 
-def sites(seed=0, rows=400, count=3, **more):
+@pytest.fixture
+def same_secrets():
+    """For a test of what noisy surveys find, which should not depend on luck."""
+    keys = (number.to_bytes(32) for number in count())
+    with mock.patch.object(KeyStream, "secret", classmethod(lambda cls: cls(next(keys)))):
+        yield
+
+
+def sites(seed=0, rows=400, edges=3, **more):
     """Tables whose test rows are the same whatever the seed."""
     tables = {}
-    for at in range(count):
+    for at in range(edges):
         train, test = patients(rows, 10 * seed + at, **more), patients(60, 99 - at, **more)
         train.loc[0, ["sex", "age"]] = f"Zq{seed}xv", 987 + seed
         frame = pd.concat([test.assign(use="test"), train.assign(use="train")])
         frame.to_csv(tables.setdefault(f"edge-{at}", f"site-{at}.csv"), index=False)
-    return {"own_tables": tables, "edges": count, "target": "outcome", "split": "use", "rounds": 2}
+    return {"own_tables": tables, "edges": edges, "target": "outcome", "split": "use", "rounds": 2}
 
 
 def sent_by_edges(played, to):
@@ -277,6 +286,7 @@ def test_edge_level_privacy_clips_samples_by_tosses_and_adds_the_stated_noise():
     assert 1 < played.result["privacy"]["epsilon"] / expected.epsilon(1e-5) < 1.02
 
 
+@pytest.mark.usefixtures("same_secrets")
 def test_what_is_declared_costs_nothing_and_what_is_not_is_found():
     ranges = {"age": {"range": [20, 90]}, "bmi": {"range": [10, 50]}, "sex": ["F", "M"]}
     found, declared = play(**sites(), epsilon=8), play(**sites(), epsilon=8, columns=ranges)
@@ -288,12 +298,13 @@ def test_what_is_declared_costs_nothing_and_what_is_not_is_found():
     assert saved["summary_noise_multiplier"] > 1.5 * spent["summary_noise_multiplier"]
 
 
+@pytest.mark.usefixtures("same_secrets")
 def test_a_rare_outcome_needs_no_naming_but_other_classes_do():
     def outcome(common, rare):
         return {"outcome": lambda r, f: np.where(np.arange(len(f)) % 50, common, rare)}
 
     assert play(**sites(**outcome("0", "1")), epsilon=1).run.encoding.classes == ["0", "1"]
-    assert play(**sites(rows=60, count=12), epsilon=1).run.encoding.classes == ["no", "yes"]
+    assert play(**sites(rows=60, edges=12), epsilon=1).run.encoding.classes == ["no", "yes"]
     with pytest.raises(BadInput, match="--set classes="):
         play(**sites(**outcome("well", "septic")), epsilon=1)
 
@@ -322,6 +333,7 @@ def test_a_sites_table_is_known_again_by_its_test_rows():
     assert layout(0).is_of_same_rows(layout(0)) and not layout(0).is_of_same_rows(layout(1))
 
 
+@pytest.mark.usefixtures("same_secrets")
 def test_the_site_whose_codes_or_unit_differ_is_the_one_that_is_told():
     given = sites(rows=1500)
     odd = pd.read_csv("site-2.csv")

@@ -7,6 +7,7 @@ layers that are known not to. Any other model is run on each patient apart, wher
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import Any
 from unittest.mock import patch
@@ -121,5 +122,9 @@ def _patches(layer: Any, inputs: Tensor, outputs: Tensor) -> Tensor:
     grid = np.arange(prod(padded.shape[1:-1]), dtype=np.int32).reshape(padded.shape[1:-1])
     every = [slice(None, None, step) for step in (*layer.strides, *layer.dilation_rate)]
     places = sliding_window_view(grid, spans)[*every].ravel()
-    met = tf.gather(tf.reshape(padded, (-1, grid.size, channels)), places, axis=1)
+    # Even in a plain graph this is compiled, since TensorFlow's own gather copies number by number.
+    gather = tf.function(
+        partial(tf.gather, indices=places, axis=1), autograph=False, jit_compile=True
+    )
+    met = gather(tf.reshape(padded, (-1, grid.size, channels)))
     return tf.reshape(met, (inputs.shape[0], -1, prod(layer.kernel_size) * channels))

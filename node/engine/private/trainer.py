@@ -39,7 +39,7 @@ from fedrig.protocols.privacy.noise import KeyStream
 NOISE_AT_ONCE = 2**20  # numbers, for one call: 4 MB
 MOST_STEPS_AT_ONCE = 256
 GRADIENTS_AT_ONCE = 2**23  # numbers, where each patient's gradient is written out
-INPUTS_AT_ONCE = 2**16  # numbers, for a convolution, whose patches should stay in the cache
+INPUTS_AT_ONCE = 2**15  # numbers, for a convolution, whose patches should stay in the cache
 
 
 @dataclass(frozen=True, kw_only=True)
