@@ -129,6 +129,12 @@ class SchemaAgreement:
         if (
             known := (self._profiles if has_started else self._before).get(name)
         ) and not known.is_of_same_rows(profile):
+            if bool(known.test_digest) != bool(profile.test_digest):  # only privacy sets one
+                return (
+                    f"the run in --init {'had' if known.test_digest else 'had no'} privacy, which "
+                    f"changes how {name} picks its test rows, so its model may have trained on "
+                    "them. Set privacy as it was then, or leave --init out"
+                )
             return (
                 f"its table is not the one that {name} had. Give the same table and settings, "
                 "and the --name that it had"

@@ -223,3 +223,18 @@ def test_a_node_started_by_hand_comes_back_and_a_run_on_own_data_resumes(address
     run = api.Run("out")
     assert run.rounds["round"].tolist() == list(range(1, 161)) and run.result["resumed"]
     assert run.rounds.participants.iloc[-1] == 2 and run.result["test"]["auc"] > 0.8
+
+
+@pytest.mark.slow
+def test_a_site_is_told_that_privacy_would_change_the_test_rows_of_the_run_in_init(address):
+    HEART[HEART.hospital == "Hungary"].drop(columns="hospital").to_csv("own.csv", index=False)
+
+    def join(code):
+        joining = "--join", address, "--name", "edge-0", "--data", "own.csv"
+        return started("node", *joining, env=os.environ | {"FEDRIG_JOIN_CODE": code})
+
+    first = "--target", "target", "--rounds", 1, "--out", "first"
+    with listening(address, 1, *first) as (launcher, code), join(code):
+        assert launcher.wait(120) == 0
+    with listening(address, 1, "--init", "first", "--epsilon", 3) as (_, code), join(code) as node:
+        assert node.wait(60) == 2 and "--init had no privacy" in node.stderr.read()
