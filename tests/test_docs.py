@@ -61,6 +61,7 @@ def test_the_experiment_files_and_snippets_load():
     assert len(texts) >= 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["own-strategy", "compression"])
 def test_the_plugins_in_the_manual_learn(page):
     found = blocks(ROOT / f"docs/{page}.md", "python")

@@ -92,6 +92,7 @@ strikes = st.dictionaries(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     st.sampled_from(["star", "mesh", "fog", "local"]), strikes, st.integers(0, 99), st.booleans()

@@ -58,6 +58,7 @@ def test_a_node_stays_for_the_next_run_and_dealt_rows_give_the_local_bits(addres
     assert not any(code[:9].encode() in file.read_bytes() for file in Path("runs").rglob("*.*"))
 
 
+@pytest.mark.slow
 def test_a_site_mends_its_table_while_the_other_waits_and_then_uses_what_it_trained(address):
     tables = {name: rows.drop(columns="hospital") for name, rows in HEART.groupby("hospital")}
     tables["Cleveland"].to_csv("us.csv", index=False)

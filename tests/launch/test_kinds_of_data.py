@@ -31,6 +31,7 @@ def followed(rows=300, seed=0):
     return frame.assign(years=np.minimum(due, left), died=due < left)
 
 
+@pytest.mark.slow
 def test_early_prediction_from_training_to_a_server_and_a_report():
     frame = monitored()
     run = fedrig.run(

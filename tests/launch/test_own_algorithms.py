@@ -20,6 +20,7 @@ from fedrig.protocols.config import plugins
 CHOICE = f"{ROOT}/examples/power_of_choice.py:CHOICE"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "more",
     [

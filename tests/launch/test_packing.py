@@ -50,6 +50,7 @@ def test_few_edges_have_a_process_each_and_many_one_for_each_core():
         fedrig.run(processes=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

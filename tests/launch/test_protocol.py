@@ -180,6 +180,7 @@ def test_the_rate_decays_by_round():
     np.testing.assert_allclose(decayed - first, (second - first) / 4, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_tuning_chooses_in_each_repeat_by_validation_rows_alone():
     study = fedrig.compare(
         tune={"learning_rate": [1e-5, 0.1, 30]}, seeds=2, rounds=2, edges=1, model="logistic"

@@ -47,6 +47,7 @@ def test_after_kill_9_resume_gives_the_unbroken_runs_weights_and_totals():
     assert not list(Path("moved").glob("*.partial"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "given",
     [
@@ -164,6 +165,7 @@ def test_a_cut_that_ended_a_run_some_rounds_later_is_not_staged_again():
     assert [fault.do for fault in _faults_left(run, run.settings, rounds_done=1)] == ["slow"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "more", [{"strategy": "scaffold"}, {"topology": "fog", "strategy": "fedadam"}]
 )

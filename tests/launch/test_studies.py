@@ -13,6 +13,7 @@ import fedrig
 SMALL = {"edges": 1, "rounds": 3}
 
 
+@pytest.mark.slow
 def test_a_study_pairs_its_runs_and_a_second_start_skips_what_is_finished():
     vary = {"strategy": ["fedsgd", "pso-server"]}
     first = fedrig.compare(vary=vary, seeds=2, **SMALL)

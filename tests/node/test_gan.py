@@ -118,6 +118,7 @@ def test_fidelity_agrees_with_scipy_and_pandas():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pooled", "makers"), [(False, ["edge-0", "edge-1"]), (True, ["cloud"])])
 def test_a_gan_is_metered_as_its_own_phase_and_its_rows_alone_teach_the_model(pooled, makers):
     wish = {"steps": 500, "alone": True, "pooled": pooled, "rows": 1000}

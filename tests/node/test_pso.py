@@ -125,6 +125,7 @@ def test_mislabelled_edges_spoil_fedavg_and_server_pso_gives_them_little_weight(
     assert played.result["test"]["auc"] > 0.95 > play(**given).result["test"]["auc"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("strategy", "topology"), [("pso-client", "star"), ("pso-dual", "fog")])
 def test_client_pso_learns_and_keeps_each_groups_vector_on_the_simplex(strategy, topology):
     swarm_size = {"pso": {"particles": 10, "iterations": 3}, "fog_rounds": 2, "fogs": 1}
