@@ -70,14 +70,6 @@ class PrivacySettings(Section):
             return "patient" if self.epsilon or self.noise_multiplier else None
         return None if self.privacy == "none" else self.privacy
 
-    @property
-    def hides_edge_models(self) -> bool:
-        """Whether a model that one edge has trained may be seen by nobody else.
-
-        Under patient-level privacy it may, since every step that made it had noise.
-        """
-        return self.secure_aggregation or self.privacy_unit == "edge"
-
     def falls_short_of(self, demands: PrivacySettings) -> str | None:
         """What a node's owner demands and these settings do not give, in words."""
         if demands.secure_aggregation and not self.secure_aggregation:
