@@ -31,6 +31,7 @@ from .protocols.messages.base import Message as Message
 from .protocols.messages.training import Examples as Examples
 from .protocols.messages.training import Model as Model
 from .protocols.messages.training import Update as Update
+from .protocols.topologies.base import Buffered as Buffered
 from .protocols.topologies.base import Missing as Missing
 from .protocols.topologies.base import Node as Node
 from .protocols.topologies.base import State as State

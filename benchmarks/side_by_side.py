@@ -13,7 +13,7 @@ from workloads import WORKLOADS
 
 from fedrig.launch.run import loading, planning
 from fedrig.node.metering.host import cores
-from fedrig.protocols.topologies.sampling import sample_edges
+from fedrig.protocols.topologies.sampling import sample_edges, sample_size
 
 HERE = Path(__file__).absolute().parent
 OURS = {"fedrig": "fedrig", "packed": "fedrig, packed", "cold": "fedrig, cold cache"}
@@ -57,8 +57,9 @@ def write_data(load, folder):
         for use, rows in plan.rows_of(edge).items()
         for part, array in (("x", rows.values), ("y", rows.labels))
     }
+    size = sample_size(settings.fraction, load.edges)
     chosen = [
-        [plan.edges.index(edge) for edge in sample_edges(settings, at + 1, plan.edges, load.edges)]
+        [plan.edges.index(edge) for edge in sample_edges(settings, at + 1, plan.edges, size)]
         for at in range(load.rounds)
     ]
     np.savez(Path(folder, "shards.npz"), chosen=chosen, **shards)

@@ -14,6 +14,7 @@ from fedrig.coordinator.rounds.checkpoint import Checkpoint
 from fedrig.coordinator.rounds.loop import RoundLoop
 from fedrig.coordinator.setup.augmentation import augment, keep_rows, write_comparison
 from fedrig.coordinator.setup.handshake import Handshake
+from fedrig.coordinator.setup.unit_costs import CostFile
 from fedrig.datasets.tabular.encoding import Encoding
 from fedrig.errors import BadInput
 from fedrig.protocols.config.frozen import read_bytes
@@ -42,10 +43,11 @@ class Coordinator:
         emit: EventSink,
         start: Checkpoint | None = None,
         budget: PrivacyBudget | None = None,
+        shared_costs: CostFile | None = None,
     ) -> None:
         self._plan, self._nodes, self._emit, self._start = plan, nodes, emit, start
         self._augment_orders: dict[str, control.Augment] = {}
-        self.recorder, self.handshake = recorder, Handshake(plan, nodes, emit, budget)
+        self.recorder, self.handshake = recorder, Handshake(plan, nodes, emit, budget, shared_costs)
         self.loop: RoundLoop | None = None
         self.ready_at: float | None = None
         self._rounds_began = asyncio.Event()
@@ -60,6 +62,8 @@ class Coordinator:
                 read_bytes(stored, 2**30, "an encoding")
             )
         await self.handshake.run()
+        if (costs := self.handshake.linker.costs) and costs != self._plan.settings.costs:
+            self.recorder.folder.record_costs(costs, self.handshake.costs_of_model)
         if self._start:
             await self._restore(self._start)
         else:

@@ -79,7 +79,7 @@ class PatientBudget(PrivacyBudget):
     def _drawn(self, round: int, present: list[str]) -> list[str]:
         if self._sample_size == len(self._edges):
             return present
-        return sample_edges(self._plan.settings, round, present, len(self._edges))
+        return sample_edges(self._plan.settings, round, present, self._sample_size)
 
     def _finetuning_steps(self, edge: str) -> int:
         plan = self._plans[edge]

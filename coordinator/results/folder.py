@@ -122,6 +122,13 @@ class RunFolder:
         identity = self.record_identity(settings, data_sha256)
         write_whole(self.path / "experiment.toml", as_toml(identity.settings))
 
+    def record_costs(self, costs: Mapping[str, float], of_model: str) -> None:
+        """Adds the unit costs to both, once the nodes have been asked for any that were missing."""
+        assert self.identity
+        self.identity.settings |= {"costs_of_model": of_model, "costs": dict(costs)}
+        self.identity.write(self.path / IDENTITY_FILE)
+        write_whole(self.path / "experiment.toml", as_toml(self.identity.settings))
+
     def record_identity(self, settings: Experiment, data_sha256: str | None) -> RunIdentity:
         """Writes `inputs.json` alone, as when another version of fedrig takes a run over."""
         self.identity = RunIdentity.of(settings, data_sha256)

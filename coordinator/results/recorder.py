@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from statistics import fmean
 from typing import NamedTuple
 
 from fedrig.coordinator.analysis.scoring import Scored
@@ -25,6 +26,7 @@ from fedrig.protocols.emulation.readings import (
     Reading,
     total,
 )
+from fedrig.protocols.events.node import UpdatesTaken
 from fedrig.protocols.messages.control import Compiled, RoundReport
 from fedrig.protocols.topologies.names import CLOUD, in_order
 
@@ -80,6 +82,8 @@ class RoundRow(NamedTuple):
     r2: float | None
     c_index: float | None
     epsilon: float | None
+    staleness: float | None  # the mean, in asynchronous training
+    most_staleness: int | None
 
 
 class Recorder:
@@ -169,6 +173,9 @@ class Recorder:
             terms = paper.per_round(plan.settings, reports, record.update_bits)
             pairs = zip_longest(totals.paper_sums.get(name, ()), terms, fillvalue=0.0)
             totals.paper_sums[name] = [before + term for before, term in pairs]
+        staleness = _staleness(reports.values())
+        for steps in staleness:
+            totals.staleness[steps] = totals.staleness.get(steps, 0) + 1
         spent, evaluation = total(*(table for _, table in tables)), record.evaluation
         row = RoundRow(
             round=record.round,
@@ -178,7 +185,7 @@ class Recorder:
             aggregator=aggregator if plan.topology.aggregators else "none",
             **vars(evaluation.metrics() if evaluation else Metrics()),
             test_rows=evaluation.rows if evaluation else 0,
-            train_loss=_train_loss(reports.values()),
+            train_loss=_train_loss([*reports.values(), *(report for _, report in record.late)]),
             spread=record.spread,
             bytes=int(spent.bytes_sent),
             cloud_bytes=total(*(table for name, table in tables if name == CLOUD)).bytes_both_ways,
@@ -186,6 +193,8 @@ class Recorder:
             validation_accuracy=record.validation.accuracy if record.validation else None,
             validation_loss=record.validation.loss if record.validation else None,
             epsilon=record.epsilon,
+            staleness=fmean(staleness) if staleness else None,
+            most_staleness=max(staleness, default=None),
         )
         if row.loss is not None:
             now = row.loss, row.round
@@ -201,6 +210,12 @@ def _meter_row(
     values = list(reading)
     values[SENT], values[RECEIVED] = int(reading.bytes_sent), int(reading.bytes_received)
     return [name, in_round, phase, *values, round(reading.joules, 9), memory_bytes]
+
+
+def _staleness(reports: Iterable[RoundReport]) -> list[int]:
+    """Of each update that an asynchronous aggregator took."""
+    taken = (e for report in reports for e in report.events if isinstance(e, UpdatesTaken))
+    return [steps for event in taken for steps in event.staleness.values()]
 
 
 def _train_loss(reports: Iterable[RoundReport]) -> float | None:

@@ -124,6 +124,7 @@ class Seconds(BaseModel):
     startup: float | None
     round_median: float | None
     modelled: float
+    clock: Literal["modelled", "measured"] = "measured"  # since format 2: what `modelled` goes by
 
 
 class Traffic(BaseModel):
@@ -159,6 +160,14 @@ class UpdateCounts(BaseModel):
     planned: int = 0
     counted: int = 0
     discarded: dict[str, dict[str, int]] = {}  # messages, by sender and then by defect
+
+
+class Staleness(BaseModel):
+    """In asynchronous training, how many server steps old the updates were when they were taken."""
+
+    mean: float
+    most: int
+    counts: dict[int, int]  # of updates, by staleness
 
 
 class SampledSteps(BaseModel):
@@ -251,6 +260,7 @@ class RunResult(StoredFile):
     model: ModelFacts
     lost: dict[str, str]
     updates: UpdateCounts = UpdateCounts()  # since format 2
+    staleness: Staleness | None = None  # since format 2
     privacy: PrivacyResult | None = None  # this and the next since format 2
     secure_aggregation: bool = False
     notes: list[str]

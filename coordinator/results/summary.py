@@ -26,6 +26,7 @@ from fedrig.coordinator.results.result import (
     PartResult,
     RunResult,
     Seconds,
+    Staleness,
     Status,
     Traffic,
     headline_for,
@@ -120,6 +121,7 @@ def summarise_run(
             startup=ending.startup_seconds,
             round_median=loop.round_median if loop else None,
             modelled=totals.modelled_seconds,
+            clock="modelled" if settings.is_clock_modelled else "measured",
         ),
         nodes_outnumber_cores=any(len(host.nodes) > host.cores for host in hosts),
         links="emulated" if any_shaped(settings.links) else "unshaped",
@@ -142,6 +144,7 @@ def summarise_run(
         ),
         lost=handshake.nodes.membership.lost,
         updates=totals.updates,
+        staleness=_staleness(totals.staleness),
         privacy=privacy_result(handshake.budget, plan),
         secure_aggregation=settings.secure_aggregation,
         notes=plan.notes,
@@ -312,6 +315,13 @@ def _constant_by_edge(handshake: Handshake, evaluated: Mapping[str, Evaluated]) 
             answers.append(ScoreCounts.of(shares, labels, handshake.encoding.decide(shares)))
     merged = Evaluation.merged(answers, classes)
     return merged.metrics() if merged else None
+
+
+def _staleness(counts: Mapping[int, int]) -> Staleness | None:
+    if not counts:
+        return None
+    mean = sum(steps * count for steps, count in counts.items()) / sum(counts.values())
+    return Staleness(mean=mean, most=max(counts), counts=dict(sorted(counts.items())))
 
 
 def _energy(plan: Plan, totals: Totals) -> Energy:

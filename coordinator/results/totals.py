@@ -38,6 +38,10 @@ class Totals(BaseModel):
     lowest_test_loss: tuple[float, int] | None = None  # and its round; it decides nothing
     edge_reports: dict[str, EdgeReport] = {}  # the latest, for a strategy that selects edges
     out_of_step: list[str] = []  # with compression, who may have missed a message in the last round
+    elapsed: float = 0.0  # the modelled seconds of the rounds alone, which the next two go by
+    busy_until: dict[str, float] = {}  # by straggler on the modelled clock
+    pending: list[str] = []  # the edges whose updates an asynchronous aggregator has yet to take
+    staleness: dict[int, int] = {}  # how many updates were taken at each
 
     def mark_irreproducible(self, reason: str) -> None:
         """Adds a reason why the run cannot be repeated exactly, unless it is there already."""

@@ -18,6 +18,7 @@ from fedrig.coordinator.rounds.evaluation import Evaluator
 from fedrig.coordinator.rounds.personal import PersonalModels
 from fedrig.coordinator.rounds.quorum import Quorum
 from fedrig.coordinator.rounds.sampler import Sampler
+from fedrig.coordinator.rounds.schedule import Reports, Schedule
 from fedrig.coordinator.rounds.validation import Validator
 from fedrig.coordinator.setup.handshake import Handshake
 from fedrig.protocols.arrays import Array, Floats
@@ -52,6 +53,7 @@ class RoundLoop:
         self._late: list[tuple[str, RoundReport]] = []
         self.evaluator = Evaluator(handshake)
         self._sampler = Sampler(handshake, recorder.totals)
+        self._schedule, self._away = Schedule(self._plan, recorder.totals), set[str]()
         self._personal = PersonalModels(handshake)
         best = start.best_weights if start else None
         self._validator = Validator(handshake, self.evaluator, recorder.totals, best)
@@ -83,15 +85,16 @@ class RoundLoop:
             if budget and self._sampler.is_paid:
                 budget.pay(round, self._sampler.chosen)
             started = self._now()
-            reports = await self._run_round(round)
-            seconds = self._now() - started
+            reports, overdue = await self._run_round(round)
+            seconds, played = self._now() - started, reports | overdue
+            self._late += overdue.items()
 
-            participants = self._quorum.check(round, reports, self._sampler.planned)
-            self._sampler.remember(reports)
+            participants = self._quorum.check(round, reports, self._sampler.expected)
+            self._sampler.remember(played)
             if self._quorum.short_rounds:
                 self._bring_fogs_into_step(reports)
             shared, spread = self.evaluator.global_model(round, reports)
-            self.weights = self._personal.with_local_layers(shared, reports)
+            self.weights = self._personal.with_local_layers(shared, played)
             is_spent = round < last and budget is not None and budget.is_spent()
             is_scored = round == last or is_spent or round % settings.evaluate_every == 0
             validation = await self._validator.validate(self.weights, round) if is_scored else None
@@ -99,7 +102,7 @@ class RoundLoop:
             if is_last := round == last or stops_early:
                 await self._wait_for_stragglers()
             else:
-                await self._personal.release(reports)
+                await self._personal.release(played)
             self._take_late_reports()
             best = self._validator.best_weights
             is_final = is_last and (best is None or best is self.weights)
@@ -127,7 +130,7 @@ class RoundLoop:
                 )
             )
             if self._checkpointer.is_due and not is_last:
-                await self._checkpointer.save(reports, self.round_median or 0.0, best)
+                await self._checkpointer.save(played, self.round_median or 0.0, best)
             self._round_seconds.append(self._now() - began)
             if is_last:
                 if not is_final and best is not None:
@@ -136,7 +139,7 @@ class RoundLoop:
                 if not stops_early:
                     with_personal = await self._personal.prepare_for_more_rounds()
                     self.ending = await self._checkpointer.collect(
-                        reports, self.round_median or 0.0, best, with_personal
+                        played, self.round_median or 0.0, best, with_personal
                     )
                 return
 
@@ -156,9 +159,15 @@ class RoundLoop:
             await self._catch_up([name for name in returned if name in self._holders])
         sampled_from = None
         while True:
-            if (edges := members.idle_edges()) != sampled_from:  # a loss changes the sample
-                self._sampler.choose(round, sampled_from := edges)
-            chosen = self._sampler.chosen
+            busy = self._schedule.busy.difference(members.lost)
+            if (idle := [e for e in members.idle_edges() if e not in busy]) != sampled_from:
+                sampled_from = idle  # a loss changes the sample
+                unavailable = self._schedule.unavailable(round, idle)
+                present = [edge for edge in idle if edge not in unavailable]
+                self._sampler.choose(round, present, len(with_role("edge", busy)), len(unavailable))
+            struck = {fault.node for fault in plan.settings.faults if fault.round == round}
+            self._away, chosen = (busy | unavailable) - struck, self._sampler.chosen
+            edges = [edge for edge in members.idle_edges() if edge not in self._away]
             members.resting = resting_edges(plan.settings, plan.topology, round, edges, chosen)
             if not await self._handshake.linker.update_links():
                 return
@@ -199,10 +208,11 @@ class RoundLoop:
             for fog in stuck:
                 self._nodes.drop(fog, "it is cut off from the other nodes")
 
-    async def _run_round(self, round: int) -> dict[str, RoundReport]:
-        """Starts a round, and returns the reports of the nodes that finished it, in node order."""
+    async def _run_round(self, round: int) -> tuple[Reports, Reports]:
+        """Starts a round. Returns the reports of the nodes that finished it, in node order, and
+        those of the stragglers on the modelled clock."""
         members, topology, totals = self._members, self._plan.topology, self._recorder.totals
-        names, present = members.names, members.having(ACTIVE)
+        names, present = members.names, [n for n in members.having(ACTIVE) if n not in self._away]
         absent = set(names).difference(present) if len(present) < len(names) else ()
         order = control.StartRound(
             round=round,
@@ -211,10 +221,16 @@ class RoundLoop:
             absent=as_mask(names, absent),
             newcomers=as_mask(names, members.newcomers()),
             is_paid=self._sampler.is_paid,
+            share_awaited=self._sampler.share_awaited,
+            elapsed=totals.elapsed,
         )
         playing = [name for name in present if name not in members.resting]
         self._start_round(playing, order)
-        reports = await self._collect_reports(round, set(playing))
+        came, was_pending = await self._collect_reports(round, set(playing)), totals.pending
+        reports, overdue = self._schedule.end_round({name: came[name] for name in in_order(came)})
+        # An edge whose update has now been taken is about to report, and can then be chosen again.
+        taken = set(was_pending).difference(totals.pending).intersection(members.having(STRAGGLING))
+        await self._nodes.until(self._nodes.all_answered(taken), self._plan.settings.wall_deadline)
         if self._plan.settings.is_compressed:
             well = {name for name, report in reports.items() if not report.saw_fault}
             totals.out_of_step = [n for n in names if n not in well and n not in members.resting]
@@ -223,7 +239,7 @@ class RoundLoop:
             counted = {CLOUD, *(reports[CLOUD].participants or ())}
             up_to_date = {name: up_to_date[name] and name in counted for name in up_to_date}
         members.end_round(up_to_date, self._holders)
-        return {name: reports[name] for name in in_order(reports)}
+        return reports, overdue
 
     def _start_round(self, playing: list[str], order: control.StartRound) -> None:
         """Edge-level privacy counts on the sample's being secret from the edges. So one that is in
@@ -263,7 +279,7 @@ class RoundLoop:
 
         deadlines = self._plan.topology.longest_round(settings)
         deadlines *= MASKING_STEPS if settings.secure_aggregation else 1
-        longest = settings.deadline * deadlines + STEP_SECONDS
+        longest = settings.wall_deadline * deadlines + STEP_SECONDS
         if not await nodes.until(is_over, longest):
             for name in awaited - missed:
                 nodes.drop(name, f"it did not finish round {round} within {longest:g} s")
@@ -288,8 +304,9 @@ class RoundLoop:
             if report := self._take_report(name):
                 self._members.catch_up(name)
                 self._late.append((name, report))
+                self._sampler.remember({name: report})
 
     async def _wait_for_stragglers(self) -> None:
         """One more deadline, for their costs and their personalised models."""
-        stragglers, deadline = self._members.having(STRAGGLING), self._plan.settings.deadline
+        stragglers, deadline = self._members.having(STRAGGLING), self._plan.settings.wall_deadline
         await self._nodes.until(self._nodes.all_answered(stragglers), deadline)

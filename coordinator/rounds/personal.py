@@ -11,7 +11,7 @@ from fedrig.protocols.events.run import NodeReported
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.control import RoundReport
 from fedrig.protocols.topologies.names import with_role
-from fedrig.protocols.topologies.sampling import aggregation_shares
+from fedrig.protocols.topologies.sampling import aggregation_shares, may_sit_out
 
 PERSONAL_BYTES = 128 * 1024**2  # up to here, keeping them costs less than scoring them each time
 _BYTES_IN_TRANSIT = 512 * 1024**2  # of final models, since thousands of edges may share a machine
@@ -97,7 +97,7 @@ class PersonalModels:
         models themselves are to be saved.
         """
         plan = self._plan
-        if plan.settings.fraction == 1 and not plan.select:
+        if not may_sit_out(plan.settings, plan.topology, plan.select):
             return False
         if self._only_scores_matter and not plan.personalises:
             await self._forget(self._nodes.membership.idle_edges())

@@ -70,7 +70,7 @@ class Quorum:
     def _causes(self, reports: Mapping[str, RoundReport]) -> dict[str, str]:
         """Why each node is known to have been missing."""
         causes = dict(self._members.lost)
-        missed = [name for report in reports.values() for name in report.missed if name != CLOUD]
+        missed = [n for each in reports.values() for n in each.missed + each.overdue if n != CLOUD]
         for name in self._members.having(STRAGGLING) + missed:
             causes.setdefault(name, _LATE)
         for event in (event for report in reports.values() for event in report.events):

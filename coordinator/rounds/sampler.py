@@ -1,4 +1,5 @@
-"""Deciding which edges train in a round: by the seed, or by the strategy's own `select`."""
+"""Deciding which edges train in a round: by the seed, by `selection` or by the strategy's
+`select`."""
 
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -6,13 +7,20 @@ from functools import partial
 from fedrig.coordinator.results.totals import Totals
 from fedrig.coordinator.setup.handshake import Handshake
 from fedrig.errors import BadInput
+from fedrig.protocols.emulation.readings import MODELLED, WAITING
 from fedrig.protocols.events.node import PluginEvent
 from fedrig.protocols.events.run import NodeReported
 from fedrig.protocols.events.stream import Detail
 from fedrig.protocols.messages.control import RoundReport
 from fedrig.protocols.rng import keeping_global_generators, keyed, seed_global_generators
 from fedrig.protocols.topologies.names import in_order, with_role
-from fedrig.protocols.topologies.sampling import EdgeReport, Selection, sample_edges, sample_size
+from fedrig.protocols.topologies.sampling import (
+    EdgeReport,
+    Selection,
+    Selector,
+    sample_edges,
+    sample_size,
+)
 from fedrig.protocols.wire.certificates import COORDINATOR
 
 
@@ -21,8 +29,10 @@ class Sampler:
 
     Attributes:
         chosen: Those of the latest round, in node order.
-        planned: How many updates that round should have. Lost edges do not lower it, unless the
-            strategy chooses.
+        planned: How many updates that round should have. Lost and busy edges do not lower it,
+            unless the strategy chooses.
+        expected: The same without the edges that are known to be busy. The quorum is a share of it.
+        share_awaited: Of those that are chosen. It is under 1 if a surplus is sampled.
         is_paid: False if no privacy is left for it. That happens when a run is resumed whose last
             rounds were paid for and then lost. Nobody trains, and the run ends with what it has.
     """
@@ -32,18 +42,34 @@ class Sampler:
         self._rows = {edge: handshake.setups[edge].rows for edge in self._plan.edges}
         self.chosen: list[str] = []
         self.is_paid = True
-        self.planned = sample_size(self._plan.settings.fraction, len(self._plan.edges))
+        self.planned = self.expected = 0
+        self.share_awaited = 1.0
 
-    def choose(self, round: int, present: list[str]) -> None:
-        """Sets `chosen`, from among the edges that are present."""
+    def choose(self, round: int, present: list[str], busy: int, unavailable: int) -> None:
+        """Sets `chosen`, from among the edges that are present. So many others are away."""
         settings, total = self._plan.settings, self._handshake.linker.edges_with_rows
+        edges = len(self._plan.edges)
+        size = sample_size(settings.fraction, edges)
+        free = max(0, sample_size(settings.fraction, total) - len(self._totals.pending))
         if budget := self._handshake.budget:
             self.is_paid = not budget.is_spent()
-            self.chosen, self.planned = budget.sample(round, present) if self.is_paid else ([], 0)
-            return
-        if not self._plan.select or not present:
-            self.chosen = sample_edges(settings, round, present, total)
-            return
+            self.chosen, size = budget.sample(round, present) if self.is_paid else ([], 0)
+        elif self._plan.select and present and free:
+            self.chosen = self._selected(self._plan.select, round, present, free)
+            size = len(self.chosen) + len(self._totals.pending)
+        else:
+            surplus = settings.surplus if settings.selection == "surplus" else 0
+            self.chosen = sample_edges(
+                settings, round, present, sample_size(1 + surplus, free) if free else 0
+            )
+            self.share_awaited = min(1.0, size / max(1, len(self.chosen)))
+        if buffer := self._plan.topology.buffer:
+            size, busy = min(size, buffer(settings)), max(0, busy - len(self._totals.pending))
+        self.planned = min(size, edges - unavailable)
+        self.expected = min(size, edges - unavailable - busy)
+
+    def _selected(self, select: Selector, round: int, present: list[str], count: int) -> list[str]:
+        settings = self._plan.settings
 
         def log(event: str, details: dict[str, Detail]) -> None:
             logged = PluginEvent(name=event, details=details)
@@ -54,7 +80,7 @@ class Sampler:
             settings=settings,
             round=round,
             edges=list(present),
-            count=min(len(present), sample_size(settings.fraction, total)),
+            count=min(len(present), count),
             rows=dict(self._rows),
             reports=dict(self._totals.edge_reports),
             random=random,
@@ -62,7 +88,7 @@ class Sampler:
         )
         with keeping_global_generators():  # they are the user's own, in a notebook
             seed_global_generators(random("global generators"))
-            found = self._plan.select(selection)
+            found = select(selection)
             is_several = isinstance(found, Iterable) and not isinstance(found, str)
             names = set(map(str, found if is_several else [found]))
         if not names or not names.issubset(present):
@@ -71,11 +97,12 @@ class Sampler:
                 f"In round {round}, the strategy's select chose {what}. Return one or more of the "
                 "names in selection.edges."
             )
-        self.chosen, self.planned = in_order(names), len(names)
+        return in_order(names)
 
     def remember(self, reports: Mapping[str, RoundReport]) -> None:
-        """Keeps what the edges that trained have said, if the strategy will ask."""
+        """Keeps what the edges that trained have said, if the selection will ask."""
         for edge in with_role("edge", reports) if self._plan.select else ():
             if (report := reports[edge]).trainings:
-                said = EdgeReport(report.round, report.train_loss, report.reported)
+                seconds = report.clock - float(report.meters[WAITING, MODELLED])
+                said = EdgeReport(report.round, report.train_loss, report.reported, seconds)
                 self._totals.edge_reports[edge] = said

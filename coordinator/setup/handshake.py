@@ -13,6 +13,7 @@ from fedrig.coordinator.plan import Plan
 from fedrig.coordinator.privacy.budget import PrivacyBudget
 from fedrig.coordinator.privacy.surveyor import CUT_OFF
 from fedrig.coordinator.setup.linking import Linker
+from fedrig.coordinator.setup.unit_costs import CostFile, model_fingerprint, settle_costs
 from fedrig.datasets.private.patients import patient_numbers
 from fedrig.datasets.synthetic.counts import apportioned, class_counts
 from fedrig.datasets.tabular.encoding import Encoding, TableSummary
@@ -40,7 +41,9 @@ class Handshake:
         nodes: NodeConnections,
         emit: EventSink,
         budget: PrivacyBudget | None = None,
+        shared_costs: CostFile | None = None,
     ) -> None:
+        self._shared_costs = shared_costs
         self.plan, self.nodes, self.emit, self.budget = plan, nodes, emit, budget
         self.setups: dict[str, control.SetupDone] = {}
         self.compiled: dict[str, control.Compiled] = {}
@@ -58,7 +61,25 @@ class Handshake:
         if self.budget:
             await self._plan_privacy(self.budget)
         await self._compile()
+        if self.plan.settings.is_clock_modelled:
+            await self._settle_costs()
         await self.linker.open_first_links()
+
+    @cached_property
+    def costs_of_model(self) -> str:
+        """See the setting of this name."""
+        return model_fingerprint(self.plan.settings, self.encoding)
+
+    async def _settle_costs(self) -> None:
+        settings, given = self.plan.settings, self.plan.settings.costs
+        if given and settings.costs_of_model not in (None, self.costs_of_model):
+            self.emit(
+                Note("The experiment's costs are of another model, so this machine's are used.")
+            )
+            given = {}
+        self.linker.costs = await settle_costs(
+            given, self.costs_of_model, self.compiled, self.nodes, self._shared_costs
+        )
 
     async def _plan_privacy(self, budget: PrivacyBudget) -> None:
         await budget.survey(self.plan)

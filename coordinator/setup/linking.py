@@ -18,12 +18,17 @@ Ask = Callable[[Mapping[str, control.OpenLinks]], Awaitable[dict[str, control.Li
 
 
 class Linker:
-    """Gives out the roster. `setups` has each node's address and rows, once it has been set up."""
+    """Gives out the roster. `setups` has each node's address and rows, once it has been set up.
+
+    Attributes:
+        costs: Of each unit of work, which go out with it.
+    """
 
     def __init__(
         self, plan: Plan, nodes: NodeConnections, setups: Mapping[str, control.SetupDone]
     ) -> None:
         self._plan, self._nodes, self._setups = plan, nodes, setups
+        self.costs: dict[str, float] = {}
         self._given: dict[str, int] = {}  # by process, the number of the roster that it has
 
     @cached_property
@@ -110,7 +115,9 @@ class Linker:
             for name, setup in self._setups.items()
         ]
         as_json = control.ROSTER_ENTRIES.dump_json(entries).decode()
-        return control.Roster(members=as_json, dialers=dialers, listeners=listeners)
+        return control.Roster(
+            members=as_json, dialers=dialers, listeners=listeners, costs=self.costs
+        )
 
     def _links(self, names: Sequence[str]) -> list[Link]:
         """The topology's links among these nodes, each pair once."""

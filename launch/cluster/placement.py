@@ -14,7 +14,7 @@ from fedrig.errors import BadInput
 from fedrig.launch.run.loading import validated
 from fedrig.launch.terminal.output import shown_path
 from fedrig.protocols.config.files import read_toml
-from fedrig.protocols.config.schema import FEW_EDGES, MAX_EDGES
+from fedrig.protocols.config.schema import FEW_EDGES, MAX_EDGES, Experiment
 from fedrig.protocols.config.section import Names, Section
 from fedrig.protocols.topologies.names import role_of, with_role
 
@@ -157,6 +157,12 @@ class Placement:
             options += "--processes", str(processes)
         file = HostsFile.read(Path(hosts)) if hosts else None
         return cls(file, arguments, listen, wait or 0, processes, options)
+
+    def with_clock(self, settings: Experiment) -> Experiment:
+        """Real hosts have speeds of their own, so there the clock is measured unless one is set."""
+        if settings.clock or not self.is_remote:
+            return settings
+        return settings.model_copy(update={"clock": "measured"})
 
     @property
     def is_remote(self) -> bool:

@@ -14,12 +14,12 @@ from fedrig.datasets.tabular.spelling import Names, places_among
 from fedrig.datasets.tabular.table import Table
 from fedrig.errors import BadInput
 from fedrig.node.privacy.compatibility import check_privacy
-from fedrig.node.strategies.compatibility import check_pairing, check_pipeline
+from fedrig.node.strategies.compatibility import check_pairing, check_pipeline, check_selection
 from fedrig.node.strategies.registry import strategy_of
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import ATTACK_KEYS, LOSSES, Experiment
 from fedrig.protocols.emulation.devices import check_devices
-from fedrig.protocols.privacy.own_data import rows_leave_edges
+from fedrig.protocols.privacy.own_data import COUNTED_WORK_LEAKS, rows_leave_edges
 from fedrig.protocols.topologies.base import Topology
 from fedrig.protocols.topologies.names import with_role
 
@@ -37,6 +37,7 @@ def check_experiment(
         list(topology.links(settings, names))  # a graph that cannot be made is refused here
         check_pairing(settings, strategy_of(settings), topology)
         check_pipeline(settings, strategy_of(settings), topology)
+        check_selection(settings, strategy_of(settings), topology)
         check_privacy(settings, strategy_of(settings), topology, names, table.schema.form)
     _check_form(settings, table.schema.form)
     check_devices(settings, names)
@@ -100,6 +101,8 @@ def _check_form(settings: Experiment, form: ExampleForm) -> None:
 def _check_own_data(settings: Experiment, topology: Topology) -> None:
     if reason := rows_leave_edges(settings, topology):
         raise BadInput(f"These edges keep their rows to themselves, and {reason}.")
+    if settings.privacy_unit and settings.is_clock_modelled:
+        raise BadInput(COUNTED_WORK_LEAKS)
     if settings.test_sites or settings.test_data:
         raise BadInput("These edges have their own test rows. Each can name them with --test-data.")
     if settings.aggregator_validation or settings.column_groups or settings.flip_labels:

@@ -65,6 +65,7 @@ def with_defaults(given: Experiment, table: Table) -> Experiment:
         "site": table.sites and table.sites.column,
         "group": table.groups and table.groups.column,
         "partition": partition,
+        "clock": given.clock or "modelled",
         "edges": given.edges or edges,
         "column_groups": column_groups,
         **{

@@ -20,6 +20,7 @@ from fedrig.coordinator.results.summary import Ending
 from fedrig.coordinator.results.totals import Totals
 from fedrig.coordinator.rounds.checkpoint import CHECKPOINT_FILE, Checkpoint
 from fedrig.coordinator.setup.agreement import SchemaAgreement, SiteProfiles
+from fedrig.coordinator.setup.unit_costs import CostFile
 from fedrig.datasets.tabular.table import Table
 from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.cluster.cluster import Cluster
@@ -61,7 +62,7 @@ class RunExecutor:
     """Takes a run from its new or reopened folder to `result.json`.
 
     `plan` is None while it is open whether the edges that join by hand bring their own rows.
-    `began` is when the user asked for the run, by `time.monotonic`.
+    `began` is when the user asked for the run, by `time.monotonic`. `shared_costs` are a study's.
     """
 
     def __init__(
@@ -72,7 +73,9 @@ class RunExecutor:
         sink: EventSink,
         began: float | None = None,
         resumption: Resumption | None = None,
+        shared_costs: CostFile | None = None,
     ) -> None:
+        self._shared_costs = shared_costs
         self._settings, self._plan, self._folder, self._resumption = (
             settings,
             plan,
@@ -135,7 +138,9 @@ class RunExecutor:
             )
             agreement.record(self._folder.path)
             recorder = Recorder(plan, self._folder, self._totals)
-            self._coordinator = Coordinator(plan, nodes, recorder, self._emit, self._start, budget)
+            self._coordinator = Coordinator(
+                plan, nodes, recorder, self._emit, self._start, budget, self._shared_costs
+            )
             await self._coordinator.run()
         return self._coordinator
 

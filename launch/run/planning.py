@@ -28,7 +28,7 @@ from fedrig.protocols.rng import keyed
 from fedrig.protocols.topologies.base import Topology
 from fedrig.protocols.topologies.names import CLOUD, role_of, with_role
 from fedrig.protocols.topologies.registry import topology_of
-from fedrig.protocols.topologies.sampling import sample_edges, sample_size
+from fedrig.protocols.topologies.sampling import SELECTORS, sample_edges, sample_size
 
 TABLE_KEYS = {field.name for field in fields(ReadOptions)}  # all that reading depends on
 PAPER_TOTALS: dict[str, PaperTotals] = discover(totals.__name__, "PAPER_TOTALS")
@@ -126,7 +126,7 @@ def plan_for(given: Experiment, table: Table) -> Plan:
         column_group_of,
         PAPER_TOTALS,
         (start.weights, start.encoding) if start else None,
-        strategy.select,
+        strategy.select or SELECTORS.get(settings.selection),
         strategy.local is not None,
         strategy.needs.full_batch,
         strategy.needs.fits,
@@ -186,7 +186,13 @@ def _test_share_notes(settings: Experiment, table: Table, rows: RowsByNode) -> l
 
 def _sampling_notes(settings: Experiment, topology: Topology, edges: list[str]) -> list[str]:
     """What follows from sampling, and would otherwise pass unseen."""
-    is_drawn_otherwise = strategy_of(settings).select or settings.privacy_unit == "edge"
+    is_drawn_otherwise = (
+        strategy_of(settings).select
+        or settings.privacy_unit == "edge"
+        or settings.selection != "random"
+        or settings.availability
+        or topology.buffer
+    )
     if settings.fraction == 1 or not topology.aggregators or is_drawn_otherwise:
         return []
     notes = []
@@ -194,7 +200,9 @@ def _sampling_notes(settings: Experiment, topology: Topology, edges: list[str]) 
         needs_work = fault.phase == "training" or (
             fault.phase != "start" and topology.unsampled_edges_rest
         )
-        chosen = sample_edges(settings, fault.round, edges, len(edges))
+        chosen = sample_edges(
+            settings, fault.round, edges, sample_size(settings.fraction, len(edges))
+        )
         if needs_work and role_of(fault.node) == "edge" and fault.node not in chosen:
             notes.append(
                 f"{fault.node} is not sampled in round {fault.round}, unless a loss changes the "

@@ -78,6 +78,8 @@ _NEEDS: dict[str, Rule] = {
     **dict.fromkeys(
         ("time_unit", "step", "gap"), ("--time", lambda s: bool(s.time) or s.data in BUILT_IN)
     ),
+    "surplus": _with("selection", "surplus"),
+    "costs": ('clock = "modelled"', lambda s: s.is_clock_modelled),
     "shards_per_edge": _with("partition", "shards"),
     "test_fraction": (
         "a split that fedrig draws",

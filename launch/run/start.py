@@ -44,7 +44,7 @@ def start_run(
 ) -> Run:
     """Runs the experiment in a file, with the overrides on top. Their `data` may be a DataFrame."""
     with data_as_file(overrides) as given:
-        loaded = inheriting.load(file, given)
+        loaded = placement.with_clock(inheriting.load(file, given))
         if out:
             check_unused(out)
         settings, plan = planning.plan_if_known(loaded, placement.wait)

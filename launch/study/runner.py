@@ -20,6 +20,7 @@ from fedrig.coordinator.results.files import as_csv, write_whole
 from fedrig.coordinator.results.folder import RUNS, RunFolder, fresh_folder
 from fedrig.coordinator.results.identity import RunIdentity
 from fedrig.coordinator.results.result import RESULT_FILE, RunResult
+from fedrig.coordinator.setup.unit_costs import CostFile
 from fedrig.datasets.split import VALIDATION_SHARE, SplitRule
 from fedrig.datasets.tabular.table import Table
 from fedrig.errors import BadInput, RunFailed
@@ -39,8 +40,10 @@ from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.events.run import Note
 
 MARKER_FILE = ".study"  # holds a hash of the settings that all variants share
+COSTS_FILE = "costs.json"  # the unit costs that they share
 
-_NEW_DEFAULTS = ("conventions", "class_weights", "layout", "pooling")  # since the first release
+# Since the first release:
+_NEW_DEFAULTS = ("conventions", "class_weights", "layout", "pooling", "clock")
 
 
 def run_study(
@@ -58,7 +61,8 @@ def run_study(
             base = inheriting.load(file, given := given | {"validation": VALIDATION_SHARE})
         repeats = design.repeats(base.seed)
         variants = {
-            label: inheriting.load(file, given, own) for label, own in design.overrides.items()
+            label: placement.with_clock(inheriting.load(file, given, own))
+            for label, own in design.overrides.items()
         }
         runner = StudyRunner(variants, repeats)
         if design.tune and not runner.has_validation_rows:
@@ -153,7 +157,10 @@ class StudyRunner:
                     try:
                         plan = self._plan(label, keys)
                         folder = RunFolder.create(path, plan.settings, plan.table.sha256)
-                        RunExecutor(plan.settings, plan, folder, sink).run(cluster)
+                        costs = CostFile(root / COSTS_FILE)
+                        RunExecutor(plan.settings, plan, folder, sink, shared_costs=costs).run(
+                            cluster
+                        )
                     except (BadInput, RunFailed) as failure:
                         error = str(failure)
                 else:

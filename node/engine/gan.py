@@ -67,7 +67,8 @@ class Gan:
     RATE = 5e-4
 
     def __init__(self, blocks: Ints, classes: int, rows: int) -> None:
-        self._used, self._classes = len(blocks), classes
+        self.used, self._classes = len(blocks), classes
+        self.steps_taken = self.rows_drawn = 0  # in its latest training, and since
         self._width = width = 16 * ceil(len(blocks) / 16)  # so that similar edges share a program
         self._room = shard_capacity(rows)
         padding = np.full(width - len(blocks), -2)
@@ -246,12 +247,12 @@ class Gan:
 
     def _with_classes(self, points: FloatRows, labels: Ints) -> FloatRows:
         table = np.zeros((len(points), self._width + self._classes), np.float32)
-        table[:, : self._used], table[np.arange(len(points)), self._width + labels] = points, 1
+        table[:, : self.used], table[np.arange(len(points)), self._width + labels] = points, 1
         return table
 
     def generators(self, points: FloatRows, labels: Ints, random: np.random.Generator) -> Any:
         """Trains without end, and yields the averaged generator after every `STEPS` steps."""
-        table = self._with_classes(points, labels)
+        table, self.rows_drawn = self._with_classes(points, labels), 0
         members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
         held, state, done = (
             self._held(table, 1 / np.bincount(labels)[labels]),
@@ -261,6 +262,7 @@ class Gan:
         while True:
             [state] = self._train(*self._arguments(state, held, done, members, random))
             done += STEPS
+            self.steps_taken = done
             yield state[: self._generator_size]
 
     def sample(
@@ -268,8 +270,9 @@ class Gan:
     ) -> FloatRows:
         """At least `count` points of one class. Each choice is won by its highest coordinate."""
         held, parts = tensor(generator), []
+        self.rows_drawn += POOL_ROWS * ceil(count / POOL_ROWS)
         for _ in range(ceil(count / POOL_ROWS)):
             [raw] = self._generate(held, self._seeds(label, random))
             odds = MOST_ODDS * np.tanh(raw / MOST_ODDS) + self._gumbel(POOL_ROWS, random)
-            parts.append(np.where(self._is_choice, odds, raw)[:, : self._used])
+            parts.append(np.where(self._is_choice, odds, raw)[:, : self.used])
         return np.concatenate(parts)

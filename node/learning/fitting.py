@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from inspect import signature
-from math import inf
+from math import ceil, inf
 from numbers import Integral
 from typing import Any
 
@@ -15,8 +15,10 @@ from fedrig.errors import BadInput
 from fedrig.node.engine.interface import Fit, FitOptions, LossTerm
 from fedrig.node.engine.training.trainer import Trainer
 from fedrig.node.learning.programs import Programs
+from fedrig.node.metering.work import WorkCounter
 from fedrig.protocols.arrays import Array, Floats
 from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.emulation.units import EPOCH, FIT, SHUFFLED_ROW, STEP, STEP_TERM
 from fedrig.protocols.messages.training import Examples
 
 MOST_STEPS = 10**7  # in one call, whose batches are planned ahead
@@ -31,6 +33,7 @@ class LocalFitter:
         counts: The model's integer weights on this node, which each call updates.
         decay: What the learning rate is multiplied by in this round.
         leave_out: Is told of the CPU time that compiling took, in nanoseconds.
+        work: Counts the steps for the modelled clock.
         has_term: Whether the strategy's `loss_term` applies.
         fits: What each call so far gave.
         samples: How many examples they put through steps.
@@ -45,6 +48,7 @@ class LocalFitter:
     effort: float = 1.0
     decay: float = 1.0
     leave_out: Callable[[int], None]
+    work: WorkCounter
     has_term: bool = True
     fits: list[Fit] = field(default_factory=list)
     samples: int = 0
@@ -102,6 +106,13 @@ class LocalFitter:
         batches = usual.batches(random, self.effort, steps, epochs)
         find = partial(programs.trainer, *self.sizes, needs, len(batches.real), term)
         self.samples += int(batches.real.sum())
+        (taken, size), rows = batches.rows.shape, len(self.examples.labels)
+        shuffles = ceil(taken / ceil(rows / size))
+        self.work.count(EPOCH, shuffles)
+        self.work.count(SHUFFLED_ROW, shuffles * rows)
+        self.work.count_sized(FIT, size)
+        self.work.count_sized(STEP, size, taken)
+        self.work.count(STEP_TERM, taken * (needs.proximal + needs.correction))
         return self._holding(find, usual).fit(start, batches, random, options)
 
     def _holding[T: Trainer](self, find: Callable[[], T], usual: Trainer) -> T:

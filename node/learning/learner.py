@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from math import isfinite
-from typing import Any, NoReturn
+from math import ceil, isfinite
+from typing import Any
 
 import numpy as np
 
@@ -12,17 +12,20 @@ from fedrig.datasets.tabular.table import Rows, Schema
 from fedrig.errors import BadInput
 from fedrig.node.engine.examples import examples_of, joined_examples
 from fedrig.node.engine.interface import Scores
+from fedrig.node.engine.scorer import Scorer, room_for
 from fedrig.node.learning.fitting import LocalFitter, vector_of
 from fedrig.node.learning.outcomes import LocalTraining, StepContext, as_arrays
 from fedrig.node.learning.personal import PersonalModel
 from fedrig.node.learning.programs import Programs
 from fedrig.node.learning.protection import Protection
 from fedrig.node.learning.scoring import EdgeScoring
+from fedrig.node.metering.work import WorkCounter
 from fedrig.node.pipeline.attacks import is_attacker, poisoned
 from fedrig.node.pipeline.link_memory import LinkMemory
-from fedrig.node.strategies.base import Aggregator, Edge, weighted_mean
+from fedrig.node.strategies.base import Aggregator, Edge, adopt, weighted_mean
 from fedrig.protocols.arrays import Array, FloatRows, Floats
 from fedrig.protocols.config.schema import PIPELINE_KEYS, Experiment
+from fedrig.protocols.emulation.units import CANDIDATE, COMBINE, MODEL_SUMMED, SCORING, unit
 from fedrig.protocols.events.node import RowsAugmented
 from fedrig.protocols.messages.control import (
     Augment,
@@ -46,6 +49,8 @@ class Learner:
         personal: The model that it keeps for itself.
         scoring: Scores models on its test and validation rows.
         link_memory: What its pipeline keeps from round to round.
+        work: Counts what it does, for the modelled clock.
+        sizes: The most examples and readings that it may come to train on.
         counts: The model's integer weights, which never leave the node but for a checkpoint.
         trained_on: The edges whose rows this node trains on: itself, or those that sent theirs.
     """
@@ -61,26 +66,26 @@ class Learner:
         programs: Programs,
         protection: Protection,
     ) -> None:
-        self.protection = protection
+        self.protection, self.work = protection, WorkCounter()
         self.name, self._settings, self._strategy = name, settings, programs.strategy
         self.programs, self.net, self.encoding = programs, programs.net, programs.encoding
         self._encoder, self.task = Encoder(self.encoding, schema.columns), task_of(self.encoding)
         self.examples = {
             use: examples_of(self._encoder, part) for use, part in rows.items() if use != "pooled"
         }
-        real, self._augmenter = rows.get("train", rows.get("pooled")), None
+        real, self.augmenter = rows.get("train", rows.get("pooled")), None
         if settings.augment != "none" and real is not None:
-            self._augmenter = protection.augmenter(schema, self.encoding, real)
+            self.augmenter = protection.augmenter(schema, self.encoding, real)
         ids = rows["train"].column_group_ids if "train" in rows else None
         self._column_group = 0 if ids is None else int(ids[0])
         # XLA's cache keys count what was traced before, so the slowest to compile goes first.
         self._trains, self._is_local = role_of(name) == topology.trainer, topology.is_local
         trains = self._trains or (role_of(name) == "edge" and settings.finetune_epochs > 0)
         self._edges_aggregate = "edge" in topology.aggregators
-        self._sizes = order.most_rows, order.most_readings
+        self.sizes = order.most_rows, order.most_readings
         if "train" in rows:  # under privacy, the coordinator does not know them
             self._make_room_for(len(rows["train"]), rows["train"].readings)
-        self._trainer = protection.trainer(self._sizes) if trains else None
+        self.trainer = protection.trainer(self.sizes) if trains else None
         self._shared = programs.pipeline.shared
         self.personal = PersonalModel(
             self._shared,
@@ -88,7 +93,7 @@ class Learner:
             needs_latest=self._is_local or not (self._shared.local or settings.finetune_epochs),
         )
         self.scoring = EdgeScoring(programs, self._encoder, self.examples, self.personal)
-        self._scorers: dict[str, Callable[[FloatRows], Scores]] = {
+        self.scorers: dict[str, Scorer] = {
             use: programs.scorer(self.examples[use])
             for use in ("edge_validation", "aggregator_validation")
             if use in self.examples and getattr(self._strategy.needs, use)
@@ -126,26 +131,26 @@ class Learner:
         None with a user's strategy or stage or an uncompiled model, which may take any time.
         """
         return (
-            (*work, len(self.trained_on), self._trainer, self.scoring.predictor)
+            (*work, len(self.trained_on), self.trainer, self.scoring.predictor)
             if self._is_steady
             else None
         )
 
     def _make_room_for(self, rows: int, readings: int = 0) -> None:
-        self._sizes = max(self._sizes[0], rows), max(self._sizes[1], readings)
+        self.sizes = max(self.sizes[0], rows), max(self.sizes[1], readings)
 
     def augment(self, order: Augment) -> tuple[Rows, RowsAugmented]:
         """Makes or takes synthetic rows, and on an edge adds them to the training rows."""
-        assert self._augmenter
-        made, event = self._augmenter.rows_for(order)
+        assert self.augmenter
+        made, event = self.augmenter.rows_for(order, self.work)
         if "train" in self.examples:
             real = [] if self._settings.synthetic.alone else [self.examples["train"]]
-            encoder = Encoder(self.encoding, self._augmenter.columns)
+            encoder = Encoder(self.encoding, self.augmenter.columns)
             self.examples["train"] = joined_examples([*real, examples_of(encoder, made)])
             self.protection.take_made_rows()
             if self.trained_on:
                 self._make_room_for(len(self.examples["train"].labels))
-                self._trainer = self.protection.trainer(self._sizes)
+                self.trainer = self.protection.trainer(self.sizes)
                 self.pool({self.name: self.examples["train"]})
         return made, event
 
@@ -248,12 +253,13 @@ class Learner:
         return self.protection.fitter(
             programs=self.programs,
             settings=self._settings,
-            sizes=self._sizes,
+            sizes=self.sizes,
             examples=self._training_examples,
             counts=counts,
             random=random,
             decay=self._settings.lr_decay ** (step.round - 1),
             leave_out=step.leave_out,
+            work=self.work,
         )
 
     def personalise(self, final: Floats, step: StepContext) -> bool:
@@ -284,6 +290,7 @@ class Learner:
         for update in updates:
             for key, value in update.extras.items():
                 extras[key] = np.asarray(extras[key] + value) if key in extras else value
+        self._count_combining(len(updates))
         weights = self._strategy.combine(Aggregator(**self._context_fields(step)), updates)
         combined = Update(
             weights=self._vector(weights, "what combine returns"),
@@ -305,14 +312,37 @@ class Learner:
         if not isinstance(stepped, Model):
             raise BadInput("The strategy's step must return a fedrig.Model(weights=...).")
         self._vector(stepped.weights, "the model that step returns")
+        if self._strategy.step is not adopt:
+            self.work.count(MODEL_SUMMED, 1 + len(stepped.state) + len(stepped.hints))
         return stepped
+
+    def try_combining(self, updates: Sequence[Update]) -> None:
+        """Runs the strategy's `combine` only so that it can be timed."""
+        step = StepContext(0, 0, lambda event, details: None, lambda nanoseconds: None)
+        self._strategy.combine(Aggregator(**self._context_fields(step)), updates)
+
+    def _count_combining(self, updates: int) -> None:
+        if (own := unit(COMBINE, self._settings.strategy)) in self.work.costs:
+            self.work.count(own, updates)
+        elif updates > 1:
+            self.work.count(MODEL_SUMMED, updates)
+
+    def _score(self, use: str, candidates: FloatRows) -> Scores:
+        if use not in self.scorers:
+            raise ValueError(f"to call score here, declare Needs({use}=True)")
+        room, pieces = self.cut_for_scoring(use)
+        self.work.count_sized(SCORING, room, pieces)
+        self.work.count_sized(CANDIDATE, room, pieces * len(candidates))
+        return self.scorers[use](candidates)
+
+    def cut_for_scoring(self, use: str) -> tuple[int, int]:
+        """How many of these examples are scored in one call, and how many calls that makes."""
+        rows = len(self.examples[use].labels)
+        return (room := room_for(self.net.spec, rows)), max(1, ceil(rows / room))
 
     def _context_fields(
         self, step: StepContext, use: str = "aggregator_validation"
     ) -> dict[str, Any]:
-        def undeclared(candidates: object) -> NoReturn:
-            raise ValueError(f"to call score here, declare Needs({use}=True)")
-
         if "strategy" in self._settings.files:
             seed_global_generators(
                 keyed(self._settings.seed, use, self.name, step.round, step.inner)
@@ -326,7 +356,8 @@ class Learner:
                 keyed, self._settings.seed, node=self.name, round=step.round, inner=step.inner
             ),
             "log": step.log,
-            "score": self._scorers.get(use, undeclared),
+            "score": partial(self._score, use),
+            "charge": self.work.charge,
             "layout": self.net.layout,
         }
 

@@ -22,6 +22,8 @@ from fedrig.protocols.arrays import Floats, shard_capacity
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.messages.training import Examples
 from fedrig.protocols.rng import keeping_global_generators
+from fedrig.protocols.topologies.registry import topology_of
+from fedrig.protocols.topologies.sampling import may_sit_out
 
 LARGE = 1_000_000  # weights
 
@@ -53,7 +55,7 @@ class Programs:
                 f"With --compress {settings.compress}, most edges leave any one weight unchanged, "
                 f"so {settings.strategy} would hardly move the model. Use int8, or krum."
             )
-        self.samples_edges = settings.fraction < 1 or self.strategy.select is not None
+        self.samples_edges = may_sit_out(settings, topology_of(settings), self.strategy.select)
         self._first_local: Floats | None = None
 
     @property

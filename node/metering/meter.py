@@ -1,7 +1,8 @@
 """A node's two clocks, and its seconds, bytes and joules in each phase of a round.
 
-The modelled clock is that of one device per node. It advances by the node's CPU time times
-the device's slow-down, and jumps to the modelled arrival of a message that it waited for.
+The modelled clock is that of one device per node. It advances by the node's busy time times the
+device's slow-down, and jumps to the modelled arrival of a message that it waited for. Busy time is
+the cost of the work that was counted, or with `clock = "measured"` the CPU time.
 """
 
 import asyncio
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from fedrig.node.metering.cpu import CpuClock
+from fedrig.node.metering.work import WorkCounter
 from fedrig.protocols.arrays import DoubleRows
 from fedrig.protocols.config.schema import Device
 from fedrig.protocols.emulation.readings import (
@@ -32,11 +34,15 @@ from fedrig.protocols.emulation.readings import (
 class Meter:
     """One node's meter for one round. It runs from its making until `readings`.
 
-    The node is always in one phase, and time outside any other is exchange.
+    The node is always in one phase, and time outside any other is exchange. Without `work`, the
+    modelled clock goes by CPU time.
     """
 
-    def __init__(self, device: Device, cpu: CpuClock) -> None:
-        self._device, self._cpu_time = device, cpu.nanoseconds
+    def __init__(self, device: Device, cpu: CpuClock, work: WorkCounter | None = None) -> None:
+        self._device, self._cpu_time, self._work = device, cpu.nanoseconds, work
+        if work:
+            work.take_seconds()  # of anything that was done between rounds
+        self._busy = [0.0] * len(PHASES)  # the device's seconds
         self._table = [[0.0] * len(READINGS) for _ in PHASES]
         self._phase = EXCHANGE
         self._wall_time = asyncio.get_running_loop().time
@@ -53,7 +59,9 @@ class Meter:
             self._phase, passed = EXCHANGE, min(passed, busy)
         self._table[self._phase][WALL] += passed
         self._table[self._phase][CPU] += busy
-        self.advance(self.clock + busy * self._device.slowdown, self._phase)
+        busy = (self._work.take_seconds() if self._work else busy) * self._device.slowdown
+        self._busy[self._phase] += busy
+        self.advance(self.clock + busy, self._phase)
         self._phase = phase
 
     def leave_out(self, nanoseconds: int) -> None:
@@ -95,7 +103,7 @@ class Meter:
         """Phases × readings."""
         self.enter(EXCHANGE)
         table, device = np.array(self._table), self._device
-        busy = table[:, CPU] * device.slowdown
+        busy = np.array(self._busy)
         table[:, COMPUTE] = busy * device.busy_watts
         table[:, IDLE] = (table[:, MODELLED] - busy).clip(0) * device.idle_watts
         table[:, RADIO] = 8e-9 * (

@@ -23,11 +23,12 @@ class Neighbours:
         linked: Given a node's name, both kinds of peer as the keys of a dict, in node order.
         neighbours: Given a role and a node's name, its peers of that role.
         shares: How much each edge counts in a mean.
+        costs: Seconds by unit of work.
     """
 
     def __init__(self, roster: Roster, settings: Experiment, topology: Topology) -> None:
         self.members = {each.name: each for each in ROSTER_ENTRIES.validate_json(roster.members)}
-        names = list(self.members)
+        names, self.costs = list(self.members), roster.costs
         self.lost = frozenset(name for name in names if not self.members[name].is_alive)
         self.dials: dict[str, list[str]] = defaultdict(list)
         self.dialed_by: dict[str, list[str]] = defaultdict(list)
@@ -58,7 +59,7 @@ class Attendance:
     """Who has a part in one round.
 
     Attributes:
-        absent: The nodes that are lost, or still busy with an earlier round.
+        absent: The nodes that are lost, unavailable, or still busy with an earlier round.
         resting: The edges that are not sampled and have nothing to do. They are not started.
         out_of_step: The nodes that may have missed a compressed message.
         edges, fogs, chosen, newcomers: As a program's `Node` has them.

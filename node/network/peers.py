@@ -33,15 +33,30 @@ class Arrival:
     size: int
     link: LinkProfile
 
+    @property
+    def first_bit(self) -> float:
+        """When it begins to arrive, on the modelled clock."""
+        return self.packet.first_bit
+
+    @property
+    def last_bit(self) -> float:
+        """When it would be in if it had the receiver's interface to itself."""
+        return self.packet.first_bit + self.packet.upload_seconds
+
+    def through(self, interfaces: Interfaces) -> float:
+        """Passes it through a node's modelled interfaces, and returns when it is in."""
+        return interfaces.receive(self.link, self.first_bit, self.last_bit, self.size)
+
 
 class Peers:
     """Sends to other nodes, and sorts what they send by round, topic and sender.
 
     A message for a later round is kept for it. One for an earlier round, or for a wait that has
-    ended, is discarded as late.
+    ended, is discarded as late, unless it is `carried` over.
 
     Attributes:
         changed: Wakes whoever waits, whenever a message comes or a link opens, drains or closes.
+        carried: By topic and sender, the round of each message that is awaited beyond its round.
         modelled: This node's interfaces on the modelled clock, which starts anew each round.
     """
 
@@ -68,14 +83,15 @@ class Peers:
         self._backlogged: set[str] = set()  # the peers that have not yet taken all that was written
         self._mail: dict[tuple[int, str], dict[str, Arrival]] = defaultdict(dict)
         self._done_with: dict[str, int] = {}  # the last round in which a peer will send no more
+        self._ended: dict[str, tuple[int, float]] = {}  # the round and time of its `RoundEnded`
+        self.carried: dict[tuple[str, str], int] = {}
         self._shaper = Shaper()
         self._cut_until = -1.0
         self.fault_round = 0  # the latest in which a peer saw a fault, and said so
         self.on_peer_fault: Callable[[], None] = lambda: None
-        self._round = 0
+        self._round = self.sent_bytes = 0
         self._closed_topics: set[tuple[str, str]] = set()  # with the sender: no longer waited for
         self.modelled = Interfaces()
-        self.sent_bytes = self.received_bytes = 0
 
     def begin(self, round: int, dialed_by: Iterable[str]) -> None:
         """Starts a round: resets the counts, and discards what is left from earlier ones."""
@@ -83,13 +99,12 @@ class Peers:
         for peer in dialed_by:
             if peer not in self._connections and peer not in self.lost:
                 self._loop.call_later(REDIAL_SECONDS, self._give_up_on, peer, round)
-        self.modelled = Interfaces()
-        self.sent_bytes = self.received_bytes = 0
+        self.modelled, self.sent_bytes = Interfaces(), 0
         self._closed_topics.clear()
         self._unsent.clear()
         for key in [key for key in self._mail if key[0] < round]:
             for sender, arrival in self._mail.pop(key).items():
-                self._on_late(sender, arrival.packet)
+                self._sort(sender, arrival)
 
     def _on_late(self, sender: str, packet: Packet) -> None:
         self._emit(MessageLate(sender=sender, topic=packet.topic, sent_in_round=packet.round))
@@ -132,16 +147,19 @@ class Peers:
 
     # Sending
 
-    def send(self, peers: Iterable[str], topic: str, body: Message, clock: float) -> None:
-        """Queues a message for these peers. `clock` is this node's modelled time in the round."""
+    def send(
+        self, peers: Iterable[str], topic: str, body: Message, ready: Callable[[int], float]
+    ) -> None:
+        """Queues a message for these peers. `ready` is given the size of its frame, and says when
+        it can leave, in modelled seconds into the round."""
         self._check_export(body)
-        packet = Packet(round=self._round, topic=topic, body=body, sent=clock, first_bit=clock)
-        frame: Frame | None = None
-        written = BYTES_A_TURN if self._outbox else 0  # a link keeps its order
+        if not (peers := [peer for peer in peers if peer not in self.lost]):
+            return
+        packet = Packet(round=self._round, topic=topic, body=body, sent=0.0)
+        clock = ready(encode(packet).size)  # which does not depend on the times
+        packet = packet.model_copy(update={"sent": clock, "first_bit": clock})
+        frame, written = encode(packet), BYTES_A_TURN if self._outbox else 0  # a link keeps order
         for peer in peers:
-            if peer in self.lost:
-                continue
-            frame = frame or encode(packet)
             self.sent_bytes += frame.size
             link = self.link(self._role, role_of(peer))
             if not link.is_shaped:
@@ -162,6 +180,15 @@ class Peers:
             self._shaper.send(
                 peer, link, frame.size, delay, partial(self._write, peer, encode(timed))
             )
+
+    def signal(self, peers: Iterable[str], body: RoundEnded | PeerFault, clock: float) -> None:
+        """Sends word of a fault, behind all else. It is on no meter, since whether it is needed
+        depends on who really finishes first."""
+        frame = encode(Packet(round=self._round, topic="", body=body, sent=clock))
+        for peer in (peer for peer in peers if peer not in self.lost):
+            link = self.link(self._role, role_of(peer))
+            write = self._write_later if self._outbox else self._write
+            self._shaper.send(peer, link, 0, link.delay, partial(write, peer, frame))
 
     async def flush(self, but_for: Collection[str], seconds: float) -> None:
         """Waits until all frames are written, and up to `seconds` more for peers to take them."""
@@ -206,18 +233,32 @@ class Peers:
         """Whether it is worth waiting for this peer in this round."""
         return peer not in self.lost and self._done_with.get(peer, -1) < self._round
 
+    def ended_at(self, peer: str) -> float:
+        """When a peer's program ended on its modelled clock, if it has said so. Otherwise 0."""
+        round, clock = self._ended.get(peer, (0, 0.0))
+        return clock if round == self._round else 0.0
+
     def take(self, topic: str, senders: Iterable[str]) -> dict[str, Arrival]:
         """What has come from these senders. Whatever they send on this topic later is late."""
-        box = self._mail[self._round, topic]
-        self._closed_topics.update((topic, sender) for sender in senders)
-        taken = {sender: box.pop(sender) for sender in senders if sender in box}
-        self.received_bytes += sum(arrival.size for arrival in taken.values())
+        box, taken = self._mail[self._round, topic], {}
+        for sender in senders:
+            self._closed_topics.add((topic, sender))
+            self.carried.pop((topic, sender), None)
+            if sender in box:
+                taken[sender] = box.pop(sender)
         return taken
+
+    def discard(self, topic: str, left: Mapping[str, Arrival | None]) -> None:
+        """These senders' messages are late, whether they are given, are here or are yet to come."""
+        for sender, arrival in {**left, **self.take(topic, left)}.items():
+            if arrival:
+                self._on_late(sender, arrival.packet)
 
     def _deliver(self, sender: str, arrival: Arrival) -> None:
         packet = arrival.packet
         if isinstance(packet.body, RoundEnded):
-            self._done_with[sender] = packet.round
+            self._done_with[sender], self._ended[sender] = packet.round, (packet.round, packet.sent)
+            self._expect_nothing_from(sender, packet.round)
         elif isinstance(packet.body, PeerFault):
             self.fault_round = max(self.fault_round, packet.round)
             self.on_peer_fault()
@@ -229,13 +270,28 @@ class Peers:
             )
             self._shaper.send(sender, back, arrival.size, back.delay, write)
             self.sent_bytes += arrival.size
+        else:
+            self._sort(sender, arrival)
+        self.changed.notify()
+
+    def _sort(self, sender: str, arrival: Arrival) -> None:
+        packet, key = arrival.packet, (arrival.packet.topic, sender)
+        if self.carried.get(key) == packet.round:
+            self._mail[self._round, packet.topic][sender] = arrival
         elif packet.round < self._round or (
-            packet.round == self._round and (packet.topic, sender) in self._closed_topics
+            packet.round == self._round and key in self._closed_topics
         ):
             self._on_late(sender, packet)
         else:
             self._mail[packet.round, packet.topic][sender] = arrival
-        self.changed.notify()
+
+    def _expect_nothing_from(self, peer: str, up_to_round: int) -> None:
+        """Ends the wait for what is carried over from that round or before, unless it is here."""
+        for topic in {topic for topic, _ in self.carried}:
+            round = self.carried.get((topic, peer), up_to_round + 1)
+            if round <= up_to_round and peer not in self._mail[self._round, topic]:
+                del self.carried[topic, peer]
+                self._done_with[peer] = self._round
 
     # What connections report
 
@@ -267,4 +323,5 @@ class Peers:
         del self._connections[connection.peer]
         self._backlogged.discard(connection.peer)
         self._done_with[connection.peer] = self._round
+        self._expect_nothing_from(connection.peer, self._round)
         self.changed.notify()

@@ -53,6 +53,10 @@ def _against_both(settings: Experiment, strategy: Strategy, topology: Topology) 
         return f"{settings.strategy} chooses by scores on patients' rows, without noise. Use fedavg"
     if strategy.select:
         return "edges would be selected by losses that they may not send. Sample with --fraction"
+    if settings.selection != "random":
+        return "the noise is planned for a random sample. Leave --selection out"
+    if topology.buffer and settings.fraction < 1:
+        return "the noise is planned for samples that are known ahead. Leave --fraction out"
     return None
 
 
@@ -97,6 +101,8 @@ def _against_masks(
 ) -> str | None:
     if not topology.sums_updates:
         return "edges must send their updates to an aggregator. Use --topology star or fog"
+    if settings.selection == "surplus":
+        return "every edge's keys are waited for before any update. Leave --selection out"
     if settings.has_pooled_gan:
         return "a pooled GAN needs the edges' rows. Unset synthetic.pooled"
     if reason := _against_sums(settings, strategy):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,9 @@ from fedrig.node.learning.programs import Programs
 from fedrig.node.learning.protection import Protection
 from fedrig.node.privacy.account import PrivacyAccount
 from fedrig.node.synthesis.augmenter import Augmenter, PrivateAugmenter
-from fedrig.protocols.arrays import Array, Floats
+from fedrig.protocols.arrays import Array, Floats, capacity
 from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.emulation.units import PRIVATE_FIT, PRIVATE_STEP
 from fedrig.protocols.messages.privacy import PrivacyPlan
 from fedrig.protocols.messages.training import Model, Update
 from fedrig.protocols.privacy.noise import KeyStream
@@ -76,12 +78,20 @@ class PatientLevel(Protection):
         self.plan, self.patients, self._account = plan, patients, account
         self.depth = 1 if patients is None else settings.rows_per_patient
         self._steps_left, self._has_made_rows = 0, False
-        self._learns_from_made_rows = settings.augment != "none" and settings.synthetic.alone
+        self.learns_from_made_rows = settings.augment != "none" and settings.synthetic.alone
 
     @property
     def epsilon(self) -> float:
         """By this edge's own account."""
         return self._account.spent.epsilon(self._settings.delta)
+
+    @property
+    def step_rows(self) -> int:
+        """About how many rows a private step has, rounded so that edges share their unit costs."""
+        patients = capacity(ceil(self.plan.expected_sample), 8)
+        if not self._programs.strategy.needs.full_batch:
+            patients = min(patients, self._settings.batch_size)
+        return patients * self.depth
 
     def begin_round(self, is_paid: bool, is_chosen: bool) -> None:
         """The coordinator has booked a round's steps for each edge that it chose."""
@@ -94,13 +104,13 @@ class PatientLevel(Protection):
 
     def trainer(self, sizes: tuple[int, int]) -> Trainer:
         """One for DP-SGD, unless it will see made rows only."""
-        if self._learns_from_made_rows:
+        if self.learns_from_made_rows:
             return super().trainer(sizes)
         return self._programs.private_trainer(*sizes, self.depth)
 
     def fitter(self, **fields: Any) -> LocalFitter:
         """Likewise."""
-        if not self._learns_from_made_rows:
+        if not self.learns_from_made_rows:
             return PrivateFitter(**fields, level=self)
         if not self._has_made_rows:
             raise PeerError("the coordinator asked for training without noise on the real rows")
@@ -168,6 +178,8 @@ class PrivateFitter(LocalFitter):
             stream=KeyStream.of(self.settings, key),
         )
         self.samples += round(count * plan.expected_sample) * level.depth
+        self.work.count_sized(PRIVATE_FIT, level.step_rows)
+        self.work.count_sized(PRIVATE_STEP, level.step_rows, count)
         return trainer.fit_privately(start, private, options)
 
 

@@ -72,6 +72,10 @@ def _layout(name: str, profile: str) -> str:
 
 _EVENTS: dict[type[events.NodeEvent], Reveals] = {
     events.DeadlineMissed: Reveals(0),
+    events.ModelledDeadlineMissed: Reveals(0),
+    events.ArrivalOrderUsed: Reveals(0),
+    events.UpdatesTaken: Reveals(0),
+    events.DelayModelled: Reveals(0),
     events.MessageDiscarded: Reveals(0),
     events.MessageLate: Reveals(0),
     events.FaultInjected: Reveals(0),
@@ -99,12 +103,13 @@ TO_COORDINATOR: dict[type[Message], dict[str, _Rule]] = {
     },
     Surveyed: _always("counts names"),  # made by `respondent.py` alone, and only under privacy
     control.Compiled: _always(
-        "weights update_bits local compiled libraries wall_seconds cpu_seconds memory_bytes"
+        "weights update_bits local compiled libraries wall_seconds cpu_seconds memory_bytes units"
     ),
+    control.CostsMeasured: _always("costs"),
     control.Linked: _always("unreachable"),
     control.RoundReport: _always(
         "round clock meters memory_bytes host_joules is_up_to_date participants missed trainings "
-        "saw_fault events"
+        "saw_fault events overdue pending"
     )
     | {
         "weights": _Rule(Reveals.OWN_MODEL),

@@ -16,6 +16,7 @@ from fedrig.protocols.config import plugins
 from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.config.schema import CODE_KEYS, Experiment
 from fedrig.protocols.events.stream import EventSink
+from fedrig.protocols.privacy.own_data import COUNTED_WORK_LEAKS
 from fedrig.protocols.privacy.settings import PrivacySettings
 from fedrig.protocols.wire.connection import Address, Handler, Listener, Network
 
@@ -59,6 +60,8 @@ class NodeContext:
             raise BadInput(f"This node demands {shortfall}.")
         if self.options.data is not None:  # whatever the coordinator says
             settings = settings.model_copy(update={"secret_noise": True})
+            if settings.privacy_unit and settings.is_clock_modelled:
+                raise BadInput(COUNTED_WORK_LEAKS)
         self.policy.apply(settings)
         return settings
 

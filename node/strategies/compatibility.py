@@ -6,7 +6,7 @@ from fedrig.node.strategies.base import Strategy
 from fedrig.protocols.config.schema import ATTACK_KEYS, PIPELINE_KEYS, Experiment
 from fedrig.protocols.messages.training import FEWEST_TO_OUTVOTE
 from fedrig.protocols.topologies.base import Topology
-from fedrig.protocols.topologies.sampling import sample_size
+from fedrig.protocols.topologies.sampling import may_sit_out, sample_size
 
 
 def misfit(settings: Experiment, strategy: Strategy, topology: Topology) -> str | None:
@@ -58,6 +58,12 @@ def check_pairing(settings: Experiment, strategy: Strategy, topology: Topology) 
             f"{name} needs {FEWEST_TO_OUTVOTE} updates a round to outvote a bad one, and would get "
             f"{sampled}. Raise --fraction."
         )
+    size = topology.buffer(settings) if topology.buffer else edges
+    if needs.individual_updates and size < FEWEST_TO_OUTVOTE <= edges:
+        raise BadInput(
+            f"{name} needs {FEWEST_TO_OUTVOTE} updates a round to outvote a bad one, and would get "
+            f"{size}. Raise --buffer."
+        )
     if strategy.local and needs.aggregator_validation:
         raise BadInput(f"{name} keeps layers on the edges, so no aggregator has a model to score.")
     strategy.check(settings)
@@ -76,10 +82,32 @@ def check_pipeline(settings: Experiment, strategy: Strategy, topology: Topology)
             f"{given[0]} acts on the weights that nodes exchange, and on this topology "
             "they exchange none. Leave it out."
         )
-    is_sampled = settings.fraction < 1 or strategy.select
-    if is_sampled and not all(stage.suits_whole_models for stage in down):
+    if may_sit_out(settings, topology, strategy.select) and not all(
+        stage.suits_whole_models for stage in down
+    ):
         raise BadInput(
             f"--compress-down {settings.compress_down} sends changes from the model of the round "
             "before, which a sampled edge seldom has. Use int8 or float16 there, or let every "
             "edge train in every round."
+        )
+
+
+def check_selection(settings: Experiment, strategy: Strategy, topology: Topology) -> None:
+    """Raises `BadInput` for a `selection` that cannot work here."""
+    if (name := settings.selection) == "random":
+        return
+    if strategy.select:
+        raise BadInput(f"{settings.strategy} selects the edges itself. Leave --selection out.")
+    if not topology.aggregators:
+        raise BadInput("On this topology no edges are selected. Leave --selection out.")
+    edges = settings.edges or 0
+    if sample_size(settings.fraction, edges) == edges:
+        raise BadInput(
+            f"Every edge trains in every round, so --selection {name} has no choice to make. Add "
+            "--fraction, such as --fraction 0.5."
+        )
+    if name == "surplus" and not topology.sums_updates:
+        raise BadInput(
+            "--selection surplus needs an aggregator that waits for a round's sample. Use "
+            "--topology star or fog."
         )

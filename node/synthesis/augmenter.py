@@ -8,9 +8,11 @@ from fedrig.datasets.synthetic.counts import Counts, class_counts, oversampled
 from fedrig.datasets.synthetic.transform import TableTransform
 from fedrig.datasets.tabular.encoding import People
 from fedrig.datasets.tabular.table import Column, Rows, Schema
+from fedrig.node.metering.work import WorkCounter
 from fedrig.node.synthesis.private import private_rows
 from fedrig.node.synthesis.synthesiser import Synthesiser
 from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.emulation.units import GAN_ROW, GAN_STEP, PRIVATE_GAN_STEP, SHUFFLED_ROW
 from fedrig.protocols.events.node import GanRowsAugmented, RowsAugmented
 from fedrig.protocols.messages.control import AddRows, Augment, MakeRows
 from fedrig.protocols.messages.privacy import PrivacyPlan
@@ -24,18 +26,19 @@ class Augmenter:
 
     Attributes:
         columns: Those of the rows that it makes.
+        synthesiser: If this node trains a GAN without privacy.
     """
 
     def __init__(self, name: str, settings: Experiment, schema: Schema, real: Rows) -> None:
         self._name, self._settings, self._real = name, settings, real
         self._classes, self.columns = len(schema.classes), schema.columns
         trains_gan = name == CLOUD if settings.has_pooled_gan else settings.augment == "gan"
-        self._synthesiser = None
+        self.synthesiser = None
         if trains_gan:
             latent = TableTransform(schema.columns, real.values, real.labels)
-            self._synthesiser = Synthesiser(latent, self._classes, real)
+            self.synthesiser = Synthesiser(latent, self._classes, real)
 
-    def rows_for(self, order: Augment) -> tuple[Rows, RowsAugmented]:
+    def rows_for(self, order: Augment, work: WorkCounter) -> tuple[Rows, RowsAugmented]:
         """The rows that an order calls for, and the event that records them."""
         if isinstance(order, AddRows):
             given = Rows(**vars(order.rows))
@@ -48,7 +51,7 @@ class Augmenter:
             )
         else:
             counts = order.counts.astype(np.int64)
-        made, event = self._made(counts)
+        made, event = self._made(counts, work)
         ids = self._real.column_group_ids
         return Rows(
             made.values, made.labels, None if ids is None else np.resize(ids, len(made))
@@ -57,11 +60,14 @@ class Augmenter:
     def _class_sizes(self) -> Counts:
         return np.bincount(self._real.labels, minlength=self._classes)
 
-    def _made(self, counts: Counts) -> tuple[Rows, RowsAugmented]:
+    def _made(self, counts: Counts, work: WorkCounter) -> tuple[Rows, RowsAugmented]:
+        work.count(SHUFFLED_ROW, int(counts.sum()))
         random = keyed(self._settings.seed, "gan", self._name)
-        if not (gan := self._synthesiser):
+        if not (gan := self.synthesiser):
             return oversampled(self._real, counts, random), RowsAugmented(rows=int(counts.sum()))
         made = gan.make(counts, self._settings.synthetic.steps, random)
+        work.count(GAN_STEP, gan.gan.steps_taken)
+        work.count(GAN_ROW, gan.gan.rows_drawn)
         return made, GanRowsAugmented(rows=len(made), steps=gan.steps, kept_copies=gan.kept_copies)
 
 
@@ -83,15 +89,18 @@ class PrivateAugmenter(Augmenter):
         self._name, self._settings, self._real = name, settings, real
         self._patients, self._plan, self.columns = patients, plan, list(columns)
         self._rows: Rows | None = None
+        self.synthesiser = None
 
     def _class_sizes(self) -> Counts:
         return np.array(self._plan.classes)
 
-    def _made(self, counts: Counts) -> tuple[Rows, RowsAugmented]:
+    def _made(self, counts: Counts, work: WorkCounter) -> tuple[Rows, RowsAugmented]:
         if self._rows is None:
             stream = KeyStream.of(self._settings, "gan", self._name)
             self._rows = private_rows(
                 self.columns, self._real, self._patients, self._plan, counts, stream
             )
         steps = self._plan.spent.gan.count
+        work.count(PRIVATE_GAN_STEP, steps)
+        work.count(GAN_ROW, len(self._rows))
         return self._rows, GanRowsAugmented(rows=len(self._rows), steps=steps, kept_copies=False)

@@ -30,8 +30,8 @@ class Synthesiser:
 
     def __init__(self, latent: TableTransform | RuledTransform, classes: int, real: Rows) -> None:
         self._real, self._latent = real, latent
-        self._gan = Gan(self._latent.blocks, classes, len(real))
-        self.is_compiled = self._gan.is_compiled
+        self.gan = Gan(self._latent.blocks, classes, len(real))
+        self.is_compiled = self.gan.is_compiled
         self.kept_copies = False
         self.steps = 0  # behind the generator that was kept
 
@@ -46,12 +46,12 @@ class Synthesiser:
         best, least, stalled = np.zeros(0, np.float32), np.inf, 0
         times = 2 if len(labels) >= MANY_ROWS else 1
         most_steps = most_steps or times * USUAL_STEPS
-        generators = self._gan.generators(points, labels, random)
+        generators = self.gan.generators(points, labels, random)
         for index, generator in enumerate(islice(generators, max(1, most_steps // STEPS)), 1):
             same_draws = np.random.default_rng(0)
             error = sum(
                 np.abs(
-                    self._moments_of(self._gan.sample(generator, label, 1, same_draws)) - real
+                    self._moments_of(self.gan.sample(generator, label, 1, same_draws)) - real
                 ).mean()
                 for label, real in wanted.items()
             )
@@ -83,7 +83,7 @@ class Synthesiser:
                         "Hardly any made row keeps the rules that hold in all the real ones. Give "
                         "more rows, or leave out with --drop the columns that follow from others."
                     )
-                points = self._gan.sample(generator, label, count, random)
+                points = self.gan.sample(generator, label, count, random)
                 parts.append(self._latent.decoded(points, label, random))
             rows = np.concatenate(parts)
             return rows, np.isin(row_hashes(rows), real)

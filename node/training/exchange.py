@@ -1,11 +1,11 @@
 """One node's sending and waiting in one round, on both clocks."""
 
-from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
+from math import ceil
 from typing import cast
 
 import numpy as np
@@ -13,8 +13,10 @@ import numpy as np
 from fedrig.errors import BadInput
 from fedrig.node.learning.learner import Learner
 from fedrig.node.metering.meter import Meter
+from fedrig.node.network.backlog import Backlog
 from fedrig.node.network.neighbours import Neighbours
-from fedrig.node.network.peers import Arrival, Peers
+from fedrig.node.network.peers import Peers
+from fedrig.node.network.waits import ModelledWaits, Wait, WaitOutcome, WallWaits
 from fedrig.node.pipeline.chain import Undecodable
 from fedrig.node.pipeline.coder import Deliveries, RoundCoder
 from fedrig.node.runtime.context import NodeContext
@@ -27,11 +29,9 @@ from fedrig.protocols.emulation.readings import (
     AGGREGATION,
     EXCHANGE,
     INITIALISATION,
-    WAITING,
 )
+from fedrig.protocols.emulation.units import BYTE, COMPRESS, DECOMPRESS, MESSAGE, MODEL_SUMMED, unit
 from fedrig.protocols.events.node import (
-    DeadlineMissed,
-    FaultInjected,
     MessageDiscarded,
     NodeEvent,
     PluginEvent,
@@ -56,6 +56,12 @@ class NodeResources:
     learner: Learner
     context: NodeContext
     events: list[NodeEvent]  # until they go out with the next report
+    backlog: Backlog = field(default_factory=Backlog)
+
+    def new_meter(self) -> Meter:
+        """One that starts now, on the clock that the settings choose."""
+        work = self.learner.work if self.settings.is_clock_modelled else None
+        return Meter(device_of(self.settings, self.context.name), self.context.cpu, work)
 
     def log(self, event: str, details: dict[str, Detail]) -> None:
         """What a strategy or topology calls to add a line to the run's events."""
@@ -66,7 +72,7 @@ class RoundExchange:
     """The verbs of a `Node` that pass messages. `RoundContext` adds those that compute.
 
     Attributes:
-        missed: Whom this node stopped waiting for at a deadline.
+        waits: Knows whom this node stopped waiting for.
         saw_fault: Whether anything that it waited for did not come, or was of no use.
     """
 
@@ -74,11 +80,12 @@ class RoundExchange:
         self._resources, self._neighbours = resources, neighbours
         self._peers, self._learner = resources.peers, resources.learner
         self.name, self.settings, self.round = resources.peers.name, resources.settings, order.round
-        self.meter = Meter(device_of(self.settings, self.name), resources.context.cpu)
+        self.meter, self._work = resources.new_meter(), resources.learner.work
         self.attendance = neighbours.attendance(order)
-        self._absent, self._waits = self.attendance.absent, count()
+        self._absent, self._seedings, self._order = self.attendance.absent, count(), order
         self._emit = resources.events.append
-        self.missed: list[str] = []
+        kind = ModelledWaits if self.settings.is_clock_modelled else WallWaits
+        self.waits = kind(self.settings, self._peers, self.meter, self._emit)
         self.saw_fault = False
         self._faults = [
             f for f in self.settings.faults if (f.node, f.round) == (self.name, self.round)
@@ -101,15 +108,16 @@ class RoundExchange:
         """
         if "topology" in self.settings.files:
             async with self._resources.context.process.idle():
-                seed_global_generators(self.random(f"global generators {next(self._waits)}"))
+                seed_global_generators(self.random(f"global generators {next(self._seedings)}"))
             self._resources.context.cpu.claim()
 
     async def inject_faults(self, phase: str) -> None:
         """Stages the faults that the settings schedule for this node, round and phase."""
         for fault in [fault for fault in self._faults if fault.phase == phase]:
             self._faults.remove(fault)
-            self._emit(FaultInjected(do=fault.do, phase=phase, for_seconds=fault.seconds))
-            await faults.inject(fault, self._resources.context, self._peers, self.meter)
+            context, is_modelled = self._resources.context, self.settings.is_clock_modelled
+            self._emit(faults.event_of(fault, is_modelled))
+            await faults.inject(fault, context, self._peers, self.meter, is_modelled)
 
     def _present(self, names: Iterable[str]) -> list[str]:
         return [n for n in names if n not in self._absent] if self._absent else list(names)
@@ -152,10 +160,32 @@ class RoundExchange:
             self._deliver(phase, topic, await self._in_worker(work, topic))
 
     def _deliver(self, phase: int, topic: str, deliveries: Deliveries) -> None:
+        def ready(copies: int, size: int) -> float:
+            self._work.count(MESSAGE, copies)
+            self._work.count(BYTE, copies * size)
+            self.meter.enter(phase)
+            return self.meter.clock
+
         self.meter.enter(phase)
         for receivers, message in deliveries:
-            self._peers.send(receivers, topic, message, self.meter.clock)
+            self._count_coding(COMPRESS, message)
+            self._peers.send(receivers, topic, message, partial(ready, len(receivers)))
         self.meter.enter(EXCHANGE)
+
+    def _count_coding(self, kind: str, message: Message) -> None:
+        if isinstance(message, Coded):
+            name = (
+                self.settings.compress_down
+                if isinstance(message.body, Model)
+                else self.settings.compress
+            )
+            coded = sum(bool(each.stages) for each in (message, *message.parts))
+            self._work.count(unit(kind, name), coded)
+
+    def _count_receipt(self, size: int) -> None:
+        self._work.count(MESSAGE)
+        self._work.count(BYTE, size)
+        self.meter.count(received=size)
 
     async def _in_worker[T](self, work: partial[T], *size: Hashable) -> T:
         cost_key = self._learner.cost_key(work.func.__name__, *size)
@@ -173,13 +203,16 @@ class RoundExchange:
         since: Model | None = None,
     ) -> dict[str, M]:
         asked = in_order(senders)
-        arrived = await self._wait(asked, topic, patience, lambda sender: None)
+        arrived = await self._bodies(Wait(senders=asked, topic=topic, patience=patience))
         return await self._opened(len(asked), arrived, topic, kind, since, None)
 
     async def gather_updates(self, edges: Iterable[str], topic: str) -> list[Update]:
-        if not self._learner.takes_the_mean:
-            return list((await self.gather(edges, topic, Update)).values())
         asked, box = in_order(edges), self._peers.arrived(topic)
+        needed = ceil(round(len(asked) * self._order.share_awaited, 9))
+        wait = Wait(senders=asked, topic=topic, most=needed if needed < len(asked) else None)
+        if not self._learner.takes_the_mean:
+            arrived = await self._bodies(wait)
+            return list((await self._opened(needed, arrived, topic, Update, None, None)).values())
         running = RunningSum({edge: self._neighbours.shares.get(edge, 0.0) for edge in asked})
 
         def add(sender: str) -> None:
@@ -192,11 +225,14 @@ class RoundExchange:
                     box[sender] = replace(box[sender], packet=summed)
 
         if self._learner.programs.pipeline.up.is_empty:
-            arrived = await self._wait(asked, topic, 1, add)
-            found = await self._opened(len(asked), arrived, topic, Update, None, None)
+            arrived = await self._bodies(replace(wait, in_turn=add))
+            found = await self._opened(needed, arrived, topic, Update, None, None)
         else:  # they are small, and unpacking is for the worker, which sums each as it opens it
-            arrived = await self._wait(asked, topic, 1, lambda sender: None)
-            found = await self._opened(len(asked), arrived, topic, Update, None, running)
+            arrived = await self._bodies(wait)
+            found = await self._opened(needed, arrived, topic, Update, None, running)
+        self.meter.enter(AGGREGATION)
+        self._work.count(MODEL_SUMMED, len(running.senders))
+        self.meter.enter(EXCHANGE)
         return running.mean() + [
             each for edge, each in found.items() if edge not in running.senders
         ]
@@ -246,39 +282,26 @@ class RoundExchange:
             raise Undecodable("a bundle of updates in place of one", "wrong kind")
         return self._coder.decode(sender, topic, body, since)
 
-    async def _wait(
-        self, asked: list[str], topic: str, patience: int, in_turn: Callable[[str], None]
-    ) -> dict[str, Message]:
-        """What came in time. `in_turn` is told of each once no earlier sender's is awaited."""
+    async def _wait(self, wait: Wait) -> WaitOutcome:
+        """Sends what is still to be sent, and then waits."""
         await self.send_encoded()
-        peers, meter, expected = self._peers, self.meter, self._linked(asked)
-        box, awaited = peers.arrived(topic), deque(expected)
-
-        def all_answered() -> bool:
-            while awaited and (awaited[0] in box or not peers.may_yet_send(awaited[0])):
-                if (sender := awaited.popleft()) in box:
-                    in_turn(sender)
-            return not awaited
-
         if self.saw_fault:
-            peers.send(expected, "peer fault", PeerFault(), meter.clock)
+            self._peers.signal(wait.senders, PeerFault(), self.meter.clock)
         self._is_handing_out = False
         await self.inject_faults("exchange")
-        meter.enter(WAITING)
-        began, seconds = meter.clock, patience * self.settings.deadline
-        in_time = await peers.changed.until(all_answered, seconds)
-        for sender in filter(box.__contains__, awaited):  # those behind one that is late
-            in_turn(sender)
-        meter.enter(EXCHANGE)
-        arrivals = peers.take(topic, expected)
-        self._advance_to(arrivals.values())
-        if not in_time:
-            late = [name for name in expected if name not in arrivals and peers.may_yet_send(name)]
-            self.missed += late
-            self._emit(DeadlineMissed(missing=late, topic=topic, waited_seconds=seconds))
-            meter.advance(began + seconds, WAITING)
-        meter.catch_up()
-        return {sender: arrival.packet.body for sender, arrival in arrivals.items()}
+        outcome = await self.waits.until_over(wait)
+        self.meter.catch_up()
+        for arrival in outcome.taken.values():
+            self._count_receipt(arrival.size)
+        return outcome
+
+    async def _bodies(self, wait: Wait) -> dict[str, Message]:
+        """What came in time from those of the senders that are present. The rest is discarded."""
+        outcome = await self._wait(replace(wait, senders=self._linked(wait.senders)))
+        self._peers.discard(wait.topic, outcome.left)
+        for arrival in outcome.taken.values():
+            self._count_coding(DECOMPRESS, arrival.packet.body)
+        return {sender: arrival.packet.body for sender, arrival in outcome.taken.items()}
 
     async def receive[M: Message](
         self,
@@ -292,22 +315,6 @@ class RoundExchange:
         if found := await self.gather([sender], topic, kind, patience, since=since):
             return found[sender]
         raise Missing(f'no "{topic}" came from {sender}')
-
-    def _advance_to(self, arrivals: Iterable[Arrival]) -> None:
-        """Moves the modelled clock on to when the last of these messages would be in.
-
-        They are taken in the order of the modelled clock, whatever the real one was. The time that
-        passes is exchange while this node's own sends are still leaving, then waiting until the
-        sender had the message ready, and exchange again while it is on the link.
-        """
-        meter, interfaces = self.meter, self._peers.modelled
-        for arrival in sorted(arrivals, key=lambda arrival: arrival.packet.first_bit):
-            packet = arrival.packet
-            last_bit = packet.first_bit + packet.upload_seconds
-            due = interfaces.receive(arrival.link, packet.first_bit, last_bit, arrival.size)
-            meter.advance(min(due, interfaces.sending_until), EXCHANGE)
-            meter.advance(packet.sent, WAITING)
-            meter.advance(due, EXCHANGE)
 
     def _is_sound(self, sender: str, body: Message, kind: type[Message]) -> bool:
         if found := defect_of(body, kind, self._learner.net):

@@ -9,6 +9,7 @@ from fedrig.node.network.peers import Peers
 from fedrig.node.runtime.context import NodeContext
 from fedrig.protocols.config.schema import Fault
 from fedrig.protocols.emulation.readings import AGGREGATION, TRAINING
+from fedrig.protocols.events.node import DelayModelled, FaultInjected
 from fedrig.protocols.topologies.names import role_of
 
 KILLED = 137  # the exit status of a process that got SIGKILL
@@ -23,8 +24,17 @@ class NodeKilled(BaseException):
         self.restart_seconds = restart_seconds
 
 
-async def inject(fault: Fault, context: NodeContext, peers: Peers, meter: Meter) -> None:
-    """Makes one fault happen now. A slow node's delay also goes on its modelled clock.
+def event_of(fault: Fault, is_clock_modelled: bool) -> FaultInjected:
+    """What is logged when a fault strikes."""
+    kind = DelayModelled if fault.do == "slow" and is_clock_modelled else FaultInjected
+    return kind(do=fault.do, phase=fault.phase, for_seconds=fault.seconds)
+
+
+async def inject(
+    fault: Fault, context: NodeContext, peers: Peers, meter: Meter, is_clock_modelled: bool
+) -> None:
+    """Makes one fault happen now. The time that a node is slow or frozen goes on its modelled
+    clock. Where that clock decides, a slow node does not really wait.
 
     Where edges share a process, it strikes only its own edge, and looks the same to all others.
     """
@@ -41,7 +51,8 @@ async def inject(fault: Fault, context: NodeContext, peers: Peers, meter: Meter)
             time.sleep(fault.seconds or FOR_GOOD)  # on the loop, so that heartbeats stop too
         case "cut":
             peers.cut(fault.seconds or FOR_GOOD)
-        case "slow":
-            await asyncio.sleep(seconds := fault.seconds or SLOW_SECONDS)
-            phase = TRAINING if role_of(peers.name) == "edge" else AGGREGATION
-            meter.advance(meter.clock + seconds, phase)
+        case "slow" if not is_clock_modelled:
+            await asyncio.sleep(fault.seconds or SLOW_SECONDS)
+    if fault.do in ("slow", "freeze"):
+        phase = TRAINING if role_of(peers.name) == "edge" else AGGREGATION
+        meter.advance(meter.clock + (fault.seconds or SLOW_SECONDS), phase)

@@ -15,6 +15,7 @@ from fedrig.errors import BadInput
 from fedrig.node.masking.protocol import Masker, SumAbandoned, Unmasker
 from fedrig.node.training.round import RoundContext
 from fedrig.protocols.emulation.readings import AGGREGATION, EXCHANGE
+from fedrig.protocols.emulation.units import MASK, UNMASK
 from fedrig.protocols.events.node import MessageDiscarded
 from fedrig.protocols.messages import masking
 from fedrig.protocols.messages.base import Message
@@ -80,6 +81,8 @@ class MaskedRound(RoundContext):
         heard: list[Message] = []
         for make, (step, _, reply) in zip(steps, _STEPS, strict=True):
             await self.inject_faults(step)
+            if heard and isinstance(heard[0], masking.SealedShares):  # for all four steps
+                self._work.count(MASK, 1 + len(heard[0].names))
             self.send(aggregator, f"{topic}: {step}", await self._computed(EXCHANGE, make, *heard))
             if reply:
                 found = await super().gather([aggregator], f"{topic}: {step}", type(reply), 2)
@@ -98,6 +101,9 @@ class MaskedRound(RoundContext):
                 self._discard(came, str(reason))
                 made = {}
             if not gives_up:
+                self.meter.enter(AGGREGATION)
+                self._work.count(UNMASK, len(came))
+                self.meter.enter(EXCHANGE)
                 return [made] if made else []
             for edge in left:  # also one that is late, which would otherwise wait in vain
                 self.send(edge, f"{topic}: {step}", made.get(edge, gives_up))

@@ -6,7 +6,8 @@ from functools import cached_property, partial
 
 from fedrig.node.learning.outcomes import StepContext
 from fedrig.node.network.neighbours import Neighbours
-from fedrig.node.training.exchange import NodeResources, RoundExchange
+from fedrig.node.training.buffering import BufferingExchange
+from fedrig.node.training.exchange import NodeResources
 from fedrig.node.training.validation import with_odd_extras
 from fedrig.protocols.emulation.readings import (
     AGGREGATION,
@@ -26,7 +27,7 @@ from fedrig.protocols.topologies.base import Missing
 from fedrig.protocols.topologies.names import Role
 
 
-class RoundContext(RoundExchange):
+class RoundContext(BufferingExchange):
     """The `Node` that a topology's program is given for one round.
 
     `protocols.topologies.base.Node` documents the verbs. This class also gathers what the node will
@@ -70,6 +71,9 @@ class RoundContext(RoundExchange):
 
     def log(self, event: str, **details: Detail) -> None:
         self._resources.log(event, details)
+
+    def charge(self, seconds: float) -> None:
+        self._work.charge(seconds)
 
     async def _metered[T](self, phase: int, work: partial[T], amount: float) -> T:
         await self.send_encoded()

@@ -13,8 +13,8 @@ deadline, an hour by default. Two messages prevent that:
 - `PeerFault` says "I have seen a fault in this round, and I am about to wait for you". Its
   receiver answers with `RoundEnded` as soon as its own program has ended, or at once if it has.
 
-A node also sends `RoundEnded` unasked if it saw a fault itself, or hears of a lost node. In a round
-without a fault neither message is sent, so the bytes that are counted are the algorithm's alone.
+A node also sends `RoundEnded` unasked if it saw a fault itself, or hears of a lost node. Neither
+message is on the meters, so the bytes that are counted are the algorithm's alone.
 """
 
 from collections.abc import Iterable, Mapping
@@ -36,7 +36,6 @@ from fedrig.node.training.masked import MaskedRound
 from fedrig.node.training.round import RoundContext
 from fedrig.node.training.state import pack_state, restore_state
 from fedrig.protocols.arrays import Array
-from fedrig.protocols.emulation.devices import device_of
 from fedrig.protocols.emulation.readings import AUGMENTATION, EXCHANGE, TRAINING, WAITING
 from fedrig.protocols.events.node import MessageDiscarded, StateLost
 from fedrig.protocols.events.owner import OwnRowsScored, RoundPlayed
@@ -102,6 +101,7 @@ class RoundRunner:
         await node.send_encoded()
         if node.is_last_round:  # thousands of edges in a process cannot all keep the final model
             self._drop_model()
+        node.meter.enter(EXCHANGE)
         playing = (peer for peer in neighbours.linked(self._name) if peer not in attendance.resting)
         self._owes_round_ended = playing, node.meter.clock
         if node.saw_fault or len(peers.lost) > lost_before or peers.fault_round >= order.round:
@@ -116,7 +116,9 @@ class RoundRunner:
             is_up_to_date=held is not None if self._is_holder else ran_to_its_end,
             weights=held.weights if held else None,
             participants=node.participants,
-            missed=node.missed,
+            missed=node.waits.missed,
+            overdue=node.waits.overdue,
+            pending=self.resources.backlog.edges,
             trainings=node.trainings,
             row_bits=node.row_bits,
             train_loss=node.train_loss,
@@ -125,8 +127,9 @@ class RoundRunner:
             saw_fault=node.saw_fault,
         )
 
-    def on_linked(self) -> None:
+    def on_linked(self, costs: Mapping[str, float]) -> None:
         """An edge that may rest through the first rounds cannot wait for one to read counters."""
+        self._learner.work.costs = costs
         if self._energy and self._may_rest and self._learner.programs.samples_edges:
             self._energy.start()
 
@@ -138,7 +141,7 @@ class RoundRunner:
         """Sends `RoundEnded`, if this round's program has ended and it has not been sent yet."""
         if self._owes_round_ended:
             (linked, clock), self._owes_round_ended = self._owes_round_ended, None
-            self._peers.send(linked, "round ended", RoundEnded(), clock)
+            self._peers.signal(linked, RoundEnded(), clock)
 
     def _completed[O: control.Evaluate | control.Validate | control.Personalise](
         self, order: O
@@ -187,7 +190,7 @@ class RoundRunner:
             final = self._learner.personal.with_own_layers(held.weights)
         if final is None:
             return control.Personalised(report=None)
-        meter = Meter(device_of(resources.settings, self._name), resources.context.cpu)
+        meter = resources.new_meter()
         meter.enter(TRAINING)
         self._learner.protection.begin_finetuning(order.is_paid)
         step = StepContext(order.round, 0, resources.log, meter.leave_out)
@@ -219,7 +222,7 @@ class RoundRunner:
         """Makes or takes synthetic rows, under the meter."""
         if isinstance(order, control.MakePooledRows):
             self.resources.context.policy.check_rows()
-        meter = Meter(device_of(self.resources.settings, self._name), self.resources.context.cpu)
+        meter = self.resources.new_meter()
         meter.enter(AUGMENTATION)
         made, event = await self._worker(partial(self._learner.augment, order))
         self.resources.events.append(event)
@@ -233,13 +236,13 @@ class RoundRunner:
     def saved_state(self, with_personal: bool) -> dict[str, Array]:
         """All that this node needs to go on from here, as named arrays."""
         state = self._state if self._keeps_model else replace(self._state, held=None)
-        return pack_state(state, self._learner, with_personal)
+        return pack_state(state, self.resources, with_personal)
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
         """The inverse of `saved_state`."""
         if (opened := unsealed(self._name, arrays)) is None:
             self.resources.events.append(StateLost())
-        self._state = restore_state(opened or {}, self._state, self._learner)
+        self._state = restore_state(opened or {}, self._state, self.resources)
 
     def close(self) -> None:
         """Stops reading the host's energy counters."""
@@ -264,10 +267,11 @@ class RoundRunner:
         """Waits for what the program sent to be on its way, and charges it to this round."""
         peers = self._peers
         node.meter.enter(WAITING)
-        await peers.flush(set(node.missed), min(FLUSH_SECONDS, self.resources.settings.deadline))
+        seconds = min(FLUSH_SECONDS, self.resources.settings.wall_deadline)
+        await peers.flush(set(node.waits.missed), seconds)
         node.meter.enter(EXCHANGE)
         node.meter.advance(peers.modelled.sending_until, EXCHANGE)
-        node.meter.count(peers.sent_bytes, peers.received_bytes)
+        node.meter.count(sent=peers.sent_bytes)
 
     def _report(self, round: int, meter: Meter, **outcome: Any) -> control.RoundReport:
         events = self.resources.events

@@ -10,6 +10,7 @@ import numpy as np
 from fedrig.datasets.tabular.encoding import COMMON, People, TableSummary
 from fedrig.datasets.tabular.table import Rows, Schema
 from fedrig.errors import PeerError
+from fedrig.node.calibration.costs import Calibration
 from fedrig.node.engine import tf_setup
 from fedrig.node.learning.learner import Learner
 from fedrig.node.learning.programs import Programs
@@ -88,6 +89,11 @@ class TrainingSession:
                 return await self._take_setup(order)
             case control.Compile() if set_up and not runner:
                 return await self._compile(order, set_up)
+            case control.MeasureCosts() if runner:
+                resources = runner.resources
+                calibration = Calibration(resources.learner, resources.settings, self._context)
+                costs = await calibration.measure(order.units)
+                return control.CostsMeasured(costs=costs)
             case control.OpenLinks() if set_up:
                 return await self._open_links(order, set_up)
             case control.Personalise() if runner:
@@ -188,7 +194,7 @@ class TrainingSession:
         self._neighbours = self._context.process.shared("roster", order.number, arranged)
         set_up.peers.lose(self._neighbours.lost)
         if self._runner:
-            self._runner.on_linked()
+            self._runner.on_linked(self._neighbours.costs)
         to_dial = self._neighbours.to_dial(self._context)
         return control.Linked(unreachable=await set_up.peers.dial(to_dial))
 
@@ -204,6 +210,7 @@ class TrainingSession:
         own_units = set_up.own.test_units if set_up.own else None
         self._runner = RoundRunner(resources, set_up.topology, set_up.reads_counters, own_units)
         pipeline = learner.programs.pipeline
+        units = Calibration(learner, settings, context).units if settings.is_clock_modelled else []
         return control.Compiled(
             weights=learner.net.size,
             update_bits=pipeline.update_bits,
@@ -213,6 +220,7 @@ class TrainingSession:
             wall_seconds=time.monotonic() - wall,
             cpu_seconds=(context.cpu.nanoseconds() - cpu) / 1e9,
             memory_bytes=context.process.host.memory_bytes(),
+            units=units,
         )
 
     def _build_learner(self, order: control.Compile, set_up: _SetUp) -> Learner:

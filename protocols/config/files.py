@@ -13,7 +13,7 @@ from fedrig.protocols.config.schema import Experiment
 FORMAT = 2
 # What an experiment file that the first release wrote implies. One that a person wrote has no
 # `format`, and gets today's defaults.
-_FORMAT_1 = {"conventions": 1, "class_weights": "none"}
+_FORMAT_1 = {"conventions": 1, "class_weights": "none", "clock": "measured"}
 FRAME_FILE = "dataframe.parquet"  # where a table that was given as a DataFrame is kept
 ARRAYS_FILE = "given-arrays.npz"  # and likewise arrays
 KEPT_DATA = (FRAME_FILE, ARRAYS_FILE)

@@ -1,8 +1,8 @@
 """The settings that every experiment has, each with its default and its help text, defined once.
 
 The experiment file, the command's options, the Python API and the reference page all come from
-here, from `data_settings` and from `privacy.settings`. A strategy or topology declares its own
-settings beside its code, and `node.settings` joins them all.
+here, and from `data_settings`, `emulation.settings` and `privacy.settings`. A strategy or topology
+declares its own settings beside its code, and `node.settings` joins them all.
 """
 
 import re
@@ -15,6 +15,7 @@ from fedrig.protocols.config.columns import MAP_KEYS
 from fedrig.protocols.config.data_settings import DataSettings, Widths
 from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.config.section import FileOrName, Names, Section, _listed, setting
+from fedrig.protocols.emulation.settings import TimeSettings
 from fedrig.protocols.privacy.settings import PrivacySettings
 
 MAX_EDGES = 10_000
@@ -136,7 +137,7 @@ class Fault(Section):
         return {key: text for key, text in match.groupdict().items() if text}
 
 
-class Experiment(PrivacySettings, DataSettings):
+class Experiment(TimeSettings, PrivacySettings, DataSettings):
     """The settings of one run. One whose default is None is worked out from the others."""
 
     topology: str = setting("star", "A built-in topology, or FILE.py:NAME.")
@@ -253,10 +254,6 @@ class Experiment(PrivacySettings, DataSettings):
         "The edges' device (raspberry-pi-4, jetson-nano, cloud-vm), none, or ROLE=DEVICE pairs. "
         "Default: Raspberry Pi edges, Jetson fogs and a cloud VM.",
     )
-    deadline: float = setting(
-        3600.0, "Seconds that an aggregator waits for a slow edge.", gt=0, le=1e6
-    )
-    quorum: float = setting(0.5, "Share of a round's edges that must answer.", gt=0, le=1)
     faults: Annotated[list[Fault], BeforeValidator(_listed)] = setting(
         [], 'Faults to stage, such as "kill edge-1 in round 3".'
     )

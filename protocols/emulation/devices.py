@@ -1,9 +1,12 @@
 """Device profiles: the power and speed that each node is modelled with."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from fedrig.errors import BadInput, suggestion
-from fedrig.protocols.config.schema import Device, Experiment
+from fedrig.protocols.config.schema import MAX_EDGES, Device, Experiment
+from fedrig.protocols.emulation.distributions import distribution
+from fedrig.protocols.rng import keyed
 from fedrig.protocols.topologies.names import role_of
 
 # docs/time-and-energy.md gives each number's source, or says that it is assumed.
@@ -32,9 +35,23 @@ def device_name(settings: Experiment, name: str) -> str:
 
 
 def device_of(settings: Experiment, name: str) -> Device:
-    """The device that a node is modelled as."""
+    """The device that a node is modelled as. An edge's has the speed that it has drawn."""
     chosen = _chosen(settings, name)
-    return DEVICES[chosen] if isinstance(chosen, str) else chosen
+    device = DEVICES[chosen] if isinstance(chosen, str) else chosen
+    if not settings.speeds or role_of(name) != "edge":
+        return device
+    speed = _drawn(settings.speeds, settings.seed, "speed", name)
+    return device.model_copy(update={"slowdown": device.slowdown / speed})
+
+
+def availability_of(settings: Experiment, edge: str) -> float:
+    """An edge's chance of being there in any one round."""
+    return _drawn(settings.availability or "1", settings.seed, "availability", edge)
+
+
+@lru_cache(2 * MAX_EDGES)
+def _drawn(stated: str, seed: int, purpose: str, edge: str) -> float:
+    return float(distribution(stated).draw(keyed(seed, purpose, edge)))
 
 
 def check_devices(settings: Experiment, names: Sequence[str]) -> None:

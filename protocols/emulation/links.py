@@ -93,6 +93,10 @@ class Interfaces:
         """When all that was sent will have left."""
         return max(self._sending.values(), default=0.0)
 
+    def receiving_until(self, link: LinkProfile) -> float:
+        """When all that was received on this link's interface will be in."""
+        return self._receiving.get(link.leg, -inf)
+
     def send(self, link: LinkProfile, now: float, size: int) -> float:
         """When the first bit leaves."""
         start = max(now, self._sending.get(link.leg, now))

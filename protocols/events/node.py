@@ -20,11 +20,31 @@ class DeadlineMissed(NodeEvent):
     """The node stopped waiting for some of its peers."""
 
     logged_as: ClassVar[str] = "deadline"
-    irreproducible: ClassVar[str] = "a deadline fired"
+    irreproducible: ClassVar[str | None] = "a deadline fired"
 
     missing: list[str]
     topic: str
     waited_seconds: float
+
+
+class ModelledDeadlineMissed(DeadlineMissed):
+    """The same on the modelled clock, where it happens again in every repeat."""
+
+    irreproducible: ClassVar[str | None] = None
+
+
+class ArrivalOrderUsed(NodeEvent):
+    """The node went on with the messages that really came first."""
+
+    irreproducible: ClassVar[str] = "updates were taken in the order in which they really came"
+
+
+class UpdatesTaken(NodeEvent):
+    """An asynchronous aggregator has filled its buffer."""
+
+    logged_as: ClassVar[str] = "buffer"
+
+    staleness: dict[str, int]  # by edge: the server steps since the model that it trained on
 
 
 class MessageDiscarded(NodeEvent):
@@ -53,11 +73,17 @@ class FaultInjected(NodeEvent):
     """One of the experiment's `faults` took effect."""
 
     logged_as: ClassVar[str] = "fault"
-    irreproducible: ClassVar[str] = "a fault was staged"
+    irreproducible: ClassVar[str | None] = "a fault was staged"
 
     do: str
     phase: str
     for_seconds: float | None
+
+
+class DelayModelled(FaultInjected):
+    """A node was slowed on the modelled clock alone."""
+
+    irreproducible: ClassVar[str | None] = None
 
 
 class StateLost(NodeEvent):

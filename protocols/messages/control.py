@@ -7,6 +7,7 @@ After its `Hello`, and but for `Printed`, a node speaks only to answer an order,
     Setup         -> SetupDone      settings and rows; back come the columns' summaries
     Survey        -> Surveyed       with differential privacy, noisy counts in their place
     Compile       -> Compiled       the merged encoding; the node builds and compiles the model
+    MeasureCosts  -> CostsMeasured  to a few nodes, if the modelled clock lacks a unit cost
     OpenLinks     -> Linked         who is where; sent again whenever that changes
     RestoreState  -> StateRestored  on resuming, and to a node that comes back
     MakeRows, ... -> Augmented      if synthetic rows are to be made
@@ -136,6 +137,19 @@ class Compiled(Message):
     wall_seconds: Amount
     cpu_seconds: Amount
     memory_bytes: int
+    units: list[str] = []  # of work, that the modelled clock will count on this node
+
+
+class MeasureCosts(Message):
+    """Tells a node to time some of its units of work, while the others are idle."""
+
+    units: list[str]
+
+
+class CostsMeasured(Message):
+    """The CPU seconds of each."""
+
+    costs: dict[str, Amount]
 
 
 class RosterEntry(NamedTuple):
@@ -152,11 +166,12 @@ ROSTER_ENTRIES = TypeAdapter(list[RosterEntry])
 
 
 class Roster(Message):
-    """All nodes of the run, and the links between those that are alive."""
+    """All nodes of the run, the links between those that are alive, and what work costs them."""
 
     members: LongText  # `ROSTER_ENTRIES` as JSON
     dialers: Ints  # the links, as positions in `members`
     listeners: Ints
+    costs: dict[str, Amount]  # by unit, for the modelled clock
 
 
 class OpenLinks(Message):
@@ -179,9 +194,11 @@ class StartRound(Message):
     # All by `names.as_mask`:
     chosen: str  # the edges that are to train
     out_of_step: str  # may have missed a compressed message, on which the next would build
-    absent: str  # lost, or still busy with an earlier round
+    absent: str  # lost, unavailable, or still busy with an earlier round
     newcomers: str  # just came, or missed the end of the last round
     is_paid: bool = True  # False if no privacy is left to spend: the round only hands the model out
+    share_awaited: float = 1.0  # of the chosen edges; under 1 where a surplus is sampled
+    elapsed: Amount = 0.0  # the modelled seconds of the rounds so far
 
 
 class RoundReport(Message):
@@ -195,7 +212,9 @@ class RoundReport(Message):
     is_up_to_date: bool = False  # otherwise it is a newcomer in the next round
     weights: Floats | None = None  # from those who hold the global model, or a part of it
     participants: list[str] | None = None  # from those who aggregated
-    missed: list[str] = []  # who did not meet this node's deadline
+    missed: list[str] = []  # whom this node really stopped waiting for
+    overdue: list[str] = []  # and whom on the modelled clock alone
+    pending: list[str] = []  # whose updates it will take in a later round
     trainings: int = 0
     row_bits: int = 0  # of all the rows put through training steps
     train_loss: float | None = None

@@ -10,6 +10,10 @@ from fedrig.protocols.messages.evaluation import BINS, ScoreCounts
 from fedrig.protocols.topologies.base import Topology
 
 SMALLEST_COUNT = 5
+COUNTED_WORK_LEAKS = (
+    "The modelled clock counts a site's rows and steps exactly, which its ε does not cover. Leave "
+    'clock out, or set it to "measured".'
+)
 Indices = NDArray[np.intp]
 
 

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from fedrig.protocols.arrays import Array
+from fedrig.protocols.arrays import Array, Floats
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.config.section import OwnSettings
 from fedrig.protocols.events.stream import Detail
@@ -36,6 +36,39 @@ class State:
     def holding(self, model: Model) -> State:
         """The same state with this model."""
         return replace(self, held=model)
+
+
+@dataclass(frozen=True)
+class Buffered:
+    """An update that `Node.gather_earliest` has taken. It may be from an older model.
+
+    Attributes:
+        staleness: How many rounds ago its edge was sent that model.
+        base: That model's weights.
+        trainable: How many of them are trainable. The rest are running statistics.
+    """
+
+    update: Update
+    staleness: int
+    base: Floats
+    trainable: int
+
+    def onto(self, model: Model, weight: float = 1.0) -> Update:
+        """The update as if its edge had started from this model, with its change times `weight`.
+
+        Running statistics move towards the edge's own, since a change could make a variance
+        negative.
+        """
+        if weight == 1 and not self.staleness:
+            return self.update
+        cut, own, now = self.trainable, self.update.weights, model.weights
+        moved = np.concatenate(
+            [
+                now[:cut] + np.float32(weight) * (own[:cut] - self.base[:cut]),
+                now[cut:] + np.float32(min(weight, 1)) * (own[cut:] - now[cut:]),
+            ]
+        )
+        return self.update.model_copy(update={"weights": moved})
 
 
 class Node(Protocol):
@@ -108,6 +141,17 @@ class Node(Protocol):
         """As `gather`, for edges' updates that are only to be passed to `combine` or `aggregate`.
 
         Where the strategy takes their mean, they are summed as they arrive, and come back as one.
+        With `selection = "surplus"`, the wait ends once enough of them are in.
+        """
+
+    async def gather_earliest(
+        self, edges: Iterable[str], topic: str, count: int, *, sent: Model
+    ) -> list[Buffered]:
+        """For asynchronous training: the `count` updates that come first, or all by the deadline.
+
+        `edges` are those that were just `sent` a model. Updates that are not taken stay
+        outstanding, and are among those of this topic's next call, in a later round. Until its
+        update is taken, an edge is not chosen again.
         """
 
     async def receive[M: Message](
@@ -142,6 +186,9 @@ class Node(Protocol):
     def load(self) -> float:
         """Measured use of this host's CPUs, from 0 to 1. A run that asks is not reproducible."""
 
+    def charge(self, seconds: float) -> None:
+        """Puts CPU seconds of the program's own computing on the modelled clock."""
+
     def log(self, event: str, **details: Detail) -> None:
         """Adds a line to the run's events."""
 
@@ -173,6 +220,7 @@ class Topology:
             except in the last round. It is then not run at all, and the edge costs nothing.
         sums_updates: An edge sends each update to one node, which takes it by `gather_updates`.
             Secure aggregation and edge-level privacy need that.
+        buffer: If it is asynchronous, how many updates a round takes by `gather_earliest`.
         trainings: How often an edge trains in a round at most. Privacy plans for that.
         longest_round: The most deadlines that a round's waits can add up to. A node that is still
             in its program an hour after that is taken to hang, and is dropped.
@@ -192,6 +240,7 @@ class Topology:
     is_new_until_counted: bool = False
     unsampled_edges_rest: bool = False
     sums_updates: bool = False
+    buffer: Callable[[Experiment], int] | None = None
     trainings: Callable[[Experiment], int] = lambda settings: 1
     longest_round: Callable[[Experiment], int] = _four_deadlines_for_each_node
     notes: Callable[[Experiment], Iterable[str]] = lambda settings: ()

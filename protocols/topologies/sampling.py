@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, inf
+from statistics import fmean
 
 import numpy as np
 
 from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.emulation.devices import device_of
 from fedrig.protocols.events.stream import Detail
 from fedrig.protocols.rng import keyed
 from fedrig.protocols.topologies.base import Topology
+from fedrig.protocols.topologies.names import in_order
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class EdgeReport:
     round: int
     loss: float | None  # the mean over its training steps
     values: dict[str, float]  # what its strategy gave to `edge.report`
+    seconds: float | None = None  # that the round took it on the modelled clock, without waiting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +32,7 @@ class Selection:
     settings: Experiment
     round: int  # that is about to start
     edges: list[str]  # those that are there to be chosen, in node order
-    count: int  # how many `fraction` asks for
+    count: int  # how many `fraction` asks for, less any that are still training
     rows: Mapping[str, int]  # that each edge trains on
     reports: Mapping[str, EdgeReport]  # an edge that has not trained yet has none
     random: Callable[[str], np.random.Generator]  # keyed by a purpose and this round
@@ -43,12 +47,13 @@ def sample_size(fraction: float, edges: int) -> int:
     return max(1, ceil(round(fraction * edges, 9)))  # so that 0.3 × 10 is 3
 
 
-def sample_edges(settings: Experiment, round: int, present: list[str], total: int) -> list[str]:
-    """The edges that train in a round, in node order. Unless the strategy selects them.
+def may_sit_out(settings: Experiment, topology: Topology, select: Selector | None) -> bool:
+    """Whether a healthy edge may go a round without being sent the model."""
+    return bool(settings.fraction < 1 or select or settings.availability or topology.buffer)
 
-    The sample's size follows from `total`, all of the run's edges, and not from those present.
-    """
-    size = sample_size(settings.fraction, total)
+
+def sample_edges(settings: Experiment, round: int, present: list[str], size: int) -> list[str]:
+    """A random sample of so many edges, in node order."""
     if size >= len(present):
         return present
     drawn = keyed(settings.seed, "sample", round=round).permutation(len(present))
@@ -74,3 +79,32 @@ def aggregation_shares(settings: Experiment, rows: Mapping[str, int]) -> dict[st
     sizes = {name: max(1, count) if by_rows else 1 for name, count in rows.items()}
     total = sum(sizes.values())
     return {name: size / total for name, size in sizes.items()}
+
+
+def fastest(selection: Selection) -> list[str]:
+    """Those that were quickest when they last trained.
+
+    One that has not trained yet is expected to take its device's slow-down times its rows, at the
+    mean rate of those that have.
+    """
+    settings, reports = selection.settings, selection.reports
+    rows = dict.fromkeys(selection.rows, 1) if settings.local_steps else selection.rows
+    work = {edge: device_of(settings, edge).slowdown * max(1, rows[edge]) for edge in rows}
+    known = {edge: said.seconds for edge, said in reports.items() if said.seconds is not None}
+    rate = fmean(known[edge] / work[edge] for edge in in_order(known)) if known else 1.0
+    return _first(selection, lambda edge: known.get(edge, rate * work[edge]))
+
+
+def highest_loss(selection: Selection) -> list[str]:
+    """Those whose training loss was highest when they last trained, after any that have not yet."""
+    losses = {edge: said.loss for edge, said in selection.reports.items() if said.loss is not None}
+    return _first(selection, lambda edge: -losses.get(edge, inf))
+
+
+def _first(selection: Selection, rank: Callable[[str], float]) -> list[str]:
+    """Chance decides between equals."""
+    order = selection.random("selection").permutation(len(selection.edges))
+    return sorted((selection.edges[at] for at in order), key=rank)[: selection.count]
+
+
+SELECTORS: dict[str, Selector] = {"fastest": fastest, "loss": highest_loss}

@@ -139,6 +139,16 @@ class FakeCpuClock(CpuClock):
         return round(1e9 * self.world.cpu_seconds[self.name])
 
 
+class EqualCosts:
+    """In place of measured unit costs, for those that the settings leave out."""
+
+    def known(self, model, units):
+        return {unit: 1e-9 if unit in ("byte", "shuffled_row") else 1e-5 for unit in units}
+
+    def keep(self, model, costs):
+        return costs
+
+
 @dataclass
 class MemoryNetwork:
     world: World
@@ -185,7 +195,8 @@ def play(meddle=None, real=False, own_tables=None, disorder=None, packed=False, 
     file of its own, or the options to read one with, by name. `disorder` seeds random delays on
     every link. With `packed`, the edges are as if in one process.
     """
-    given = inheriting.load(None, settings)
+    is_wall = own_tables or ("deadline" in settings and meddle)  # which then sleeps for real
+    given = inheriting.load(None, {"clock": "measured"} if is_wall else {}, settings)
     plan = None if own_tables else planning.plan_for(given, planning.table_for(given))
     given = plan.settings if plan else given
     folder = RunFolder.create(None, given, plan.table.sha256 if plan else None)
@@ -238,7 +249,8 @@ async def _play(settings, plan, folder, meddle, world, own_tables, packed):
         budget = budget_for(settings, nodes, folder.path)
         plan = plan or planning.plan_for(settings, await agreement.table(budget))
         agreement.record(folder.path)
-        coordinator = Coordinator(plan, nodes, Recorder(plan, folder, totals), emit, None, budget)
+        recorder = Recorder(plan, folder, totals)
+        coordinator = Coordinator(plan, nodes, recorder, emit, None, budget, EqualCosts())
         try:
             await coordinator.run()
         except RunFailed as failure:

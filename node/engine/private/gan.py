@@ -81,8 +81,8 @@ class PrivateGan(Gan):
             (public - mean) * scale, (private - mean) * scale, patients, moment_noise, stream
         )
         held[1] = tensor(np.vstack([mean, scale, products], dtype=np.float32))
-        blur = stream.generator().standard_normal((len(private), self._used), np.float32)
-        private[:, : self._used] += BLUR * blur
+        blur = stream.generator().standard_normal((len(private), self.used), np.float32)
+        private[:, : self.used] += BLUR * blur
         points, everyone = tensor(padded(private, self._real_room)), [np.arange(len(public))]
         scales = [steps.noise_multiplier * CLIP, 1 / (patients * steps.sampling_rate)]
         state, done = self._first_state(random), 0

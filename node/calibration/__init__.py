@@ -1,0 +1,1 @@
+"""Measuring what a unit of work costs on this machine."""

@@ -1,0 +1,82 @@
+"""The cost of training steps. They are timed on random examples, and change nothing."""
+
+import numpy as np
+
+from fedrig.node.calibration.timing import call_and_item, cpu_seconds
+from fedrig.node.engine.interface import FitOptions, ModelSpec
+from fedrig.node.engine.model import NeuralNet
+from fedrig.node.engine.predictor import probe
+from fedrig.node.engine.private.sampling import PatientRows
+from fedrig.node.engine.private.trainer import PrivateSteps, PrivateTrainer
+from fedrig.node.engine.training.batches import Batches
+from fedrig.node.engine.training.trainer import Trainer
+from fedrig.protocols.arrays import Floats, aligned_empty
+from fedrig.protocols.messages.training import Examples
+from fedrig.protocols.privacy.noise import KeyStream
+
+ROWS, MOST_STEPS = 1024, 64  # every trainer has room for so many
+_STANDING_STILL = FitOptions(rate=0.0)  # so that no number grows or shrinks out of range
+
+
+def trial_weights(net: NeuralNet, seed: int = 0) -> Floats:
+    """Small random ones. Running statistics are positive, as a variance must be."""
+    weights = aligned_empty((net.size,), np.dtype(np.float32))
+    np.random.default_rng(seed).standard_normal(dtype=np.float32, out=weights)
+    weights *= np.float32(0.05)
+    weights[net.trainable_size :] = 1
+    return weights
+
+
+def _hold_trial_examples(trainer: Trainer, net: NeuralNet) -> int:
+    spec: ModelSpec = net.spec
+    blank = spec.blank(ROWS)
+    features = probe(spec, 1 if spec.is_window else ROWS, 1).reshape(blank.features.shape)
+    labels = np.arange(ROWS, dtype=np.int32) % max(2, spec.classes)
+    targets = None if blank.targets is None else np.linspace(0.1, 1, ROWS)
+    given = {"features": features, "labels": labels, "targets": targets}
+    trainer.hold(Examples(**vars(blank) | given), list(net.first_counts))
+    return ROWS
+
+
+def step_costs(trainer: Trainer, net: NeuralNet, batch: int) -> tuple[float, float]:
+    """Of a call of `fit`, and of each step in it."""
+    random, weights = np.random.default_rng(0), trial_weights(net)
+    rows = random.integers(
+        _hold_trial_examples(trainer, net), size=(MOST_STEPS, batch), dtype=np.int32
+    )
+    real = np.full(MOST_STEPS, batch, np.int32)
+
+    def fit(steps: int) -> None:
+        trainer.fit(weights, Batches(rows[:steps], real[:steps]), random, _STANDING_STILL)
+
+    return call_and_item(fit, MOST_STEPS)
+
+
+def private_step_costs(
+    trainer: PrivateTrainer, net: NeuralNet, step_rows: int, depth: int
+) -> tuple[float, float]:
+    """The same for DP-SGD, with about so many rows in a step, `depth` of each patient."""
+    rows, weights = _hold_trial_examples(trainer, net), trial_weights(net)
+    patients = PatientRows.of(np.arange(rows) // depth, rows)
+    rate = min(1.0, step_rows / rows)
+
+    def fit(count: int) -> None:
+        steps = PrivateSteps(
+            count=count,
+            sampling_rate=rate,
+            noise_multiplier=1.0,
+            expected_sample=step_rows / depth,
+            patients=patients,
+            stream=KeyStream.secret(),
+        )
+        trainer.fit_privately(weights, steps, _STANDING_STILL)
+
+    call, step = call_and_item(fit, MOST_STEPS)
+    return call, step * max(1.0, step_rows / rows)
+
+
+def shuffling_costs() -> tuple[float, float]:
+    """Of planning an epoch's batches, and of each row in it."""
+    random, epochs, rows = np.random.default_rng(0), 50, 20_000
+    epoch = cpu_seconds(lambda: Batches.drawn(1, 1, epochs, random)) / epochs
+    return epoch, cpu_seconds(lambda: Batches.drawn(rows, 32, 1, random)) / rows

@@ -1,0 +1,23 @@
+"""The units of work that the modelled clock counts. `node/calibration` measures what each costs.
+
+Where the cost depends on a size, the name ends in it: `step_32` is one training step on a batch
+of 32.
+"""
+
+MESSAGE, BYTE = "message", "byte"  # sent or received
+EPOCH, SHUFFLED_ROW = "epoch", "shuffled_row"  # in planning the batches
+FIT, STEP = "fit", "step"  # a call of local training, and each step in it; by batch size
+STEP_TERM = "step_term"  # what a proximal term or a correction adds to a step
+PRIVATE_FIT, PRIVATE_STEP = "private_fit", "private_step"  # likewise, by the expected sample
+SCORING, CANDIDATE = "scoring", "candidate"  # a call of `score`, and each model in it; by rows
+MODEL_SUMMED = "model_summed"
+GAN_STEP, PRIVATE_GAN_STEP, GAN_ROW = "gan_step", "private_gan_step", "gan_row"
+MASK, UNMASK = "mask", "unmask"  # on an edge for each neighbour; on an aggregator for each edge
+# These are followed by the name of a strategy or of a compression:
+COMBINE, COMPRESS, DECOMPRESS = "combine", "compress", "decompress"
+OF_ANY_MODEL = (MESSAGE, BYTE, EPOCH, SHUFFLED_ROW)  # the others are measured for each model
+
+
+def unit(kind: str, variety: int | str) -> str:
+    """The name of a unit that comes in several sizes or varieties."""
+    return f"{kind}_{variety}"
