@@ -21,6 +21,7 @@ from fedrig.errors import RunFailed
 from fedrig.launch.api import compare
 from fedrig.launch.run.stored import Run
 from fedrig.launch.study.stored import Study
+from fedrig.node.metering.host import cores
 
 HOLDS, IN_DIRECTION, FAILS, UNCHECKED = (
     "holds",
@@ -118,6 +119,7 @@ class Reproduction:
             quick,
         )
         self.title, self.about = paper, ""
+        self.repeats = 2 if quick else 10  # seeds or folds
         self.claims: list[Claim] = []
         self._sections: list[Callable[[], Sequence[html.PageSection]]] = []
         self._began = time.monotonic()
@@ -129,7 +131,8 @@ class Reproduction:
         self, name: str, title: str | None, variants: Mapping[str, Mapping[str, Any]], **given: Any
     ) -> Study:
         """Runs variants of the paper's experiment file. With a title, the page shows the study."""
-        study = compare(self.file, variants=variants, out=self.folder / name, **given)
+        out = self.folder / name  # sharing processes saves time, and changes no figure
+        study = compare(self.file, variants=variants, out=out, processes=cores(), **given)
         if failed := next((cell for cell in study.typed_result.cells if cell.error), None):
             raise RunFailed(f"{failed.variant}, {failed.repeat}: {failed.error}")
         if title:

@@ -55,7 +55,7 @@ def reproduce(work: Reproduction) -> None:
         "edges and 3 fogs on emulated Wi-Fi, and its equations with their units repaired. Every "
         "method's edges upload equally often. Delay and energy are modelled."
     )
-    edges, uploads, seeds = (8, 20, 2) if work.quick else (20, 50, 3)
+    edges, uploads = (8, 20) if work.quick else (20, 50)
     fractions = (1.0,) if work.quick else (0.25, 0.5, 0.75, 1.0)
     star = {"topology": "star", "rounds": uploads, "fog_rounds": 1}
     methods: dict[str, dict[str, Any]] = {
@@ -64,7 +64,7 @@ def reproduce(work: Reproduction) -> None:
         "FedAvg": star,
         "FedSGD": star | {"strategy": "fedsgd"},
     }
-    given = {"edges": edges, "rounds": uploads // 10, "seeds": seeds}
+    given = {"edges": edges, "rounds": uploads // 10, "seeds": work.repeats}
     studies = [
         work.study(
             f"clients-{round(share * edges)}",

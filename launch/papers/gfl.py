@@ -72,7 +72,7 @@ def reproduce(work: Reproduction) -> None:
         DFL: {"topology": "mesh"},
         "CFL, a GAN per edge": {"synthetic.pooled": False},
     }
-    folds = 2 if work.quick else 5
+    folds = work.repeats
     _papers_protocol(work, patients, small)
     clean = work.study("clean", "Clean protocol", variants, data=patients, folds=folds, **small)
     for name, item in ((CFL, "Fig. 4-5, CFL"), (DFL, "Fig. 8-9, DFL")):

@@ -12,7 +12,6 @@ from fedrig.coordinator.report.tables import TextTable
 from fedrig.launch.papers.claims import (
     FAILS,
     HOLDS,
-    IN_DIRECTION,
     UNCHECKED,
     Claim,
     Reproduction,
@@ -57,7 +56,7 @@ def reproduce(work: Reproduction) -> None:
     variants: dict[str, dict[str, Any]] = {name: {"strategy": name} for name in PAPER}
     variants |= {"central": {"topology": "cloud"}, "local": {"topology": "local"}} | CONTROLS
     study = work.study(
-        "methods", "Methods, on simulated data", variants, seeds=2 if work.quick else 5, **small
+        "methods", "Methods, on simulated data", variants, seeds=work.repeats, **small
     )
     found = study.typed_result.variants
     ours = f"accuracy {shown(found[FULL].accuracy)}, AUC {shown(found[FULL].auc)}"
@@ -108,14 +107,14 @@ def reproduce(work: Reproduction) -> None:
     cpu = {
         name: np.array(
             [
-                run.meters.query("phase == 'training'").cpu_seconds.sum()
+                run.meters.query("phase == 'training'").modelled_seconds.sum()
                 for run in runs_of(study, name)
             ]
         )
         for name in (FULL, "fedavg")
     }
     times_as_much = float(np.mean(cpu[FULL] / cpu["fedavg"]))
-    why = f"With PSO the edges take {times_as_much:.1f} times the CPU seconds, as measured."
+    why = f"With PSO the edges take {times_as_much:.1f} times the modelled CPU seconds."
     work.gain(
         "Fig. 12, share of the edges' CPU use that PSO saves",
         1 - 22.5 / 42.5,
@@ -239,14 +238,15 @@ def _table_2(work: Reproduction, small: dict[str, Any]) -> None:
     work.table(
         "Table 2", TextTable(caption, ["Particles", *(f"{n} iterations" for n in lengths)], rows)
     )
-    one, hundred = (found[f"{size} × {lengths[-1]}"].accuracy for size in (1, 100))
-    assert hundred.interval and one.interval
-    verdict = FAILS if hundred.interval[1] < one.interval[0] else UNCHECKED
-    if hundred.interval[0] > one.interval[1]:
-        verdict = IN_DIRECTION
-    ours = f"{shown(one)} with 1, {shown(hundred)} with 100"
-    work.claims.append(
-        Claim(
-            "Table 2, more particles help", "0.34 with 1, 0.93 with 100", ours, verdict, "One seed."
-        )
+    one, hundred = pair = [f"{size} × {lengths[-1]}" for size in (1, 100)]
+    both = {name: variants[name] for name in pair}
+    study = work.study("swarm-sizes", None, both, seeds=work.repeats, **small | as_printed)
+    means = [shown(study.typed_result.variants[name].accuracy) for name in pair]
+    work.accuracy_gain(
+        "Table 2, accuracy with 100 particles over 1",
+        0.93 - 0.34,
+        study,
+        hundred,
+        one,
+        f"Ours are {means[0]} with 1, and {means[1]} with 100.",
     )

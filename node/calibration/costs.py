@@ -38,7 +38,11 @@ class Calibration:
     @property
     def units(self) -> list[str]:
         """The names of all that it may count."""
-        return [*_OF_MESSAGES, *(name for names, _ in self._trials() for name in names)]
+        return [
+            *_OF_MESSAGES,
+            units.STRATEGY_CALL,
+            *(name for names, _ in self._trials() for name in names),
+        ]
 
     async def measure(self, wanted: Sequence[str]) -> dict[str, float]:
         """The CPU seconds of these units."""
@@ -48,6 +52,9 @@ class Calibration:
                 costs |= zip(names, await self._context.worker(partial(measure)), strict=True)
         if not set(_OF_MESSAGES).isdisjoint(wanted):
             costs |= zip(_OF_MESSAGES, await message_costs(self._context), strict=True)
+        if units.STRATEGY_CALL in wanted:
+            worker = self._context.worker
+            costs[units.STRATEGY_CALL] = await updates.strategy_call_cost(self._learner, worker)
         return {name: costs[name] for name in wanted if name in costs}
 
     def _trials(self) -> Iterator[Trial]:
@@ -81,7 +88,7 @@ class Calibration:
             trainer, rows = cast(PrivateTrainer, learner.trainer), level.step_rows
             yield (
                 [unit(units.PRIVATE_FIT, rows), unit(units.PRIVATE_STEP, rows)],
-                partial(training.private_step_costs, trainer, net, rows, level.depth),
+                partial(training.private_step_costs, trainer, net, level, self._settings.delta),
             )
             return
         plain = TrainingNeeds(full_batch=needs.full_batch)
@@ -103,7 +110,7 @@ class Calibration:
         if needs.individual_updates and "strategy" not in settings.files:
             yield (
                 [unit(units.COMBINE, settings.strategy)],
-                lambda: [updates.combining_cost(net, learner.try_combining)],
+                lambda: [updates.combining_cost(learner)],
             )
         pipeline = self._programs.pipeline
         for chain in (pipeline.up, pipeline.down):

@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from statistics import median
 
 import numpy as np
 
+from fedrig.node.calibration.timing import cool_down, without_outlier
 from fedrig.node.runtime.context import NodeContext
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.training import Model, Packet
@@ -41,12 +41,13 @@ async def message_costs(context: NodeContext) -> tuple[float, float]:
     async def seconds_for(size: int, tries: int) -> float:
         weights, times = np.ones(size, np.float32), []
         for _ in range(tries):
+            cool_down()
             began = time.process_time()
             connection.send(Packet(round=0, topic="trial", body=Model(weights=weights), sent=0.0))
             await inbox.messages.get()
             np.isfinite(weights).all()  # as every receiver checks
             times.append((time.process_time() - began) / 2)
-        return median(times)
+        return without_outlier(times)
 
     try:
         async with asyncio.timeout(LONGEST_SECONDS):
@@ -54,7 +55,7 @@ async def message_costs(context: NodeContext) -> tuple[float, float]:
                 context.name, Address(LOOPBACK, listener.port), inbox
             )
             try:
-                small, large = await seconds_for(1, 41), await seconds_for(LARGE_WEIGHTS, 9)
+                small, large = await seconds_for(1, 21), await seconds_for(LARGE_WEIGHTS, 9)
             finally:
                 connection.abort("measured")
     finally:

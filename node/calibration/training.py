@@ -10,11 +10,14 @@ from fedrig.node.engine.private.sampling import PatientRows
 from fedrig.node.engine.private.trainer import PrivateSteps, PrivateTrainer
 from fedrig.node.engine.training.batches import Batches
 from fedrig.node.engine.training.trainer import Trainer
+from fedrig.node.privacy.levels import PatientLevel
 from fedrig.protocols.arrays import Floats, aligned_empty
 from fedrig.protocols.messages.training import Examples
 from fedrig.protocols.privacy.noise import KeyStream
+from fedrig.protocols.rng import keyed
 
-ROWS, MOST_STEPS = 1024, 64  # every trainer has room for so many
+ROWS = 1024  # every trainer has room for so many
+MOST_STEPS = 2048
 _STANDING_STILL = FitOptions(rate=0.0)  # so that no number grows or shrinks out of range
 
 
@@ -27,7 +30,7 @@ def trial_weights(net: NeuralNet, seed: int = 0) -> Floats:
     return weights
 
 
-def _hold_trial_examples(trainer: Trainer, net: NeuralNet) -> int:
+def _hold_trial_examples(trainer: Trainer, net: NeuralNet) -> None:
     spec: ModelSpec = net.spec
     blank = spec.blank(ROWS)
     features = probe(spec, 1 if spec.is_window else ROWS, 1).reshape(blank.features.shape)
@@ -35,30 +38,30 @@ def _hold_trial_examples(trainer: Trainer, net: NeuralNet) -> int:
     targets = None if blank.targets is None else np.linspace(0.1, 1, ROWS)
     given = {"features": features, "labels": labels, "targets": targets}
     trainer.hold(Examples(**vars(blank) | given), list(net.first_counts))
-    return ROWS
 
 
 def step_costs(trainer: Trainer, net: NeuralNet, batch: int) -> tuple[float, float]:
     """Of a call of `fit`, and of each step in it."""
-    random, weights = np.random.default_rng(0), trial_weights(net)
-    rows = random.integers(
-        _hold_trial_examples(trainer, net), size=(MOST_STEPS, batch), dtype=np.int32
-    )
-    real = np.full(MOST_STEPS, batch, np.int32)
+    most, weights = min(trainer.most_steps, MOST_STEPS), trial_weights(net)
+    _hold_trial_examples(trainer, net)
+    rows = np.random.default_rng(0).integers(ROWS, size=(most, batch), dtype=np.int32)
+    real = np.full(most, batch, np.int32)
 
     def fit(steps: int) -> None:
-        trainer.fit(weights, Batches(rows[:steps], real[:steps]), random, _STANDING_STILL)
+        batches, random = Batches(rows[:steps], real[:steps]), keyed(0, "trial")
+        trainer.fit(weights, batches, random, _STANDING_STILL)
 
-    return call_and_item(fit, MOST_STEPS)
+    return call_and_item(fit, most)
 
 
 def private_step_costs(
-    trainer: PrivateTrainer, net: NeuralNet, step_rows: int, depth: int
+    trainer: PrivateTrainer, net: NeuralNet, level: PatientLevel, delta: float
 ) -> tuple[float, float]:
-    """The same for DP-SGD, with about so many rows in a step, `depth` of each patient."""
-    rows, weights = _hold_trial_examples(trainer, net), trial_weights(net)
-    patients = PatientRows.of(np.arange(rows) // depth, rows)
-    rate = min(1.0, step_rows / rows)
+    """The same for DP-SGD. Each call also works out the privacy that it has spent."""
+    step_rows, depth = level.step_rows, level.depth
+    _hold_trial_examples(trainer, net)
+    weights, patients = trial_weights(net), PatientRows.of(np.arange(ROWS) // depth, ROWS)
+    rate = min(1.0, step_rows / ROWS)
 
     def fit(count: int) -> None:
         steps = PrivateSteps(
@@ -69,10 +72,11 @@ def private_step_costs(
             patients=patients,
             stream=KeyStream.secret(),
         )
+        level.plan.spent.with_steps(count).epsilon(delta)
         trainer.fit_privately(weights, steps, _STANDING_STILL)
 
     call, step = call_and_item(fit, MOST_STEPS)
-    return call, step * max(1.0, step_rows / rows)
+    return call, step * max(1.0, step_rows / ROWS)
 
 
 def shuffling_costs() -> tuple[float, float]:

@@ -1,21 +1,28 @@
 """The cost of what is done to whole models: summing, combining, compressing and masking them."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fedrig.node.calibration.timing import cpu_seconds
+from fedrig.node.calibration.timing import MOST_TRIES, cool_down, cpu_seconds, without_outlier
 from fedrig.node.calibration.training import trial_weights
 from fedrig.node.engine.model import NeuralNet
+from fedrig.node.learning.learner import Learner
+from fedrig.node.learning.outcomes import StepContext
 from fedrig.node.masking.protocol import Masker, Unmasker
 from fedrig.node.pipeline.chain import Chain
 from fedrig.node.pipeline.changes import Base, Pipeline
+from fedrig.node.runtime.worker import Worker
+from fedrig.node.strategies.base import Strategy
+from fedrig.node.training.validation import defect_of
 from fedrig.protocols.arrays import add_scaled
 from fedrig.protocols.messages.training import Coded, Model, Update
 
 TRIAL_EDGES = 5
+_STEP = StepContext(0, 0, lambda event, details: None, lambda nanoseconds: None)
 
 
 def summing_cost(net: NeuralNet) -> float:
@@ -38,10 +45,23 @@ def _trial_updates(net: NeuralNet) -> list[Update]:
     ]
 
 
-def combining_cost(net: NeuralNet, combine: Callable[[Sequence[Update]], object]) -> float:
-    """Of a strategy's `combine`, for each update."""
-    updates = _trial_updates(net)
-    return cpu_seconds(lambda: combine(updates)) / len(updates)
+def combining_cost(learner: Learner) -> float:
+    """Of the strategy's `combine`, for each update."""
+    updates, twin = _trial_updates(learner.net), learner.stand_in(learner.programs.strategy)
+    return cpu_seconds(lambda: twin.combine(updates, _STEP)) / len(updates)
+
+
+async def strategy_call_cost(learner: Learner, worker: Worker) -> float:
+    """Of handing a call to the worker, setting it up and checking what it gives back."""
+    twin = learner.stand_in(Strategy(train=lambda edge, model: (model.weights, {})))
+    model, times = Model(weights=await worker(partial(trial_weights, learner.net))), []
+    for _ in range(MOST_TRIES // 2):
+        cool_down()
+        began = time.process_time()
+        training = await worker(partial(twin.train, model, 1.0, 1.0, _STEP))
+        defect_of(training.update, Update, learner.net)
+        times.append(time.process_time() - began)
+    return without_outlier(times)
 
 
 def coding_costs(net: NeuralNet, pipeline: Pipeline, chain: Chain) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """A node's rows, model and strategy. All that is slow happens here, in the worker thread."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from copy import copy
 from functools import partial
 from math import ceil, isfinite
 from typing import Any
@@ -22,7 +23,7 @@ from fedrig.node.learning.scoring import EdgeScoring
 from fedrig.node.metering.work import WorkCounter
 from fedrig.node.pipeline.attacks import is_attacker, poisoned
 from fedrig.node.pipeline.link_memory import LinkMemory
-from fedrig.node.strategies.base import Aggregator, Edge, adopt, weighted_mean
+from fedrig.node.strategies.base import Aggregator, Edge, Strategy, adopt, weighted_mean
 from fedrig.protocols.arrays import Array, FloatRows, Floats
 from fedrig.protocols.config.schema import PIPELINE_KEYS, Experiment
 from fedrig.protocols.emulation.units import CANDIDATE, COMBINE, MODEL_SUMMED, SCORING, unit
@@ -316,10 +317,13 @@ class Learner:
             self.work.count(MODEL_SUMMED, 1 + len(stepped.state) + len(stepped.hints))
         return stepped
 
-    def try_combining(self, updates: Sequence[Update]) -> None:
-        """Runs the strategy's `combine` only so that it can be timed."""
-        step = StepContext(0, 0, lambda event, details: None, lambda nanoseconds: None)
-        self._strategy.combine(Aggregator(**self._context_fields(step)), updates)
+    def stand_in(self, strategy: Strategy) -> Learner:
+        """A copy to time a strategy's calls on. It has a blank row, and changes nothing here."""
+        twin = copy(self)
+        twin._strategy, twin._trains, twin.memory, twin.work = strategy, True, {}, WorkCounter()
+        twin._training_examples = self.net.spec.blank(1)
+        twin.protection = Protection(self.name, self._settings, self.programs)
+        return twin
 
     def _count_combining(self, updates: int) -> None:
         if (own := unit(COMBINE, self._settings.strategy)) in self.work.costs:

@@ -10,7 +10,6 @@ out.
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, field
 from math import inf
 
@@ -96,7 +95,7 @@ class Waits(ABC):
 
     def _dues(self, arrivals: Mapping[str, Arrival]) -> dict[str, float]:
         """When each message would be in, earliest first. They queue at this node's interface."""
-        interfaces = deepcopy(self._peers.modelled) if arrivals else self._peers.modelled
+        interfaces = self._peers.modelled.for_trial()
         dues = {
             sender: arrival.through(interfaces)
             for sender, arrival in sorted(arrivals.items(), key=lambda each: each[1].first_bit)

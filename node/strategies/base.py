@@ -81,7 +81,7 @@ class StrategyContext:
     random: Callable[[str], np.random.Generator]  # keyed by a purpose, this node and this round
     log: Callable[[str, dict[str, Detail]], None]
     score: Callable[[FloatRows], Scores]  # takes candidates × weights
-    charge: Callable[[float], None]  # puts CPU seconds of its own code on the modelled clock
+    charge: Callable[[float], None] = lambda seconds: None  # puts them on the modelled clock
 
     def positions(self, weights: Floats) -> FloatRows:
         """A view of a `cnn`'s pooling weights, as groups × positions. Leading axes are kept."""

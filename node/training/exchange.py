@@ -115,9 +115,9 @@ class RoundExchange:
         """Stages the faults that the settings schedule for this node, round and phase."""
         for fault in [fault for fault in self._faults if fault.phase == phase]:
             self._faults.remove(fault)
-            context, is_modelled = self._resources.context, self.settings.is_clock_modelled
-            self._emit(faults.event_of(fault, is_modelled))
-            await faults.inject(fault, context, self._peers, self.meter, is_modelled)
+            context = self._resources.context
+            self._emit(faults.event_of(fault, self.settings))
+            await faults.inject(fault, context, self._peers, self.meter, self.settings)
 
     def _present(self, names: Iterable[str]) -> list[str]:
         return [n for n in names if n not in self._absent] if self._absent else list(names)

@@ -7,7 +7,7 @@ import time
 from fedrig.node.metering.meter import Meter
 from fedrig.node.network.peers import Peers
 from fedrig.node.runtime.context import NodeContext
-from fedrig.protocols.config.schema import Fault
+from fedrig.protocols.config.schema import Experiment, Fault
 from fedrig.protocols.emulation.readings import AGGREGATION, TRAINING
 from fedrig.protocols.events.node import DelayModelled, FaultInjected
 from fedrig.protocols.topologies.names import role_of
@@ -24,17 +24,22 @@ class NodeKilled(BaseException):
         self.restart_seconds = restart_seconds
 
 
-def event_of(fault: Fault, is_clock_modelled: bool) -> FaultInjected:
+def _is_only_modelled(settings: Experiment) -> bool:
+    """Whether a slow node need not really wait. Other faults last for real seconds, and a slow
+    node beside them is the way to give a killed or cut one the time to come back."""
+    return settings.is_clock_modelled and all(fault.do == "slow" for fault in settings.faults)
+
+
+def event_of(fault: Fault, settings: Experiment) -> FaultInjected:
     """What is logged when a fault strikes."""
-    kind = DelayModelled if fault.do == "slow" and is_clock_modelled else FaultInjected
+    kind = DelayModelled if _is_only_modelled(settings) else FaultInjected
     return kind(do=fault.do, phase=fault.phase, for_seconds=fault.seconds)
 
 
 async def inject(
-    fault: Fault, context: NodeContext, peers: Peers, meter: Meter, is_clock_modelled: bool
+    fault: Fault, context: NodeContext, peers: Peers, meter: Meter, settings: Experiment
 ) -> None:
-    """Makes one fault happen now. The time that a node is slow or frozen goes on its modelled
-    clock. Where that clock decides, a slow node does not really wait.
+    """Makes one fault happen now. Time spent slow or frozen also goes on the modelled clock.
 
     Where edges share a process, it strikes only its own edge, and looks the same to all others.
     """
@@ -51,7 +56,7 @@ async def inject(
             time.sleep(fault.seconds or FOR_GOOD)  # on the loop, so that heartbeats stop too
         case "cut":
             peers.cut(fault.seconds or FOR_GOOD)
-        case "slow" if not is_clock_modelled:
+        case "slow" if not _is_only_modelled(settings):
             await asyncio.sleep(fault.seconds or SLOW_SECONDS)
     if fault.do in ("slow", "freeze"):
         phase = TRAINING if role_of(peers.name) == "edge" else AGGREGATION

@@ -15,6 +15,7 @@ from fedrig.protocols.emulation.readings import (
     PHASES,
     TRAINING,
 )
+from fedrig.protocols.emulation.units import STRATEGY_CALL
 from fedrig.protocols.events.node import (
     LoadMeasured,
     MessageDiscarded,
@@ -80,6 +81,7 @@ class RoundContext(BufferingExchange):
         self.meter.enter(phase)
         try:
             await self.inject_faults(PHASES[phase])
+            self._work.count(STRATEGY_CALL)
             return await self._in_worker(work, amount)
         finally:
             self.meter.enter(EXCHANGE)

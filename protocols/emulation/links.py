@@ -88,6 +88,12 @@ class Interfaces:
         self._sending: dict[str, float] = {}
         self._receiving: dict[str, float] = {}
 
+    def for_trial(self) -> Interfaces:
+        """A copy, on which to see when messages would be in."""
+        copy = Interfaces()
+        copy._sending, copy._receiving = dict(self._sending), dict(self._receiving)
+        return copy
+
     @property
     def sending_until(self) -> float:
         """When all that was sent will have left."""

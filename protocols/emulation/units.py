@@ -5,6 +5,7 @@ of 32.
 """
 
 MESSAGE, BYTE = "message", "byte"  # sent or received
+STRATEGY_CALL = "strategy_call"  # what fedrig does around each call of a strategy
 EPOCH, SHUFFLED_ROW = "epoch", "shuffled_row"  # in planning the batches
 FIT, STEP = "fit", "step"  # a call of local training, and each step in it; by batch size
 STEP_TERM = "step_term"  # what a proximal term or a correction adds to a step

@@ -79,7 +79,8 @@ def test_a_stars_round_takes_its_slowest_edge_and_then_the_cloud_and_the_others_
         {"idle_watts": 1, "busy_watts": 4, "slowdown": 2},
         {"idle_watts": 10, "busy_watts": 30},
     )
-    played = play(computing, edges=2, rounds=2, devices={"edge": edge, "cloud": cloud})
+    devices = {"edge": edge, "cloud": cloud}
+    played = play(computing, clock="measured", edges=2, rounds=2, devices=devices)
     # The edges take 2 and 6 s, and the cloud 0.5 s after the later: 6.5 s in all.
     assert played.run.rounds.modelled_seconds.tolist() == pytest.approx([6.5, 6.5], abs=1e-3)
     first = played.run.meters.query("round == 1 and modelled_seconds > 0.01")

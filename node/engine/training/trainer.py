@@ -45,6 +45,7 @@ class Trainer:
     first.
 
     Attributes:
+        most_steps: That it was compiled for.
         counts: The model's integer weights on the edge whose turn it is. `fit` updates the list.
     """
 
@@ -66,7 +67,7 @@ class Trainer:
         self._batch = batch_for(settings, needs, most_rows)
         self._epochs = 1 if needs.full_batch else settings.epochs
         self._steps_given = None if needs.full_batch else settings.local_steps
-        self._most_steps = steps_room(settings, needs, most_rows, least_steps)
+        self.most_steps = steps_room(settings, needs, most_rows, least_steps)
         self._examples: Examples | None = None
         self.hold(net.spec.blank(1), list(net.first_counts))
         values = {name: np.zeros(shape, np.float32) for name, shape in term.shapes} if term else {}
@@ -135,7 +136,7 @@ class Trainer:
 
     def _plan(self, batches: Batches) -> list[Array]:
         """A row for each step: how many of its examples count, and which they are."""
-        plan = aligned_zeros((self._most_steps, 1 + self._batch), np.dtype(np.int32))
+        plan = aligned_zeros((self.most_steps, 1 + self._batch), np.dtype(np.int32))
         rows = batches.rows if self._ends is None else self._ends[batches.rows]
         plan[: len(rows), 0], plan[: len(rows), 1:] = batches.real, rows
         return [plan]
