@@ -2,6 +2,7 @@ from .errors import BadInput as BadInput
 from .errors import RunFailed as RunFailed
 from .errors import UnusualValues as UnusualValues
 from .launch.api import audit as audit
+from .launch.api import calibrate as calibrate
 from .launch.api import compare as compare
 from .launch.api import data as data
 from .launch.api import latency as latency

@@ -10,7 +10,8 @@ from fedrig.launch.cli.options import OPTIONS
 from fedrig.launch.run import loading
 from fedrig.node.strategies.compatibility import misfit
 from fedrig.node.strategies.registry import BUILT_IN
-from fedrig.protocols.config.schema import Device, Fault, Leg
+from fedrig.protocols.config.schema import Fault, Leg
+from fedrig.protocols.emulation.profiles import Device
 from fedrig.protocols.topologies.registry import topology_of
 
 HERE = Path(__file__).parent

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     from fedrig.datasets.tabular.describe import TableDescription
     from fedrig.launch.audit.verdict import AuditResult
+    from fedrig.launch.calibration.profiles import CalibratedDevice
     from fedrig.launch.run.stored import Run
     from fedrig.launch.study.stored import Study
 
@@ -135,32 +136,75 @@ def compare(
 def latency(
     run: Run | StrPath,
     *,
-    rate: float = 200,
-    clients: int = 4,
+    patients: int | None = None,
+    edges: int = 1,
+    fogs: int = 1,
+    rate: float | None = None,
+    period: float | None = None,
+    within: float = 100,
+    above: Run | StrPath | None = None,
+    confidence: float | None = None,
+    clients: int | None = None,
     requests: int | None = None,
     queue: int = 1024,
-    sweep: Mapping[str, Sequence[float]] | None = None,
+    sweep: Mapping[str, Sequence[Any]] | None = None,
     hosts: StrPath | None = None,
     slurm: bool | str = False,
     progress: bool = True,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Measures, writes the figures into the run's folder, and returns them.
+    """Measures response time by each route, writes the figures into the run's folder, returns them.
 
-    `sweep` is {"rate": [...]} or {"wan": [...]}, in one-way milliseconds. `settings` may change the
-    `links`, `devices`, `seed`, and the `data` that the rows come from.
+    So many `patients` (or `clients`) send to so many `edges`, under so many `fogs`. Together they
+    send `rate` requests a second at random, by default 200, or else each sends one every `period`
+    seconds. `within` is the limit for an answer, in milliseconds. On the tiered route, an edge
+    whose `confidence` is too low passes a request on to the model of the run `above`.
+
+    `sweep` gives lists for any of "patients", "model", "rate" and "wan", in one-way milliseconds.
+    `settings` may change the `links`, `devices`, `seed`, and the `data` that the rows come from.
 
     Example:
-        fedrig.latency(run, links="4g")["edge"]["p50_ms"]
+        fedrig.latency(run, patients=200, edges=10, fogs=2, period=2.5)["winners"]
     """
     local_forkserver()
     from fedrig.launch.cluster.placement import Placement
-    from fedrig.launch.inference.latency import LoadOptions, measure_latency
+    from fedrig.launch.inference.deployment import Deployment
+    from fedrig.launch.inference.latency import measure_latency
 
-    load = LoadOptions(rate, clients, requests, queue)
+    deployment = Deployment.of(
+        {"patients": patients, "clients": clients, "edges": edges, "fogs": fogs}
+        | {"rate": rate, "period": period, "requests": requests, "queue": queue}
+        | {"within": within, "above": above and str(_folder(above)), "confidence": confidence}
+    )
     return measure_latency(
-        _folder(run), load, sweep, settings, Placement.chosen(hosts, slurm), progress
+        _folder(run), deployment, sweep or {}, settings, Placement.chosen(hosts, slurm), progress
     ).plain()
+
+
+def calibrate(
+    *,
+    hosts: StrPath | None = None,
+    out: StrPath | None = None,
+    like: str = "raspberry-pi-4",
+    idle_watts: float | None = None,
+    busy_watts: float | None = None,
+    progress: bool = True,
+) -> list[CalibratedDevice]:
+    """Times this machine, or each one of a hosts file, and writes its device profile.
+
+    `out` is the file, or with `hosts` the files' folder. Watts that are not given come from the
+    CPU's counters if it has any, and otherwise from the built-in device that it is `like`.
+
+    Example:
+        fedrig.run(devices=fedrig.calibrate(hosts="hosts.toml")[0]["file"])
+    """
+    local_forkserver()
+    from fedrig.launch.calibration.profiles import calibrate_devices
+    from fedrig.launch.cluster.placement import Placement
+
+    given = {"idle_watts": idle_watts, "busy_watts": busy_watts}
+    watts = {key: value for key, value in given.items() if value is not None}
+    return calibrate_devices(Placement.chosen(hosts), _path(out), like, watts, progress)
 
 
 def predict(

@@ -5,7 +5,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 from fedrig.coordinator.results.files import StoredFile
-from fedrig.protocols.config.schema import Device
+from fedrig.protocols.emulation.profiles import Device
+from fedrig.protocols.messages.inference import TIERS, Route
 from fedrig.protocols.topologies.names import Role
 
 
@@ -31,7 +32,7 @@ class ResponseTimes(BaseModel):
 
 
 class TierResult(ResponseTimes):
-    """One tier under one load. Bytes and joules are those of one request."""
+    """One route under one load. Bytes and joules are those of one request."""
 
     requests: int
     refused: int
@@ -40,20 +41,31 @@ class TierResult(ResponseTimes):
     joules: float
     warm_up: WarmUp
     memory_bytes: int
+    # Since format 2:
+    within_limit: float | None = None  # the share of all requests, refused ones included
+    answered_by: dict[str, int] = {}  # by tier
+    sent_late_ms: float = 0.0  # on average, because the sensors' process could not keep up
 
 
 class Trial(BaseModel):
-    """The three tiers under the same load and conditions."""
+    """The routes under the same load and conditions."""
 
     edge: TierResult
     fog: TierResult
     cloud: TierResult
+    tiered: TierResult | None = None  # this and the next since format 2
+    winners: list[Role] = []  # several in a tie
     reduction: dict[str, float | None]  # of the edge's and the fog's mean, against the cloud's
     break_even_wan_delay_ms: float | None
 
     def tier(self, role: Role) -> TierResult:
         """One tier, by its name."""
         return {"edge": self.edge, "fog": self.fog, "cloud": self.cloud}[role]
+
+    def routes(self) -> dict[Route, TierResult]:
+        """All that were measured."""
+        found: dict[Route, TierResult] = {role: self.tier(role) for role in TIERS}
+        return found | {"tiered": self.tiered} if self.tiered else found
 
 
 class EmulatedLeg(BaseModel):
@@ -80,19 +92,35 @@ class Emulation(BaseModel):
 
 
 class Sweep(BaseModel):
-    """Further trials, at other request rates or wide-area delays."""
+    """Further trials: one for each combination of some patients, models, rates and delays."""
 
-    of: Literal["rate", "wan"]
-    values: list[float]
+    of: str  # the keys, with commas between them
+    values: list[float | str]  # of the one key; empty if there are several
+    points: list[dict[str, float | str]] = []  # each trial's value of each key; since format 2
     trials: list[Trial]
+
+    def model_post_init(self, context: object) -> None:
+        """Format 1 swept one key."""
+        self.points = self.points or [{self.of: value} for value in self.values]
 
 
 class LatencyResult(StoredFile, Trial):
     """A response-time measurement: its main trial, its conditions and any sweep."""
 
+    FORMAT = 2
+
     rate: float
-    clients: int
+    clients: int  # the patients
     across_hosts: bool
     emulated: Emulation
     sweep: Sweep | None
     file: str
+    # Since format 2:
+    edges: int = 1
+    fogs: int = 1
+    period_seconds: float | None = None  # None if requests come at random
+    limit_ms: float | None = None
+    clock: Literal["modelled", "measured"] = "measured"
+    costs: dict[str, dict[str, float]] = {}  # with the modelled clock, by model: the host's seconds
+    above: str | None = None  # the run whose model answers what an edge passes on
+    confidence: float | None = None

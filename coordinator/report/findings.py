@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fedrig.coordinator.privacy.wording import privacy_findings, shown_epsilon
-from fedrig.coordinator.report.format import count_of, listing, number, with_interval
+from fedrig.coordinator.report.format import count_of, listing, number, seconds, with_interval
 from fedrig.coordinator.report.tables import TextTable
 from fedrig.coordinator.results.result import VIEWS, RunResult
 from fedrig.coordinator.results.site import SiteResult
@@ -185,6 +185,17 @@ def findings(result: RunResult) -> dict[str, str]:
                 f"The edges' classes differ: a constant answer for each edge gets {by_edge:.3f}. "
                 "Set the personalised figure against that."
             )
+    if stale := result.staleness:
+        found["Stale"] = (
+            f"Updates were {stale.mean:.2g} server steps old on average when they were used, and "
+            f"at most {stale.most:,}."
+        )
+    if uncounted := result.seconds.uncounted:
+        found["Clock"] = (
+            f"Your own code took about {seconds(uncounted)} of CPU time that the modelled clock "
+            "does not count, so the modelled time and energy are too low. Declare it with "
+            "`charge`, or use --clock measured."
+        )
     if updates.counted < updates.planned or updates.discarded:
         discarded = [
             f"{count:,} from {sender} ({defect})"

@@ -9,7 +9,7 @@ import pandas as pd
 from fedrig.coordinator.latency.result import LatencyResult
 from fedrig.coordinator.privacy.wording import privacy_table
 from fedrig.coordinator.report import latency_tables
-from fedrig.coordinator.report.charts import learning, outcomes, system
+from fedrig.coordinator.report.charts import latency, learning, outcomes, system
 from fedrig.coordinator.report.findings import (
     METRIC_NAMES,
     findings,
@@ -62,9 +62,9 @@ def run_page(folder: Path) -> Page:
     if measured := sorted(
         folder.glob("latency*.json"), key=lambda path: (len(path.name), path.name)
     ):
-        latency = LatencyResult.read(measured[-1])
-        sections.append(latency_section(latency))
-        answer.append(latency_tables.verdict(latency))
+        latest = LatencyResult.read(measured[-1])
+        sections.append(latency_section(latest))
+        answer.append(latency_tables.verdict(latest))
     sections.append(PageSection("Settings", [_settings_table(settings)]))
     figures = [
         seconds(result.seconds.modelled),
@@ -84,9 +84,10 @@ def run_page(folder: Path) -> Page:
 def latency_section(result: LatencyResult) -> PageSection:
     """A response-time measurement, in words, a chart and tables."""
     words = [latency_tables.verdict(result), latency_tables.conditions(result)]
-    return PageSection(
-        "Response time", [*words, system.response_times(result), *latency_tables.tables(result)]
-    )
+    charts = [latency.response_times(result)]
+    if result.sweep and result.limit_ms:
+        charts.append(latency.who_wins(result.sweep, result.limit_ms))
+    return PageSection("Response time", [*words, *charts, *latency_tables.tables(result)])
 
 
 def _sections(folder: Path, result: RunResult) -> list[PageSection]:
@@ -144,6 +145,10 @@ def _sections(folder: Path, result: RunResult) -> list[PageSection]:
             [outcomes.alarm_chart(folder, result.alarms.unit) if result.alarms else None],
         ),
         PageSection("Timeline", [*system.timeline(meters, rounds, events), _faults_table(events)]),
+        PageSection(
+            "Staleness",
+            [system.staleness(rounds, result.staleness.counts) if result.staleness else None],
+        ),
         PageSection("Time, bytes and energy", [system.costs(meters)]),
         PageSection(
             "Elections", [system.elections(rounds.aggregator) if result.elections else None]

@@ -124,6 +124,7 @@ class Recorder:
             elif not total(table).bytes_both_ways and report.round:
                 table[:] = 0
             totals.readings[name] = totals.readings.get(name, 0) + table
+            totals.counted_seconds += report.busy_seconds
             if report.host_joules is not None:
                 totals.host_joules[name] = totals.host_joules.get(name, 0.0) + report.host_joules
             for phase, values in zip(PHASES, table.round(9).tolist(), strict=True):

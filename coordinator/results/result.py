@@ -125,6 +125,7 @@ class Seconds(BaseModel):
     round_median: float | None
     modelled: float
     clock: Literal["modelled", "measured"] = "measured"  # since format 2: what `modelled` goes by
+    uncounted: float | None = None  # CPU time of the user's own code, if it is most of the work
 
 
 class Traffic(BaseModel):

@@ -39,7 +39,7 @@ from fedrig.coordinator.setup.handshake import Handshake
 from fedrig.datasets.decision import has_rare_class
 from fedrig.datasets.series.alarms import AlarmSummary, alarms
 from fedrig.datasets.split import rows_sha256
-from fedrig.protocols.config.schema import FEW_EDGES
+from fedrig.protocols.config.schema import FEW_EDGES, PIPELINE_KEYS
 from fedrig.protocols.emulation.devices import device_of
 from fedrig.protocols.emulation.links import any_shaped
 from fedrig.protocols.emulation.readings import Reading, total
@@ -49,6 +49,8 @@ from fedrig.protocols.privacy.noise import has_secret_noise
 from fedrig.protocols.tasks.registry import task_of
 from fedrig.protocols.topologies.names import CLOUD, role_of
 from fedrig.protocols.version import VERSION
+
+_CALLED_IN_ROUNDS = ("strategy", "topology", *PIPELINE_KEYS)
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,7 @@ def summarise_run(
             startup=ending.startup_seconds,
             round_median=loop.round_median if loop else None,
             modelled=totals.modelled_seconds,
+            uncounted=_uncounted_seconds(plan, totals),
             clock="modelled" if settings.is_clock_modelled else "measured",
         ),
         nodes_outnumber_cores=any(len(host.nodes) > host.cores for host in hosts),
@@ -315,6 +318,19 @@ def _constant_by_edge(handshake: Handshake, evaluated: Mapping[str, Evaluated]) 
             answers.append(ScoreCounts.of(shares, labels, handshake.encoding.decide(shares)))
     merged = Evaluation.merged(answers, classes)
     return merged.metrics() if merged else None
+
+
+def _uncounted_seconds(plan: Plan, totals: Totals) -> float | None:
+    """The CPU time beyond what was counted, if the user's code is its likely cause.
+
+    A busy machine and cold caches can double the CPU time of small rounds, but do no more.
+    """
+    settings = plan.settings
+    if not settings.is_clock_modelled or settings.files.keys().isdisjoint(_CALLED_IN_ROUNDS):
+        return None
+    cpu = total(*totals.readings.values()).cpu_seconds
+    is_most = cpu > 4 * totals.counted_seconds and cpu > 0.5
+    return cpu - totals.counted_seconds if is_most else None
 
 
 def _staleness(counts: Mapping[int, int]) -> Staleness | None:

@@ -28,6 +28,7 @@ COMMANDS = {
     "report": ("report", "Write one HTML page about runs or studies."),
     "reproduce": ("reproduce", "Repeat a paper's experiments, beside its figures."),
     "node": ("node", "Start an edge by hand, with its own data if it has any."),
+    "calibrate": ("hosts", "Time a real device, and write its profile."),
     "hosts": ("hosts", "Prepare and check other machines."),
 }
 

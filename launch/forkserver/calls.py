@@ -11,8 +11,9 @@ from fedrig.datasets.synthetic.counts import Counts
 from fedrig.datasets.synthetic.ruled import RuledTransform
 from fedrig.datasets.tabular.encoding import Encoding, People
 from fedrig.datasets.tabular.table import Column, Rows
-from fedrig.protocols.arrays import FloatRows, Floats
+from fedrig.protocols.arrays import Array, FloatRows, Floats
 from fedrig.protocols.config.schema import Experiment
+from fedrig.protocols.messages.control import DeviceMeasured
 from fedrig.protocols.messages.privacy import PrivacyPlan
 from fedrig.protocols.messages.training import Examples
 from fedrig.protocols.privacy.noise import KeyStream
@@ -27,8 +28,8 @@ def export(
     export(settings, encoding, folder, models)
 
 
-def read_weights(settings: Experiment, encoding: Encoding, file: Path) -> Floats:
-    """The weights in a Keras file, as one vector."""
+def read_weights(settings: Experiment, encoding: Encoding, file: Path | None) -> Floats:
+    """The weights in a Keras file, as one vector. Without a file, the model's first ones."""
     from fedrig.node.engine.export import build_net
 
     return build_net(settings, encoding, file).weights()
@@ -59,3 +60,20 @@ def synthesise_privately(
 
     tf_setup.use_threads(1)
     return private_rows(columns, real, patients, plan, counts, KeyStream.secret())
+
+
+def measure_device() -> DeviceMeasured:
+    """The reference models' steps on this machine."""
+    from fedrig.node.calibration.reference import measure_device
+
+    return measure_device()
+
+
+def try_answering(
+    settings: Experiment, encoding: Encoding, file: Path | None, rows: Array, is_timed: bool
+) -> tuple[FloatRows, tuple[float, float] | None]:
+    """A model's answers to these rows. If it `is_timed`, also what a batch costs,
+    and each row in it. Without a file, the model is untrained."""
+    from fedrig.node.calibration.answering import try_answering
+
+    return try_answering(settings, encoding, file, rows, is_timed)

@@ -107,8 +107,8 @@ def reproduce(work: Reproduction) -> None:
             f"{measured.edge.mean_ms:.1f} ms against {measured.cloud.mean_ms:.1f} "
             f"ms, {reduction:.1%} less",
             FAILS if reduction <= 0 else HOLDS if reduction >= 1 - 0.67 / 2.5 else IN_DIRECTION,
-            "The paper does not describe its network. Ours is emulated: Wi-Fi, and 60 ms to "
-            "the cloud and back.",
+            "The paper does not describe its network. Ours is emulated: Wi-Fi from the sensor, and "
+            "60 ms more to the cloud and back.",
         )
     )
 

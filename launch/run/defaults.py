@@ -1,6 +1,7 @@
 """The defaults that depend on other settings, or on the table."""
 
 from fedrig.datasets.builtin import BUILT_IN
+from fedrig.datasets.form import ExampleForm
 from fedrig.datasets.split import VALIDATION_SHARE
 from fedrig.datasets.tabular.table import Table
 from fedrig.errors import BadInput
@@ -55,9 +56,6 @@ def with_defaults(given: Experiment, table: Table) -> Experiment:
         }
     wants_adam = given.model in ("gru", "lstm", "cnn") and not needs.full_batch
     optimizer = given.optimizer or ("adam" if wants_adam else "sgd")
-    hidden, dropout, pooling = HIDDEN.get(given.model), CNN_DROPOUT, "flatten"
-    if is_cnn and not is_row:
-        hidden, dropout, pooling = CNN_OVER_SPACE if axes > 2 else CNN_ALONG_TIME
     worked_out = {
         "task": given.task if form.task == "classification" else form.task,
         "data": OWN_DATA if table.reported else given.data,
@@ -72,9 +70,7 @@ def with_defaults(given: Experiment, table: Table) -> Experiment:
             key: [f"edge-{edge}" if edge.isdigit() else edge for edge in getattr(given, key)]
             for key in ("flip_labels", *ATTACK_KEYS)
         },
-        "hidden": given.hidden or hidden,
-        "dropout": dropout if is_cnn and given.dropout is None else given.dropout,
-        "pooling": given.pooling or (pooling if is_cnn else None),
+        **model_defaults(given, form),
         "optimizer": optimizer,
         "learning_rate": given.learning_rate
         or (LEARNING_RATES if is_row else SLOWER_RATES)[optimizer],
@@ -85,6 +81,18 @@ def with_defaults(given: Experiment, table: Table) -> Experiment:
     if needs.positions and not given.pooling and is_cnn:
         worked_out["pooling"] = "weighted"
     return given.model_copy(update=worked_out)
+
+
+def model_defaults(given: Experiment, form: ExampleForm) -> dict[str, object]:
+    """The widths, dropout and pooling of the model, where the settings leave them open."""
+    hidden, dropout, pooling = HIDDEN.get(given.model), CNN_DROPOUT, "flatten"
+    if (is_cnn := given.model == "cnn") and (form.windows or len(form.shape) > 1):
+        hidden, dropout, pooling = CNN_OVER_SPACE if len(form.shape) > 2 else CNN_ALONG_TIME
+    return {
+        "hidden": given.hidden or hidden,
+        "dropout": dropout if is_cnn and given.dropout is None else given.dropout,
+        "pooling": given.pooling or (pooling if is_cnn else None),
+    }
 
 
 def _with_strategys_defaults(given: Experiment) -> Experiment:

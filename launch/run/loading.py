@@ -13,10 +13,11 @@ from fedrig.errors import BadInput, suggestion
 from fedrig.node.settings import BUILT_IN_NAMES, AllSettings
 from fedrig.protocols.config import objects, plugins
 from fedrig.protocols.config.columns import MAP_KEYS, DeclaredColumn
-from fedrig.protocols.config.files import TomlTable, read_experiment
+from fedrig.protocols.config.files import TomlTable, read_experiment, read_toml
 from fedrig.protocols.config.frozen import FrozenFile
-from fedrig.protocols.config.schema import CODE_KEYS, OWN_DATA, Device, Experiment, expand_shorthand
+from fedrig.protocols.config.schema import CODE_KEYS, OWN_DATA, Experiment, expand_shorthand
 from fedrig.protocols.config.section import file_keys
+from fedrig.protocols.emulation.profiles import WATTS, Device
 
 _NESTED = re.compile(r"([^.]+)\.(.+)")  # a column, and a value or a key of it
 
@@ -68,7 +69,7 @@ def changed(settings: Experiment, overrides: Mapping[str, object]) -> Experiment
     return validated(AllSettings, values).with_files(settings.files)
 
 
-def _merge(values: TomlTable, overrides: Mapping[str, object]) -> None:
+def _merge(values: TomlTable, overrides: Mapping[str, object], in_devices: bool = False) -> None:
     for dotted, given in overrides.items():
         key, _, rest = dotted.partition(".")
         if key.replace("-", "_") in _KEYS:
@@ -77,10 +78,11 @@ def _merge(values: TomlTable, overrides: Mapping[str, object]) -> None:
         if not isinstance(value, Mapping):
             values[key] = value
             continue
-        if not isinstance(values.get(key), dict):
-            values[key] = {}
+        if not isinstance(before := values.get(key), dict):
+            is_change = in_devices and isinstance(before, str) and value.keys().isdisjoint(WATTS)
+            values[key] = {"like": before} if is_change else {}
         if key not in MAP_KEYS:
-            _merge(values[key], value)
+            _merge(values[key], value, key == "devices")
             continue
         if rest and key in ("labels", "columns") and (nested := _NESTED.fullmatch(rest)):
             value = {nested[1]: {nested[2]: given}}
@@ -94,6 +96,10 @@ def anchored(values: Mapping[str, object], folder: Path = Path()) -> TomlTable:
     """Paths in a file are relative to that file, and others to the working folder."""
     found = dict(values)
     for key, value in values.items():
+        if key.partition(".")[0] == "devices":
+            given = str(value) if isinstance(value, Path) else value
+            found[key] = _with_profiles(expand_shorthand(key, given), folder)
+            continue
         if not isinstance(value, str | Path):
             continue
         text = str(value)
@@ -110,6 +116,22 @@ def anchored(values: Mapping[str, object], folder: Path = Path()) -> TomlTable:
             )
         found[key] = str(path) if is_path else text
     return found
+
+
+def _with_profiles(devices: object, folder: Path) -> object:
+    """A device that is named by a file from `fedrig calibrate` is replaced by what that holds."""
+    if isinstance(devices, Mapping):
+        return {who: _with_profiles(device, folder) for who, device in devices.items()}
+    if not isinstance(devices, str | Path) or Path(devices).suffix.lower() != ".toml":
+        return devices
+    values = read_toml(path := folder / Path(devices).expanduser())[0]
+    try:
+        validated(Device, values)
+    except BadInput as error:
+        raise BadInput(
+            f"{path} is no device profile, as `fedrig calibrate` writes. {error}"
+        ) from None
+    return values
 
 
 def _is_folder(text: str, path: Path) -> bool:

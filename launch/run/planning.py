@@ -15,6 +15,7 @@ from fedrig.datasets.split import Indices, Split, SplitRule, split_for_testing, 
 from fedrig.datasets.tabular.column_groups import with_column_groups
 from fedrig.datasets.tabular.table import Table
 from fedrig.errors import BadInput
+from fedrig.launch.calibration.slowdowns import with_slowdowns
 from fedrig.launch.papers import totals
 from fedrig.launch.run.checks import check_experiment, check_scales, privacy_notes
 from fedrig.launch.run.defaults import with_defaults
@@ -23,6 +24,8 @@ from fedrig.launch.run.warm_start import StartingPoint
 from fedrig.node.strategies.registry import strategy_of
 from fedrig.protocols.config.discovery import discover
 from fedrig.protocols.config.schema import OWN_DATA, Experiment
+from fedrig.protocols.emulation.devices import device_of
+from fedrig.protocols.emulation.settings import HOUR
 from fedrig.protocols.messages.training import FEWEST_TO_OUTVOTE
 from fedrig.protocols.rng import keyed
 from fedrig.protocols.topologies.base import Topology
@@ -67,7 +70,7 @@ def plan_if_known(given: Experiment, by_hand: int) -> tuple[Experiment, Plan | N
 
 def plan_for(given: Experiment, table: Table) -> Plan:
     """Works out the defaults, checks the settings, and decides which rows go to which node."""
-    settings = with_defaults(given, table)
+    settings = with_slowdowns(with_defaults(given, table))
     assert settings.edges
     if settings.column_groups and table.schema.form.shape:
         raise BadInput("Column groups are for tables and series. Arrays have no columns.")
@@ -103,6 +106,7 @@ def plan_for(given: Experiment, table: Table) -> Plan:
         *_by_time_notes(table, parts),
         *topology.notes(settings),
         *_sampling_notes(settings, topology, edges),
+        *_clock_notes(settings, topology, edges),
         *privacy_notes(settings, table, [rows[edge].get("train") for edge in edges]),
     ]
     if strategy.needs.individual_updates and len(edges) < FEWEST_TO_OUTVOTE:
@@ -217,6 +221,19 @@ def _sampling_notes(settings: Experiment, topology: Topology, edges: list[str]) 
             "has it apart."
         )
     return notes
+
+
+def _clock_notes(settings: Experiment, topology: Topology, edges: list[str]) -> list[str]:
+    """Unequal devices decide nothing where the wall clock does."""
+    decides = settings.deadline != HOUR or topology.buffer or settings.selection == "surplus"
+    if settings.is_clock_modelled or not decides:
+        return []
+    if len({device_of(settings, edge).slowdown for edge in edges}) == 1:
+        return []
+    return [
+        "With the measured clock, who is late goes by the wall clock, on which the edges' unequal "
+        "slow-downs do not show. To study them, use --clock modelled."
+    ]
 
 
 def _leak_notes(table: Table, parts: Split | None) -> list[str]:

@@ -36,10 +36,12 @@ def show_summary(result: RunResult) -> None:
         show_tables([table], spaced=False)
         out.print()
     time, crowded = result.seconds, "; nodes shared cores" if result.nodes_outnumber_cores else ""
+    basis = "counted work" if time.clock == "modelled" else "CPU time"
     lines = findings(result) | {
         "Time": f"{seconds(time.total)} measured: {seconds(time.startup)} to start, then "
         f"{seconds(time.round_median)} a round{crowded}",
-        "": f"{seconds(time.modelled)} modelled, with one device per node and {result.links} links",
+        "": f"{seconds(time.modelled)} modelled from {basis}, with one device per node and "
+        "{result.links} links",
         "Bytes": f"{quantity(result.bytes.total, 'B')} measured, "
         f"{quantity(result.bytes.cloud, 'B')} of it to or from the cloud",
     }

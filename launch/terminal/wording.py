@@ -23,7 +23,7 @@ def status_of(event: Event) -> str | None:
         case run.SavingModels():
             return "Saving the models"
         case run.TierLoadStarted(tier, requests, rate):
-            return f"Asking the {tier}: {requests:,} requests at {rate:g} a second"
+            return f"The {tier} route: {requests:,} requests at {rate:g} a second"
         case owner.RoundPlayed(round, rounds):
             return f"Round {round} of {rounds}"
     return None

@@ -14,7 +14,7 @@ import numpy as np
 from fedrig.node.metering.cpu import CpuClock
 from fedrig.node.metering.work import WorkCounter
 from fedrig.protocols.arrays import DoubleRows
-from fedrig.protocols.config.schema import Device
+from fedrig.protocols.emulation.profiles import Device
 from fedrig.protocols.emulation.readings import (
     COMPUTE,
     CPU,
@@ -63,6 +63,11 @@ class Meter:
         self._busy[self._phase] += busy
         self.advance(self.clock + busy, self._phase)
         self._phase = phase
+
+    @property
+    def busy_seconds(self) -> float:
+        """So far, in the host's seconds."""
+        return sum(self._busy) / self._device.slowdown
 
     def leave_out(self, nanoseconds: int) -> None:
         """For CPU time in this phase that went into compiling, which is on no round's meter."""

@@ -105,11 +105,12 @@ TO_COORDINATOR: dict[type[Message], dict[str, _Rule]] = {
     control.Compiled: _always(
         "weights update_bits local compiled libraries wall_seconds cpu_seconds memory_bytes units"
     ),
+    control.DeviceMeasured: _always("step_seconds idle_watts busy_watts"),
     control.CostsMeasured: _always("costs"),
     control.Linked: _always("unreachable"),
     control.RoundReport: _always(
         "round clock meters memory_bytes host_joules is_up_to_date participants missed trainings "
-        "saw_fault events overdue pending"
+        "saw_fault events overdue pending busy_seconds"
     )
     | {
         "weights": _Rule(Reveals.OWN_MODEL),
@@ -128,9 +129,7 @@ TO_COORDINATOR: dict[type[Message], dict[str, _Rule]] = {
     control.StateSaved: {"arrays": _Rule(Reveals.OWN_MODEL, sealed)},
     control.StateRestored: {},
     inference.Serving: _always("host port memory_bytes"),
-    inference.LoadTestResult: _always(
-        "times warm_up compute_share_seconds request_bytes response_bytes refused seconds"
-    ),
+    inference.LoadTestResult: _always("times warm_up request_bytes response_bytes seconds"),
     control.Printed: {"text": _Rule(Reveals.FREE_TEXT | Reveals.ERRORS, "")},
     control.Failed: _always("bad_input")
     | {"reason": _Rule(Reveals.ERRORS, "an error that its owner has been shown")},

@@ -11,6 +11,7 @@ import socket
 from functools import partial
 
 from fedrig.errors import BadInput, RunFailed
+from fedrig.node.calibration.reference import measure_device
 from fedrig.node.metering.host import cpu_model, open_file_limit
 from fedrig.node.runtime.context import NodeContext
 from fedrig.node.runtime.printing import SENDER, PrintSender
@@ -131,4 +132,6 @@ class Daemon:
             return await self._tier.serve(order)
         if isinstance(order, inference.LoadTest):
             return await self._load_generator.run(order)
+        if isinstance(order, control.MeasureDevice):
+            return await self._context.worker(partial(measure_device))
         return await self.training.answer(order)

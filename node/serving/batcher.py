@@ -55,6 +55,11 @@ class Batcher:
         self._row_seconds = inf  # the least that a row has taken
         self._task: asyncio.Task[None] | None = None
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether a request would have to wait."""
+        return self._task is not None and not self._task.done()
+
     def ask(self, request: PredictRequest, reply: Callable[[PredictResponse], None]) -> None:
         """Calls `reply` with the response: later, or at once if the request is refused."""
         try:

@@ -279,6 +279,7 @@ class RoundRunner:
             round=round,
             meters=meter.readings(),
             clock=meter.clock,
+            busy_seconds=meter.busy_seconds,
             memory_bytes=self.resources.context.process.host.memory_bytes(),
             events=list(events),
             **outcome,

@@ -7,7 +7,7 @@ declares its own settings beside its code, and `node.settings` joins them all.
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import BeforeValidator, PrivateAttr, field_validator, model_validator
 
@@ -15,6 +15,7 @@ from fedrig.protocols.config.columns import MAP_KEYS
 from fedrig.protocols.config.data_settings import DataSettings, Widths
 from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.config.section import FileOrName, Names, Section, _listed, setting
+from fedrig.protocols.emulation.profiles import Device, completed
 from fedrig.protocols.emulation.settings import TimeSettings
 from fedrig.protocols.privacy.settings import PrivacySettings
 
@@ -64,20 +65,13 @@ class Links(Section):
     """The emulated network: a profile, and any changes to each kind of link."""
 
     profile: Literal["none", "wifi", "4g", "5g"] = setting("none", "The numbers to start from.")
+    sensor: Leg = setting(
+        Leg.model_construct(), "From a patient's sensor to its edge, in `latency`."
+    )
     edge_fog: Leg = setting(Leg.model_construct(), "An edge's first hop, also towards the cloud.")
     edge_edge: Leg = setting(Leg.model_construct(), "Between the edges of a mesh.")
     fog_fog: Leg = setting(Leg.model_construct(), "Between fogs.")
     cloud: Leg = setting(Leg.model_construct(), "The wide-area leg to the cloud.")
-
-
-class Device(Section):
-    """The hardware that a node is modelled as, for its modelled time and energy."""
-
-    idle_watts: float = setting(..., "Power while waiting.", ge=0)
-    busy_watts: float = setting(..., "Power while computing.", ge=0)
-    slowdown: float = setting(1.0, "Seconds it takes for one CPU second of this host.", gt=0)
-    send_nj_per_bit: float = setting(0.0, "Radio energy to send, in nanojoules a bit.", ge=0)
-    receive_nj_per_bit: float = setting(0.0, "Radio energy to receive.", ge=0)
 
 
 class SyntheticOptions(Section):
@@ -251,8 +245,9 @@ class Experiment(TimeSettings, PrivacySettings, DataSettings):
     links: Links = setting(Links.model_construct(), "Emulated links: none, wifi, 4g or 5g.")
     devices: dict[str, str | Device] = setting(
         {},
-        "The edges' device (raspberry-pi-4, jetson-nano, cloud-vm), none, or ROLE=DEVICE pairs. "
-        "Default: Raspberry Pi edges, Jetson fogs and a cloud VM.",
+        "The edges' device (raspberry-pi-4, jetson-nano, mini-pc, cloud-vm, or a file from `fedrig "
+        "calibrate`), none, or ROLE=DEVICE pairs. Default: Raspberry Pi edges, Jetson fogs and a "
+        "cloud VM.",
     )
     faults: Annotated[list[Fault], BeforeValidator(_listed)] = setting(
         [], 'Faults to stage, such as "kill edge-1 in round 3".'
@@ -309,7 +304,9 @@ class Experiment(TimeSettings, PrivacySettings, DataSettings):
     @field_validator("links", "devices", mode="before")
     @classmethod
     def _from_shorthand(cls, value: object, info: Any) -> object:
-        return expand_shorthand(info.field_name, value)
+        value = expand_shorthand(info.field_name, value)
+        is_of_devices = info.field_name == "devices" and isinstance(value, Mapping)
+        return completed(cast(Mapping[str, object], value)) if is_of_devices else value
 
 
 def expand_shorthand(key: str, value: object) -> object:

@@ -1,26 +1,14 @@
-"""Device profiles: the power and speed that each node is modelled with."""
+"""The device that each node is modelled as, and the speed and availability that an edge draws."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 
 from fedrig.errors import BadInput, suggestion
-from fedrig.protocols.config.schema import MAX_EDGES, Device, Experiment
+from fedrig.protocols.config.schema import MAX_EDGES, Experiment
 from fedrig.protocols.emulation.distributions import distribution
+from fedrig.protocols.emulation.profiles import DEFAULTS, DEVICES, Device
 from fedrig.protocols.rng import keyed
 from fedrig.protocols.topologies.names import role_of
-
-# docs/time-and-energy.md gives each number's source, or says that it is assumed.
-DEVICES = {
-    "none": Device(idle_watts=0, busy_watts=0),
-    "raspberry-pi-4": Device(
-        idle_watts=2.3, busy_watts=5.4, slowdown=10, send_nj_per_bit=75, receive_nj_per_bit=50
-    ),
-    "jetson-nano": Device(
-        idle_watts=1.9, busy_watts=6.8, slowdown=10, send_nj_per_bit=75, receive_nj_per_bit=50
-    ),
-    "cloud-vm": Device(idle_watts=1.68, busy_watts=7.945),
-}
-DEFAULTS = {"edge": "raspberry-pi-4", "fog": "jetson-nano", "cloud": "cloud-vm"}
 
 
 def _chosen(settings: Experiment, name: str) -> str | Device:

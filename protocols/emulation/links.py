@@ -15,7 +15,8 @@ _ACCESS = {
     "4g": Leg(delay_ms=26.55, jitter_ms=5.0, up_mbps=13.6, down_mbps=14.7),
     "5g": Leg(delay_ms=22.0, jitter_ms=3.0, up_mbps=18.9, down_mbps=203.0),
 }
-_BACKBONE = {
+_OF_ANY_PROFILE = {
+    "sensor": _ACCESS["wifi"],
     "fog_fog": Leg(delay_ms=5.0, jitter_ms=0.5, mbps=100.0),
     "cloud": Leg(delay_ms=30.0, jitter_ms=2.0, mbps=50.0),
 }
@@ -48,7 +49,7 @@ UNSHAPED = LinkProfile("none", 0.0, 0.0, inf, inf)
 def leg_numbers(links: Links, name: str) -> tuple[float, float, float, float]:
     """A leg's delay and jitter in ms, and its Mb/s up and down: the user's over the profile's."""
     own: Leg = getattr(links, name)
-    base = Leg() if links.profile == "none" else _BACKBONE.get(name, _ACCESS[links.profile])
+    base = Leg() if links.profile == "none" else _OF_ANY_PROFILE.get(name, _ACCESS[links.profile])
     return (
         (base.delay_ms or 0.0) if own.delay_ms is None else own.delay_ms,
         (base.jitter_ms or 0.0) if own.jitter_ms is None else own.jitter_ms,
@@ -75,8 +76,18 @@ def link_between(links: Links, sender: Role, receiver: Role) -> LinkProfile:
     return LinkProfile(leg, delay / 1e3, jitter / 1e3, send * 1e6 / 8, receive * 1e6 / 8)
 
 
+def sensor_link(links: Links, node: Role, is_rising: bool) -> LinkProfile:
+    """From a patient's sensor to a node, or back. To reach the cloud it has an access link of its
+    own, as an edge has."""
+    if node == "cloud":
+        return link_between(links, *(("edge", "cloud") if is_rising else ("cloud", "edge")))
+    delay, jitter, up, down = leg_numbers(links, "sensor")
+    rate = (up if is_rising else down) * 1e6 / 8
+    return LinkProfile("sensor", delay / 1e3, jitter / 1e3, rate, rate)
+
+
 def any_shaped(links: Links) -> bool:
-    """Whether any link has a delay or a limit."""
+    """Whether any link between nodes has a delay or a limit."""
     legs = ("edge_fog", "edge_edge", "fog_fog", "cloud")
     return any(leg_numbers(links, leg) != (0, 0, inf, inf) for leg in legs)
 

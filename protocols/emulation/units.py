@@ -14,6 +14,7 @@ SCORING, CANDIDATE = "scoring", "candidate"  # a call of `score`, and each model
 MODEL_SUMMED = "model_summed"
 GAN_STEP, PRIVATE_GAN_STEP, GAN_ROW = "gan_step", "private_gan_step", "gan_row"
 MASK, UNMASK = "mask", "unmask"  # on an edge for each neighbour; on an aggregator for each edge
+ANSWER, ANSWERED_ROW = "answer", "answered_row"  # a batch of requests, and each row in it
 # These are followed by the name of a strategy or of a compression:
 COMBINE, COMPRESS, DECOMPRESS = "combine", "compress", "decompress"
 OF_ANY_MODEL = (MESSAGE, BYTE, EPOCH, SHUFFLED_ROW)  # the others are measured for each model

@@ -18,6 +18,7 @@ After its `Hello`, and but for `Printed`, a node speaks only to answer an order,
     Personalise   -> Personalised   after the last round: fine-tuning, or adding local layers
     ScoreAndForget -> Forgotten     with many edges, to those that have just trained
     SaveState     -> StateSaved     for a checkpoint
+    MeasureDevice -> DeviceMeasured only in `fedrig calibrate`
 
 A node may give `Failed` in place of any answer. `Heartbeat`, `Compared`, `PeersLost` and `Stop` get
 no answer, and take effect even while the node is busy with an order.
@@ -29,6 +30,7 @@ import numpy as np
 from pydantic import Field, FiniteFloat, TypeAdapter
 
 from fedrig.protocols.arrays import Array, DoubleRows, Doubles, FloatRows, Floats, Ints
+from fedrig.protocols.emulation.profiles import ModelKind
 from fedrig.protocols.emulation.readings import SHAPE
 from fedrig.protocols.events.node import NodeEvents
 from fedrig.protocols.messages.base import LongText, Message
@@ -152,6 +154,18 @@ class CostsMeasured(Message):
     costs: dict[str, Amount]
 
 
+class MeasureDevice(Message):
+    """For `fedrig calibrate`: tells a node to time its machine."""
+
+
+class DeviceMeasured(Message):
+    """A training step of each reference model, and the machine's power if it has counters."""
+
+    step_seconds: dict[ModelKind, Amount]
+    idle_watts: Amount | None = None
+    busy_watts: Amount | None = None
+
+
 class RosterEntry(NamedTuple):
     """One node, as the others need to know it."""
 
@@ -206,6 +220,7 @@ class RoundReport(Message):
 
     round: int
     clock: Amount  # the modelled seconds that it took
+    busy_seconds: Amount = 0.0  # of the host, on that clock: before any slow-down
     meters: DoubleRows  # see `emulation.readings`
     memory_bytes: int
     host_joules: Amount | None = None  # by the host's hardware counters, since this node last said

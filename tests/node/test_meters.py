@@ -9,7 +9,7 @@ from fedrig.launch.papers.totals.gfl import gfl
 from fedrig.node.metering.cpu import CpuClock, LoopTime, SharedCpuClock
 from fedrig.node.metering.meter import Meter
 from fedrig.node.metering.rapl import Rapl
-from fedrig.protocols.config.schema import Device
+from fedrig.protocols.emulation.profiles import Device
 from fedrig.protocols.emulation.readings import (
     COMPUTE,
     EXCHANGE,

@@ -1,17 +1,16 @@
 """Charts of what it took: the network, the timeline, costs by tier, elections, response times."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
-from fedrig.coordinator.latency.result import LatencyResult
 from fedrig.coordinator.report.charts.style import COLOURS, Chart, by_round, name_ticks, panels
 from fedrig.coordinator.report.format import quantity
-from fedrig.coordinator.report.latency_tables import NAMES
 from fedrig.coordinator.results.files import LogEntry
 from fedrig.protocols.events.node import DeadlineMissed, FaultInjected, MessageDiscarded
 from fedrig.protocols.events.run import NodeLost
@@ -216,31 +215,17 @@ def elections(aggregators: pd.Series[str]) -> Chart:
     return Chart("Who made the global model, how often and when.", figure)
 
 
-def response_times(result: LatencyResult) -> Chart:
-    """The distribution of response times at each tier, their parts, and any sweep."""
-    figure, axes = panels(2 + bool(result.sweep))
-    for tier, name in NAMES.items():
-        percentiles = result.tier(tier).percentiles_ms
-        axes[0].plot(percentiles, range(len(percentiles)), label=name)
-        if sweep := result.sweep:
-            axes[2].plot(
-                sweep.values,
-                np.array([trial.tier(tier).p95_ms for trial in sweep.trials], float),
-                "o-",
-            )
-            swept = "Requests a second" if sweep.of == "rate" else "One-way wide-area delay (ms)"
-            axes[2].set(xlabel=swept, ylabel="p95 response time (ms)")
-    axes[0].set(xlabel="Response time (ms)", ylabel="Answered within it (%)", xscale="log")
-    axes[0].xaxis.set_major_formatter("{x:g}")
-    axes[0].xaxis.set_minor_formatter("")
-    axes[0].legend()
-    before = np.zeros(len(NAMES))
-    for part, colour in zip(
-        ("network", "queue", "compute"), (COLOURS[7], *COLOURS[3:5]), strict=True
-    ):
-        values = [getattr(result.tier(tier), f"{part}_ms") or 0 for tier in NAMES]
-        axes[1].barh(list(NAMES.values()), values, left=before, label=part, color=colour)
-        before += values
-    axes[1].set_xlabel("Mean response time (ms)")
-    axes[1].legend()
-    return Chart("Measured at the sensor, from when each request was due.", figure)
+def staleness(rounds: pd.DataFrame, counts: Mapping[int, int]) -> Chart:
+    """How stale the updates of an asynchronous run were: step by step, and in all."""
+    figure, (by_step, in_all) = panels(2)
+    by_step.plot(rounds["round"], rounds.most_staleness, label="stalest", color=COLOURS[1])
+    by_step.plot(rounds["round"], rounds.staleness, label="mean", color=COLOURS[0])
+    by_step.set(ylabel="Staleness (server steps)", ylim=(0, None))
+    by_step.legend()
+    by_round(by_step)
+    in_all.bar(list(counts), list(counts.values()))
+    in_all.set(xlabel="Staleness (server steps)", ylabel="Updates")
+    in_all.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return Chart(
+        "How many steps the cloud took between sending a model and using its update.", figure
+    )

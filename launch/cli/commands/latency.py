@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from fedrig.errors import BadInput
 from fedrig.launch import api
 from fedrig.launch.cli.options import (
     json_option,
@@ -16,35 +15,62 @@ from fedrig.launch.cli.options import (
     setting_options,
 )
 
+_OF_DEPLOYMENT = (
+    *("patients", "clients", "edges", "fogs", "rate", "period"),
+    *("within", "above", "confidence", "requests", "queue"),
+)
+
 
 @click.command()
 @click.argument("run", metavar="RUN")
-@click.option("--rate", type=float, default=200, show_default=True, help="Requests a second.")
-@click.option("--clients", type=int, default=4, show_default=True, help="Connections to send on.")
-@click.option("--requests", type=int, help="For each tier.  [default: 2 s worth, at least 1,000]")
+@click.option("--patients", type=int, metavar="N", help="[default: 4, or one for each edge]")
+@click.option("--clients", type=int, metavar="N", help="Another name for --patients.")
+@click.option("--edges", type=int, default=1, show_default=True, help="That the patients share.")
+@click.option("--fogs", type=int, default=1, show_default=True, help="That the edges share.")
+@click.option("--rate", type=float, help="Requests a second, in all, at random.  [default: 200]")
+@click.option(
+    "--period", type=float, metavar="SECONDS", help="Instead, each patient sends one so often."
+)
+@click.option(
+    "--within",
+    type=float,
+    default=100,
+    show_default=True,
+    metavar="MS",
+    help="The limit for an answer. The tier that keeps it most often wins.",
+)
+@click.option("--above", metavar="RUN", help="Its model answers what a tiered edge passes on.")
+@click.option(
+    "--confidence",
+    type=float,
+    help="With --above: an edge that is less sure passes a request on.  [default: 0.8]",
+)
+@click.option("--requests", type=int, help="For each route.  [default: 200 to 1,000, or 2 s worth]")
 @click.option(
     "--queue", type=int, default=1024, show_default=True, help="Rows that may wait at a node."
 )
 @click.option(
-    "--sweep", metavar="rate=A,B|wan=A,B", help="Also at other rates, or wide-area delays in ms."
+    "--sweep",
+    multiple=True,
+    metavar="KEY=A,B",
+    help="Also with other patients, model (run folders or built-in names), rate, or wan (one-way "
+    "ms). May be repeated, for every combination.",
 )
 @setting_options("links", "devices", "data", "seed", defaults=False)
 @placement_options
 @json_option
-def latency(run: str, sweep: str | None, as_json: bool, **given: Any) -> None:
-    """Measure response time at the edge, the fog and cloud-only.
+def latency(run: str, sweep: tuple[str, ...], as_json: bool, **given: Any) -> None:
+    """Measure response time at the edge, the fog and cloud-only, and with tiers that pass work up.
 
-    On one machine it emulates the run's links, or else Wi-Fi, and the run's devices.
+    On one machine it emulates the run's links, or else Wi-Fi, and the run's devices. For example:
+
+    fedrig latency my-run --patients 200 --edges 10 --fogs 2 --period 2.5 --sweep wan=5,30
     """
-    swept = None
-    if sweep:
-        key, text = key_and_value(sweep, "--sweep")
-        try:
-            swept = {key: [float(value) for value in text.split(",")]}
-        except ValueError:
-            raise BadInput("Write --sweep with numbers, such as rate=100,1000.") from None
-    load = {key: given[key] for key in ("rate", "clients", "requests", "queue")}
-    found = api.latency(run, sweep=swept, **load, **placement_in(given), **overrides(given))
+    swept: dict[str, list[str]] = {}
+    for key, text in (key_and_value(pair, "--sweep") for pair in sweep):
+        swept.setdefault(key, []).extend(filter(None, map(str.strip, text.split(","))))
+    own = {key: given.pop(key) for key in _OF_DEPLOYMENT}
+    found = api.latency(run, sweep=swept, **own, **placement_in(given), **overrides(given))
     if as_json:
         print_json(found)
         return
