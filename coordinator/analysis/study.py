@@ -186,6 +186,8 @@ def _variant(repeats: Repeats, judged_by: str, to_target: CostsToTarget) -> Vari
         for run in repeats.values()
     ]
     curve = np.mean(curves, 0).tolist() if repeats else []
+    times = [run.spent_by_round["modelled_seconds"] for run in repeats.values()]
+    times = [each + each[-1:] * (longest - len(each)) for each in times]
     spent = [run.result.privacy.epsilon for run in repeats.values() if run.result.privacy]
     return VariantResult(
         epsilon=max(spent, default=None),
@@ -196,6 +198,7 @@ def _variant(repeats: Repeats, judged_by: str, to_target: CostsToTarget) -> Vari
         if details and details[0].confusion
         else None,
         to_target=to_target,
+        curve_seconds=np.mean(times, 0).tolist() if repeats else [],
         personalisation={
             key: _bounded(_estimate(repeats, key), judged_by) for key in PERSONAL_KEYS
         },

@@ -86,6 +86,7 @@ class VariantResult(Costs):
     confusion: Confusion | None  # summed over the runs
     to_target: CostsToTarget
     curve: list[float | None]  # the mean of the study's `metric` after each round
+    curve_seconds: list[float] = []  # since format 2: the mean modelled time by each round's end
 
     def estimate(self, key: str) -> Estimate:
         """A metric or a cost, by its name."""

@@ -61,6 +61,8 @@ def _winner(result: LatencyResult) -> str | None:
         return None
     names = " and ".join(_IN_SENTENCE[role] for role in result.winners)
     shares = ", ".join(f"{_IN_SENTENCE[role]} {_share(result.tier(role))}" for role in TIERS)
+    if not any(result.tier(role).within_limit for role in TIERS):
+        return f"No tier answers within {result.limit_ms:g} ms. Nearest to it: {names}."
     return (
         f"{names.capitalize()} {'wins' if len(result.winners) == 1 else 'tie'}. Answered within "
         f"{result.limit_ms:g} ms, with a refusal as a miss: {shares}."

@@ -60,7 +60,10 @@ def study_page(folder: Path) -> Page:
             ],
         ),
         PageSection("Privacy", [by_epsilon(variants, metric)]),
-        PageSection("Learning", [learning.curves(curves, "Means over the runs.")]),
+        PageSection(
+            "Learning",
+            [learning.curves(curves, "Means over the runs."), learning.over_time(drawn, *curves)],
+        ),
         PageSection(
             "Errors",
             [

@@ -31,9 +31,14 @@ _STORED = TypeAdapter(dict[str, dict[str, NonNegativeFloat]])
 _OF_MODEL = {"hidden", "dropout", "batch_norm", "one_step", "pooling", "optimizer", "threads"}
 
 
-def digest(*parts: object) -> str:
+def _digest(*parts: object) -> str:
     """A short hash of plain values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def rounded_cost(seconds: float) -> float:
+    """To four digits, which is more than any timing has."""
+    return float(f"{seconds:.4g}")
 
 
 def model_fingerprint(settings: Experiment, encoding: Encoding) -> str:
@@ -45,7 +50,7 @@ def model_fingerprint(settings: Experiment, encoding: Encoding) -> str:
     ]
     shape = encoding.input_shape, len(encoding.classes), form.task, form.is_bytes
     steps = bool(settings.momentum), bool(settings.weight_decay)
-    return digest(code, settings.model_dump(include=_OF_MODEL), shape, steps)
+    return _digest(code, settings.model_dump(include=_OF_MODEL), shape, steps)
 
 
 class CostFile:
@@ -58,7 +63,7 @@ class CostFile:
     def in_cache(cls, *host: object) -> CostFile:
         """This user's, for a CPU and its libraries, and for this very fedrig."""
         root = os.environ.get("FEDRIG_CACHE") or platformdirs.user_cache_dir("fedrig")
-        return cls(Path(root, "costs", f"{digest(*host, build())}.json"))
+        return cls(Path(root, "costs", f"{_digest(*host, build())}.json"))
 
     def _read(self) -> dict[str, dict[str, float]]:
         with suppress(OSError, ValueError):
@@ -104,7 +109,7 @@ async def settle_costs(
         if missing and name not in nodes.membership.lost:
             order = control.MeasureCosts(units=missing)
             for answer in (await nodes.require({name: order}, control.CostsMeasured)).values():
-                measured = {u: float(f"{answer.costs.get(u, 0):.4g}") for u in missing}
+                measured = {u: rounded_cost(answer.costs.get(u, 0)) for u in missing}
                 found |= cache.keep(model, measured)
         costs |= shared.keep(model, found) if shared else found
     return dict(sorted(costs.items()))

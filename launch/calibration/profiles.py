@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 from fedrig.coordinator.membership.connections import expect_nodes
 from fedrig.coordinator.results.files import write_whole
+from fedrig.coordinator.setup.unit_costs import rounded_cost
 from fedrig.errors import BadInput, suggestion
 from fedrig.launch.calibration.slowdowns import own_step_seconds
 from fedrig.launch.cluster.cluster import Cluster
@@ -115,7 +116,7 @@ def _profile(
         else f"assumed, as for {like}"
         for key in WATTS
     }
-    steps = {kind: float(f"{seconds:.4g}") for kind, seconds in measured.step_seconds.items()}
+    steps = {kind: rounded_cost(seconds) for kind, seconds in measured.step_seconds.items()}
     device = DEVICES[like].model_dump(exclude={"slowdown"}) | counted | watts
     idle, busy = sources.values()
     source = idle if idle == busy else f"{idle} when idle, and {busy} when busy"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from statistics import geometric_mean
 from typing import get_args
 
-from fedrig.coordinator.setup.unit_costs import CostFile
+from fedrig.coordinator.setup.unit_costs import CostFile, rounded_cost
 from fedrig.launch.forkserver import calls
 from fedrig.launch.forkserver.offload import offload
 from fedrig.node.metering.host import cpu_model
@@ -28,7 +28,9 @@ def own_step_seconds(just_measured: Mapping[ModelKind, float] | None = None) -> 
     if len(known := cache.known(_REFERENCE, KINDS)) == len(KINDS):
         return known
     measured = just_measured or offload(calls.measure_device).step_seconds
-    return cache.keep(_REFERENCE, {str(kind): seconds for kind, seconds in measured.items()})
+    return cache.keep(
+        _REFERENCE, {str(kind): rounded_cost(seconds) for kind, seconds in measured.items()}
+    )
 
 
 def slowdown_of(step_seconds: Mapping[ModelKind, float], model: str) -> float:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedrig.coordinator.latency.measurement import Workload
-from fedrig.coordinator.setup.unit_costs import CostFile, model_fingerprint
+from fedrig.coordinator.setup.unit_costs import CostFile, model_fingerprint, rounded_cost
 from fedrig.datasets.requests import as_request
 from fedrig.datasets.sources import read_new_examples
 from fedrig.datasets.tabular.encoding import Encoding
@@ -144,7 +144,9 @@ class Workloads:
             calls.try_answering, settings, encoding, source.file, rows, is_timed
         )
         if timed:
-            costs = cache.keep(model, dict(zip(units, timed, strict=True))) | costs
+            costs = (
+                cache.keep(model, dict(zip(units, map(rounded_cost, timed), strict=True))) | costs
+            )
         self.costs[name] = costs
         return TimedModel(
             outputs=outputs, batch_seconds=costs[ANSWER], row_seconds=costs[ANSWERED_ROW]

@@ -41,7 +41,7 @@ def show_summary(result: RunResult) -> None:
         "Time": f"{seconds(time.total)} measured: {seconds(time.startup)} to start, then "
         f"{seconds(time.round_median)} a round{crowded}",
         "": f"{seconds(time.modelled)} modelled from {basis}, with one device per node and "
-        "{result.links} links",
+        f"{result.links} links",
         "Bytes": f"{quantity(result.bytes.total, 'B')} measured, "
         f"{quantity(result.bytes.cloud, 'B')} of it to or from the cloud",
     }

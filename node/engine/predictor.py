@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from fedrig.errors import BadInput
 from fedrig.node.engine.compiling.function import CompiledFunction, padded, tensor
+from fedrig.node.engine.compiling.ways import Way
 from fedrig.node.engine.interface import ModelSpec
 from fedrig.node.engine.model import NeuralNet
 from fedrig.protocols.arrays import FloatRows, Floats
@@ -26,6 +27,8 @@ class Predictor:
 
     def __init__(self, net: NeuralNet, piece: int) -> None:
         spec = net.spec
+        if net.way is not Way.XLA:  # oneDNN takes 30 to 200 times as long to convolve a batch of 1
+            piece = max(2, piece)
         self._piece, self._width = spec.at_once(piece), spec.classes
         # Far-out rows show whether the outputs are probabilities by design or by luck.
         count, weights = spec.at_once(64), net.weights()

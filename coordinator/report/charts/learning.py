@@ -44,6 +44,31 @@ def curves(
     return Chart(caption, figure)
 
 
+def over_time(variants: Mapping[str, VariantResult], label: str) -> Chart | None:
+    """The study's metric against modelled time. None for a study of the first release."""
+    timed = {name: variant for name, variant in variants.items() if variant.curve_seconds}
+    if not timed:
+        return None
+    figure, [axes] = panels(height=3.1)
+    for name, variant in timed.items():
+        values, seconds = np.array(variant.curve, float), np.array(variant.curve_seconds)
+        scored = ~np.isnan(values)
+        axes.plot(
+            seconds[scored],
+            values[scored],
+            marker="." if scored.sum() < 6 else "",
+            label=short(name),
+        )
+    ends = [variant.curve_seconds[-1] for variant in timed.values()]
+    axes.set(xlabel="Modelled time (s)", ylabel=label)
+    if max(ends) > 10 * min(ends) > 0:
+        axes.set_xscale("log")
+    figure.legend(loc="outside right upper")
+    return Chart(
+        "The same by time, since rounds may differ in length. Both axes are means.", figure
+    )
+
+
 def sites(parts: Mapping[str, PartResult], metric: str) -> Chart:
     """The global and personalised models' accuracy at each site or edge."""
     figure, [axes] = panels()
