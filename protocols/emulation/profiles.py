@@ -57,7 +57,7 @@ def completed(devices: Mapping[str, object]) -> dict[str, object]:
                 f'There is no device "{like}". {suggestion(like, DEVICES)}'.rstrip(".")
             )
         base: Any = DEVICES[like] if isinstance(like, str) else like or {}
-        if "slowdown" in own:
-            own.setdefault("step_seconds", {})
+        if "slowdown" in own:  # which then stands, whatever was measured
+            own["step_seconds"] = {}
         found[who] = dict(base) | own
     return found

@@ -185,6 +185,7 @@ class NodeReported(Event):
     round: int
     event: NodeEvent
 
-    def log_entry(self) -> dict[str, Detail]:
-        """The node's own entry, with its name and round."""
-        return {"round": self.round, "node": self.node, **(self.event.log_entry() or {})}
+    def log_entry(self) -> dict[str, Detail] | None:
+        """The node's own entry, if it has one, with its name and round."""
+        own = self.event.log_entry()
+        return own and {"round": self.round, "node": self.node, **own}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from math import ceil, inf
-from statistics import fmean
+from statistics import median_low
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from fedrig.protocols.emulation.devices import device_of
 from fedrig.protocols.events.stream import Detail
 from fedrig.protocols.rng import keyed
 from fedrig.protocols.topologies.base import Topology
-from fedrig.protocols.topologies.names import in_order
 
 
 @dataclass(frozen=True)
@@ -85,13 +84,13 @@ def fastest(selection: Selection) -> list[str]:
     """Those that were quickest when they last trained.
 
     One that has not trained yet is expected to take its device's slow-down times its rows, at the
-    mean rate of those that have.
+    median rate of those that have.
     """
     settings, reports = selection.settings, selection.reports
     rows = dict.fromkeys(selection.rows, 1) if settings.local_steps else selection.rows
     work = {edge: device_of(settings, edge).slowdown * max(1, rows[edge]) for edge in rows}
     known = {edge: said.seconds for edge, said in reports.items() if said.seconds is not None}
-    rate = fmean(known[edge] / work[edge] for edge in in_order(known)) if known else 1.0
+    rate = median_low(known[edge] / work[edge] for edge in known) if known else 1.0
     return _first(selection, lambda edge: known.get(edge, rate * work[edge]))
 
 

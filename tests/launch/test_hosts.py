@@ -112,17 +112,26 @@ def test_check_names_the_host_or_the_pair_and_port_and_the_remedy(site):
 
 @pytest.mark.slow
 def test_latency_sees_a_delay_on_a_real_link(site):
-    run, places = (
-        fedrig.run(edges=1, rounds=1),
-        [f'nodes = ["{n}"]' for n in ("edge-0", "fog-0", "cloud")],
-    )
+    run = fedrig.run(edges=1, rounds=1)
+    places = ['nodes = ["edge-0", "edge-1"]', 'nodes = ["fog-0"]', 'nodes = ["cloud"]']
+    arguments = ["--rate", "200", "--requests", "200", "--edges", "2", "--json", "--hosts"]
     with site.delayed(2, 40):
-        done = site.fedrig(
-            "latency", run.folder, "--rate", 500, "--json", "--hosts", site.hosts_file(*places)
-        )
+        done = site.fedrig("latency", run.folder, *arguments, site.hosts_file(*places))
     found = json.loads(done.stdout)
-    assert found["cloud"]["percentiles_ms"][0] >= 80
+    assert found["cloud"]["percentiles_ms"][0] >= 80 and found["clock"] == "measured"
     assert found["across_hosts"] and found["emulated"]["legs"]["cloud"]["delay_ms"] == 0
+
+
+@pytest.mark.slow
+def test_hosts_are_calibrated_and_run_on_the_measured_clock(site):
+    write("hosts.toml", "[[host]]".join(Path(site.hosts_file()).read_text().split("[[host]]")[:3]))
+    done = site.fedrig("calibrate", "--hosts", "hosts.toml", "--out", "devices", "--json")
+    found = json.loads(done.stdout)
+    assert [Path(each["file"]).name for each in found] == [f"{a}.toml" for a in site.addresses[:2]]
+    assert all(ratio > 0 for each in found for ratio in each["slowdowns"].values())
+    arguments = ["--rounds", "1", "--edges", "1", "--json", "--hosts", "hosts.toml", "--devices"]
+    result = json.loads(site.fedrig("run", *arguments, found[1]["file"]).stdout)
+    assert result["seconds"]["clock"] == "measured"
 
 
 @pytest.mark.slow

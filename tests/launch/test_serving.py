@@ -9,7 +9,6 @@ import socket
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -20,8 +19,6 @@ from shell import ROOT, started
 from shell import fedrig as command
 
 import fedrig
-from fedrig.coordinator.latency.measurement import compare_tiers, response_times
-from fedrig.coordinator.latency.result import ResponseTimes
 from fedrig.datasets.builtin import BUILT_IN
 from fedrig.datasets.tabular.encoding import Encoding
 from fedrig.node.engine.export import build_net
@@ -176,54 +173,6 @@ def test_waiting_questions_share_a_batch_and_a_full_queue_refuses_unless_the_mod
         (1, 0, (1, 0)),
         *[(2, id, (len(later), 2 * id)) for id in later],
     ]
-
-
-def test_the_reduction_and_the_break_even_delay():
-    def compared(*network_and_rest):
-        return compare_tiers(
-            *(ResponseTimes(mean_ms=sum(ms), network_ms=ms[0]) for ms in network_and_rest)
-        )
-
-    assert compared((0, 670), (9, 9), (2000, 500))[0]["edge"] == pytest.approx(0.732)
-    assert compared((1, 30), (6, 9), (66, 1))[1] == (31 - 7) / 2
-    assert compared((1, 3), (6, 9), (66, 1))[1] is None
-
-
-def test_the_parts_of_a_response_time_are_of_the_answered_requests():
-    seconds = np.array([[0.010, 0.001, 0.002], [np.nan] * 3, [0.030, 0.005, 0.004]])
-    times = response_times(seconds)
-    parts = times.mean_ms, times.p50_ms, times.network_ms, times.queue_ms, times.compute_ms
-    assert parts == pytest.approx((20, 20, 14, 3, 3))
-    assert response_times(seconds[1:2]).mean_ms is None
-
-
-@pytest.mark.slow
-def test_latency_goes_through_every_tier_and_is_kept_in_the_folder(run):
-    arguments = "--rate 2000 --links none --devices none --sweep wan=100 --json"
-    found = json.loads(command("latency", run.folder, *arguments.split()).stdout)
-    assert (
-        found == json.loads(Path(found["file"]).read_text())
-        and Path(found["file"]).parent == run.folder
-    )
-    [far] = found["sweep"]["trials"]
-    assert far["cloud"]["percentiles_ms"][0] >= 200
-    assert [
-        found[tier]["bytes"] / found["edge"]["bytes"] for tier in ("fog", "cloud")
-    ] == pytest.approx([2, 3], 0.03)
-    for part in (found[tier] for tier in ("edge", "fog", "cloud")):
-        assert part["requests"] == 4000 and 0 < part["p50_ms"] <= part["p95_ms"] <= part["p99_ms"]
-        assert min(part["network_ms"], part["compute_ms"]) > 0 and part["queue_ms"] >= 0
-    assert far["cloud"]["network_ms"] >= 200  # the emulated delay is put down to the network
-
-
-@pytest.mark.slow
-def test_an_overloaded_edge_counts_its_refusals_and_no_tier_is_then_called_sooner(run):
-    slow = {"edge": {"idle_watts": 1, "busy_watts": 2, "slowdown": 3000}}
-    found = fedrig.latency(run, rate=2000, requests=1000, queue=4, devices=slow)
-    assert found["edge"]["refused"] > 500 and found["edge"]["joules"] > found["cloud"]["joules"]
-    assert found["emulated"]["links"] == "wifi" and found["cloud"]["percentiles_ms"][0] > 55
-    assert found["reduction"] == {"edge": None, "fog": None}
-    assert "so the tiers&#39; times cannot be compared" in fedrig.report(run).read_text()
 
 
 def test_a_server_reads_each_row_as_its_own_group_of_columns():

@@ -149,6 +149,21 @@ class EqualCosts:
         return costs
 
 
+def free_but(**costs):
+    """The setting `costs`, in which no other common unit of work takes any time."""
+    units = "message byte strategy_call epoch shuffled_row fit_32 step_32 step_term model_summed"
+    return dict.fromkeys([*units.split(), "private_step_32"], 0) | costs
+
+
+def slowed(*slowdowns):
+    """The setting `devices`: edges with these slow-downs that draw 1 W, and no other device."""
+    edges = {
+        f"edge-{at}": {"idle_watts": 0, "busy_watts": 1, "slowdown": slowdown}
+        for at, slowdown in enumerate(slowdowns)
+    }
+    return edges | {"fog": "none", "cloud": "none"}
+
+
 @dataclass
 class MemoryNetwork:
     world: World
