@@ -22,6 +22,7 @@ TOPOLOGIES = {
     "other mesh": {"topology": "mesh", "graph": "ring"},
     "fog": {"topology": "fog"},
     "fog, inner rounds": {"topology": "fog", "fog_rounds": 2},
+    "async": {"topology": "async"},
     "cloud": {"topology": "cloud"},
     "local": {"topology": "local"},
 }
