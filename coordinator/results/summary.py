@@ -11,27 +11,23 @@ import numpy as np
 from fedrig.coordinator.analysis.metrics import Evaluation
 from fedrig.coordinator.analysis.personalisation import personalisation
 from fedrig.coordinator.analysis.scoring import Clustering, counted, scored, verdict
-from fedrig.coordinator.plan import Plan
 from fedrig.coordinator.privacy.outcome import privacy_result
 from fedrig.coordinator.results.recorder import Recorder
 from fedrig.coordinator.results.result import (
     CountedMetrics,
     DataCounts,
     EdgeResult,
-    Energy,
     HeadlineDetails,
-    HostFacts,
     Metrics,
     ModelFacts,
     PartResult,
     RunResult,
     Seconds,
-    Staleness,
     Status,
     Traffic,
     headline_for,
 )
-from fedrig.coordinator.results.totals import Totals
+from fedrig.coordinator.results.spending import energy_of, hosts_of, staleness_of, uncounted_seconds
 from fedrig.coordinator.rounds.evaluation import Evaluator
 from fedrig.coordinator.rounds.loop import RoundLoop
 from fedrig.coordinator.rounds.predictions import Predictions
@@ -39,8 +35,7 @@ from fedrig.coordinator.setup.handshake import Handshake
 from fedrig.datasets.decision import has_rare_class
 from fedrig.datasets.series.alarms import AlarmSummary, alarms
 from fedrig.datasets.split import rows_sha256
-from fedrig.protocols.config.schema import FEW_EDGES, PIPELINE_KEYS
-from fedrig.protocols.emulation.devices import device_of
+from fedrig.protocols.config.schema import FEW_EDGES
 from fedrig.protocols.emulation.links import any_shaped
 from fedrig.protocols.emulation.readings import Reading, total
 from fedrig.protocols.messages.control import Evaluated
@@ -49,8 +44,6 @@ from fedrig.protocols.privacy.noise import has_secret_noise
 from fedrig.protocols.tasks.registry import task_of
 from fedrig.protocols.topologies.names import CLOUD, role_of
 from fedrig.protocols.version import VERSION
-
-_CALLED_IN_ROUNDS = ("strategy", "topology", *PIPELINE_KEYS)
 
 
 @dataclass(frozen=True)
@@ -71,7 +64,7 @@ def summarise_run(
     plan, totals, folder = handshake.plan, recorder.totals, recorder.folder
     settings, compiled = plan.settings, list(handshake.compiled.values())
     weights = loop.weights if loop and ending.status == "finished" else None
-    hosts = _hosts(handshake, totals)
+    hosts = hosts_of(handshake, totals)
     reasons = list(totals.not_reproducible)
     if handshake.budget and has_secret_noise(handshake.budget.settings):
         reasons.append("its noise is secret")
@@ -123,7 +116,7 @@ def summarise_run(
             startup=ending.startup_seconds,
             round_median=loop.round_median if loop else None,
             modelled=totals.modelled_seconds,
-            uncounted=_uncounted_seconds(plan, totals),
+            uncounted=uncounted_seconds(plan, totals),
             clock="modelled" if settings.is_clock_modelled else "measured",
         ),
         nodes_outnumber_cores=any(len(host.nodes) > host.cores for host in hosts),
@@ -133,7 +126,7 @@ def summarise_run(
             cloud=at_cloud.bytes_both_ways,
             from_edges=int(from_edges.bytes_sent),
         ),
-        energy=_energy(plan, totals),
+        energy=energy_of(plan, totals),
         augmentation=totals.augmentation,
         network=handshake.linker.all_links,
         elections=totals.elections,
@@ -147,7 +140,7 @@ def summarise_run(
         ),
         lost=handshake.nodes.membership.lost,
         updates=totals.updates,
-        staleness=_staleness(totals.staleness),
+        staleness=staleness_of(totals.staleness),
         privacy=privacy_result(handshake.budget, plan),
         secure_aggregation=settings.secure_aggregation,
         notes=plan.notes,
@@ -318,51 +311,3 @@ def _constant_by_edge(handshake: Handshake, evaluated: Mapping[str, Evaluated]) 
             answers.append(ScoreCounts.of(shares, labels, handshake.encoding.decide(shares)))
     merged = Evaluation.merged(answers, classes)
     return merged.metrics() if merged else None
-
-
-def _uncounted_seconds(plan: Plan, totals: Totals) -> float | None:
-    """The CPU time beyond what was counted, if the user's code is its likely cause.
-
-    A busy machine and cold caches can double the CPU time of small rounds, but do no more.
-    """
-    settings = plan.settings
-    if not settings.is_clock_modelled or settings.files.keys().isdisjoint(_CALLED_IN_ROUNDS):
-        return None
-    cpu = total(*totals.readings.values()).cpu_seconds
-    is_most = cpu > 4 * totals.counted_seconds and cpu > 0.5
-    return cpu - totals.counted_seconds if is_most else None
-
-
-def _staleness(counts: Mapping[int, int]) -> Staleness | None:
-    if not counts:
-        return None
-    mean = sum(steps * count for steps, count in counts.items()) / sum(counts.values())
-    return Staleness(mean=mean, most=max(counts), counts=dict(sorted(counts.items())))
-
-
-def _energy(plan: Plan, totals: Totals) -> Energy:
-    spent, by_role = total(*totals.readings.values()), dict.fromkeys(map(role_of, plan.names), 0.0)
-    for name, table in totals.readings.items():
-        by_role[role_of(name)] += total(table).joules
-    is_modelled = any(device_of(plan.settings, name).busy_watts for name in plan.names)
-    return Energy(
-        joules=spent.joules,
-        source="model" if is_modelled else "none",
-        compute_joules=spent.compute_joules,
-        radio_joules=spent.radio_joules,
-        idle_joules=spent.idle_joules,
-        by_role={str(role): joules for role, joules in by_role.items()},
-    )
-
-
-def _hosts(handshake: Handshake, totals: Totals) -> list[HostFacts]:
-    hosts: dict[str, HostFacts] = {}
-    for name in filter(handshake.nodes.hellos.__contains__, handshake.plan.names):
-        hello = handshake.nodes.hellos[name]
-        facts = HostFacts(
-            host=hello.host, cpu=hello.cpu, cores=hello.cores, nodes=[], measured_joules=None
-        )
-        host = hosts.setdefault(hello.host, facts)
-        host.nodes.append(name)
-        host.measured_joules = totals.host_joules.get(name, host.measured_joules)
-    return list(hosts.values())

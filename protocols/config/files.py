@@ -40,7 +40,9 @@ def read_toml(path: Path) -> tuple[TomlTable, int]:
         ) from None
     if not values:
         raise BadInput(f"{path} is empty. Write settings into it, such as rounds = 5.")
-    if (version := values.pop("format", FORMAT)) not in (1, FORMAT):
+    if not isinstance(version := values.pop("format", FORMAT), int):
+        raise BadInput(f"In {path}, format must be a whole number with no quotes, or be left out.")
+    if version not in (1, FORMAT):
         raise BadInput(f"{path} was written by a newer fedrig. Upgrade fedrig to read it.")
     return values, version
 
