@@ -36,6 +36,7 @@ class Plan:
     has_local_layers: bool = False  # which the strategy keeps on each edge
     takes_full_batches: bool = False  # this and the next are the strategy's `Needs`
     fits: int = 1
+    fewest_updates: int = 1  # that the strategy can work with
 
     @property
     def personalises(self) -> bool:

@@ -7,8 +7,6 @@ import numpy as np
 
 from fedrig.coordinator.latency.result import ResponseTimes, TierResult, Trial, WarmUp
 from fedrig.protocols.arrays import DoubleRows
-from fedrig.protocols.config.schema import Links
-from fedrig.protocols.emulation.links import leg_numbers
 from fedrig.protocols.messages.inference import (
     HOPS,
     JOULES,
@@ -106,10 +104,9 @@ def compare_tiers(
     )
 
 
-def trial_of(found: Mapping[Route, TierResult], links: Links) -> Trial:
-    """The routes' figures side by side."""
+def trial_of(found: Mapping[Route, TierResult], wan_delay_ms: float | None) -> Trial:
+    """The routes' figures side by side. The delay is None if the network is real."""
     tiers = {role: found[role] for role in TIERS}
-    wan_delay_ms = leg_numbers(links, "cloud")[0] or None
     reduction, break_even = compare_tiers(found["edge"], found["fog"], found["cloud"], wan_delay_ms)
     if any(tier.refused for tier in tiers.values()):  # one could look quick by refusing the rest
         reduction, break_even = dict.fromkeys(reduction), None

@@ -8,6 +8,7 @@ from fedrig.coordinator.latency.result import TierResult, Trial
 from fedrig.coordinator.membership.connections import NodeConnections
 from fedrig.protocols.arrays import Array
 from fedrig.protocols.config.schema import Experiment, Leg
+from fedrig.protocols.emulation.links import leg_numbers
 from fedrig.protocols.events.run import TierLoadStarted
 from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.messages.base import Message
@@ -63,6 +64,7 @@ class LatencyTest:
 
     nodes: NodeConnections
     limit_ms: float
+    is_remote: bool
     emit: EventSink
     _measured: dict[object, TierResult] = field(default_factory=dict)
 
@@ -77,7 +79,7 @@ class LatencyTest:
             if (key := (route, workload, load, links)) not in self._measured:
                 self._measured[key] = await self._load(route, settings, workload, load)
             found[route] = self._measured[key]
-        return trial_of(found, settings.links)
+        return trial_of(found, None if self.is_remote else leg_numbers(settings.links, "cloud")[0])
 
     async def _load(
         self, route: Route, settings: Experiment, workload: Workload, load: Load

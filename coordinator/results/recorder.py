@@ -6,6 +6,8 @@ from itertools import zip_longest
 from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
+
 from fedrig.coordinator.analysis.scoring import Scored
 from fedrig.coordinator.plan import Plan
 from fedrig.coordinator.results.folder import RunFolder
@@ -21,6 +23,7 @@ from fedrig.protocols.emulation.readings import (
     READINGS,
     RECEIVED,
     SENT,
+    SHAPE,
     WAITING,
     WALL,
     Reading,
@@ -49,6 +52,7 @@ class RoundRecord:
     planned_updates: int
     finetuning: Mapping[str, RoundReport]  # after the last round, on whose line it is counted
     epsilon: float | None  # spent so far
+    idle: Mapping[str, float]  # modelled seconds, of edges that sat the round out and waited
 
 
 class RoundRow(NamedTuple):
@@ -153,6 +157,10 @@ class Recorder:
         tables = list(self.add_meters(reports, record.seconds, modelled).items())
         for name, report in record.late:  # its work is charged, though it was not used
             tables += self.add_meters({name: report}).items()
+        waiting = {
+            name: _idle_report(record.round, modelled - idle) for name, idle in record.idle.items()
+        }
+        tables += self.add_meters(waiting, modelled=modelled).items()
         seconds = record.seconds
         if record.finetuning:
             longest = max(report.clock for report in record.finetuning.values())
@@ -203,6 +211,13 @@ class Recorder:
         shown = [float(f"{value:.9g}") if isinstance(value, float) else value for value in row]
         self.folder.append("rounds.csv", RoundRow._fields, [shown])
         return row
+
+
+def _idle_report(in_round: int, since: float) -> RoundReport:
+    """For a node that did nothing in a round, and was waiting from so many seconds into it."""
+    return RoundReport(
+        round=in_round, clock=max(0.0, since), meters=np.zeros(SHAPE), memory_bytes=0
+    )
 
 
 def _meter_row(

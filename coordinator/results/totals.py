@@ -39,6 +39,7 @@ class Totals(BaseModel):
     edge_reports: dict[str, EdgeReport] = {}  # the latest, for a strategy that selects edges
     out_of_step: list[str] = []  # with compression, who may have missed a message in the last round
     counted_seconds: float = 0.0  # of the host, that all nodes were busy for on the modelled clock
+    outdated: list[str] = []  # the fogs that did not see the last round to its end
     elapsed: float = 0.0  # the modelled seconds of the rounds alone, which the next two go by
     busy_until: dict[str, float] = {}  # by straggler on the modelled clock
     pending: list[str] = []  # the edges whose updates an asynchronous aggregator has yet to take

@@ -18,7 +18,7 @@ from fedrig.coordinator.rounds.evaluation import Evaluator
 from fedrig.coordinator.rounds.personal import PersonalModels
 from fedrig.coordinator.rounds.quorum import Quorum
 from fedrig.coordinator.rounds.sampler import Sampler
-from fedrig.coordinator.rounds.schedule import Reports, Schedule
+from fedrig.coordinator.rounds.schedule import EndedRound, Schedule
 from fedrig.coordinator.rounds.validation import Validator
 from fedrig.coordinator.setup.handshake import Handshake
 from fedrig.protocols.arrays import Array, Floats
@@ -27,7 +27,7 @@ from fedrig.protocols.messages import control
 from fedrig.protocols.messages.control import RoundReport
 from fedrig.protocols.messages.masking import MASKING_STEPS
 from fedrig.protocols.topologies.names import CLOUD, as_mask, in_order, with_role
-from fedrig.protocols.topologies.sampling import resting_edges
+from fedrig.protocols.topologies.sampling import may_rest, resting_edges
 
 
 class RoundLoop:
@@ -53,14 +53,19 @@ class RoundLoop:
         self._late: list[tuple[str, RoundReport]] = []
         self.evaluator = Evaluator(handshake)
         self._sampler = Sampler(handshake, recorder.totals)
-        self._schedule, self._away = Schedule(self._plan, recorder.totals), set[str]()
+        self._schedule = Schedule(self._plan, recorder.totals, handshake.linker.all_links)
+        self._away, self._unawaited = set[str](), set[str]()  # in this round: see `_prepare`
         self._personal = PersonalModels(handshake)
         best = start.best_weights if start else None
         self._validator = Validator(handshake, self.evaluator, recorder.totals, best)
         self.weights: Floats | None = None
         self.ending: Checkpoint | None = None
-        if start:  # only the holders' models are in a checkpoint, so all others are newcomers
-            self._members.end_round(dict.fromkeys(self._holders & start.nodes.keys(), True), ())
+        if start:  # a node whose model is not in the checkpoint is a newcomer
+            saved = {name for name, arrays in start.nodes.items() if "model/weights" in arrays}
+            self._members.end_round(dict.fromkeys(saved - set(start.totals.outdated), True), ())
+            updates = start.totals.updates
+            if self._plan.topology.is_new_until_counted and updates.counted < updates.planned:
+                start.totals.mark_irreproducible("rows that had come late were all sent again")
             self._round_seconds.append(start.round_seconds)
 
     @property
@@ -85,14 +90,15 @@ class RoundLoop:
             if budget and self._sampler.is_paid:
                 budget.pay(round, self._sampler.chosen)
             started = self._now()
-            reports, overdue = await self._run_round(round)
-            seconds, played = self._now() - started, reports | overdue
-            self._late += overdue.items()
+            ended = await self._run_round(round)
+            seconds, reports = self._now() - started, ended.in_time
+            played, self._late = reports | ended.overdue, [*self._late, *ended.overdue.items()]
 
             participants = self._quorum.check(round, reports, self._sampler.expected)
             self._sampler.remember(played)
             if self._quorum.short_rounds:
                 self._bring_fogs_into_step(reports)
+            self._recorder.totals.outdated = with_role("fog", self._members.newcomers())
             shared, spread = self.evaluator.global_model(round, reports)
             self.weights = self._personal.with_local_layers(shared, played)
             is_spent = round < last and budget is not None and budget.is_spent()
@@ -127,6 +133,7 @@ class RoundLoop:
                     self._sampler.planned,
                     finetuning,
                     max(budget.epsilons().values()) if budget else None,
+                    ended.idle,
                 )
             )
             if self._checkpointer.is_due and not is_last:
@@ -164,9 +171,12 @@ class RoundLoop:
                 sampled_from = idle  # a loss changes the sample
                 unavailable = self._schedule.unavailable(round, idle)
                 present = [edge for edge in idle if edge not in unavailable]
-                self._sampler.choose(round, present, len(with_role("edge", busy)), len(unavailable))
+                self._sampler.choose(round, present, len(busy), len(unavailable))
+            # An edge with a staged fault plays even if it has no part, so that the fault strikes.
             struck = {fault.node for fault in plan.settings.faults if fault.round == round}
             self._away, chosen = (busy | unavailable) - struck, self._sampler.chosen
+            would_rest = may_rest(plan.settings, plan.topology, round)
+            self._unawaited = set(with_role("edge", struck if would_rest else ())) - set(chosen)
             edges = [edge for edge in members.idle_edges() if edge not in self._away]
             members.resting = resting_edges(plan.settings, plan.topology, round, edges, chosen)
             if not await self._handshake.linker.update_links():
@@ -208,12 +218,12 @@ class RoundLoop:
             for fog in stuck:
                 self._nodes.drop(fog, "it is cut off from the other nodes")
 
-    async def _run_round(self, round: int) -> tuple[Reports, Reports]:
-        """Starts a round. Returns the reports of the nodes that finished it, in node order, and
-        those of the stragglers on the modelled clock."""
+    async def _run_round(self, round: int) -> EndedRound:
+        """Starts a round, and returns the reports of the nodes that finished it, in node order."""
         members, topology, totals = self._members, self._plan.topology, self._recorder.totals
         names, present = members.names, [n for n in members.having(ACTIVE) if n not in self._away]
         absent = set(names).difference(present) if len(present) < len(names) else ()
+        playing = [name for name in present if name not in members.resting]
         order = control.StartRound(
             round=round,
             chosen=as_mask(names, self._sampler.chosen),
@@ -223,11 +233,12 @@ class RoundLoop:
             is_paid=self._sampler.is_paid,
             share_awaited=self._sampler.share_awaited,
             elapsed=totals.elapsed,
+            behind=self._schedule.behind(set(playing)),
         )
-        playing = [name for name in present if name not in members.resting]
         self._start_round(playing, order)
         came, was_pending = await self._collect_reports(round, set(playing)), totals.pending
-        reports, overdue = self._schedule.end_round({name: came[name] for name in in_order(came)})
+        ended = self._schedule.end_round({n: came[n] for n in in_order(came)}, self._unawaited)
+        reports = ended.in_time
         # An edge whose update has now been taken is about to report, and can then be chosen again.
         taken = set(was_pending).difference(totals.pending).intersection(members.having(STRAGGLING))
         await self._nodes.until(self._nodes.all_answered(taken), self._plan.settings.wall_deadline)
@@ -238,12 +249,16 @@ class RoundLoop:
         if topology.is_new_until_counted and CLOUD in reports:
             counted = {CLOUD, *(reports[CLOUD].participants or ())}
             up_to_date = {name: up_to_date[name] and name in counted for name in up_to_date}
+        up_to_date |= {
+            n: each.is_up_to_date for n, each in ended.overdue.items() if n in self._holders
+        }
         members.end_round(up_to_date, self._holders)
-        return reports, overdue
+        return ended
 
     def _start_round(self, playing: list[str], order: control.StartRound) -> None:
         """Edge-level privacy counts on the sample's being secret from the edges. So one that is in
-        it is told that all are, and one that is not, that none is."""
+        it is told that all are, and one that is not, that none is. Who straggles, and how long
+        rounds took, would show past samples."""
         if self._plan.settings.privacy_unit != "edge":
             self._nodes.order(playing, order)
             return
@@ -251,8 +266,9 @@ class RoundLoop:
         self._nodes.order([CLOUD] if CLOUD in playing else [], order)
         for shown in (self._plan.edges, []):
             told = [edge for edge in with_role("edge", playing) if (edge in chosen) == bool(shown)]
-            masks = {"chosen": as_mask(names, shown), "newcomers": as_mask(names, ())}
-            self._nodes.order(told, order.model_copy(update=masks))
+            nobody = dict.fromkeys(("newcomers", "absent"), as_mask(names, ()))
+            hidden = {"chosen": as_mask(names, shown), "elapsed": 0.0, "behind": {}, **nobody}
+            self._nodes.order(told, order.model_copy(update=hidden))
 
     async def _collect_reports(self, round: int, awaited: set[str]) -> dict[str, RoundReport]:
         """Waits until every node has reported, is lost, or has been given up on by a peer.

@@ -71,6 +71,8 @@ class Quorum:
         """Why each node is known to have been missing."""
         causes = dict(self._members.lost)
         missed = [n for each in reports.values() for n in each.missed + each.overdue if n != CLOUD]
+        # An edge that gave up on its model was late too, if only by its link.
+        missed += [edge for edge in with_role("edge", reports) if CLOUD in reports[edge].overdue]
         for name in self._members.having(STRAGGLING) + missed:
             causes.setdefault(name, _LATE)
         for event in (event for report in reports.values() for event in report.events):

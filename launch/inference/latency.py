@@ -110,7 +110,7 @@ def _run_trials(
 
     async def measure() -> None:
         nodes = expect_nodes(deployment.names, workloads.code, bar)
-        test = LatencyTest(nodes, deployment.within, bar)
+        test = LatencyTest(nodes, deployment.within, placement.is_remote, bar)
         async with cluster.running(nodes, workloads.code, bar):
             for trial in trials:
                 results.append(

@@ -134,6 +134,7 @@ def plan_for(given: Experiment, table: Table) -> Plan:
         strategy.local is not None,
         strategy.needs.full_batch,
         strategy.needs.fits,
+        FEWEST_TO_OUTVOTE if strategy.needs.individual_updates else 1,
     )
 
 

@@ -78,6 +78,7 @@ _NEEDS: dict[str, Rule] = {
     **dict.fromkeys(
         ("time_unit", "step", "gap"), ("--time", lambda s: bool(s.time) or s.data in BUILT_IN)
     ),
+    "availability": ("a topology in which edges train", lambda s: topology_of(s).trainer == "edge"),
     "surplus": _with("selection", "surplus"),
     "costs": ('clock = "modelled"', lambda s: s.is_clock_modelled),
     "shards_per_edge": _with("partition", "shards"),

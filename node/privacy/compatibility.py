@@ -30,7 +30,7 @@ def check_privacy(
         and (
             _against_both(settings, strategy, topology)
             or (
-                _against_patients(settings, form)
+                _against_patients(settings, topology, form)
                 if unit == "patient"
                 else _against_edges(settings, strategy, topology)
             )
@@ -55,17 +55,17 @@ def _against_both(settings: Experiment, strategy: Strategy, topology: Topology) 
         return "edges would be selected by losses that they may not send. Sample with --fraction"
     if settings.selection != "random":
         return "the noise is planned for a random sample. Leave --selection out"
-    if topology.buffer and settings.fraction < 1:
-        return "the noise is planned for samples that are known ahead. Leave --fraction out"
     return None
 
 
-def _against_patients(settings: Experiment, form: ExampleForm) -> str | None:
+def _against_patients(settings: Experiment, topology: Topology, form: ExampleForm) -> str | None:
     if form.task == "survival":
         return (
             "Cox's loss compares patients, so no gradient is one patient's own. Predict as a class "
             "whether the event comes by a fixed time, or use --privacy edge"
         )
+    if settings.fraction < 1 and (topology.buffer or settings.availability):
+        return "the noise is planned for samples that are known ahead. Leave --fraction out"
     if settings.augment == "oversample":
         return "a patient whose rows are repeated would count several times. Use --augment gan"
     return None

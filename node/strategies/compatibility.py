@@ -30,6 +30,10 @@ def misfit(settings: Experiment, strategy: Strategy, topology: Topology) -> str 
             f"some edge would mix fewer than {FEWEST_TO_OUTVOTE} updates, too few to outvote a bad "
             "one. Give every edge more neighbours"
         )
+    if needs.individual_updates and topology.fewest_updates and settings.availability:
+        return (
+            "an edge whose neighbours are away could not outvote a bad one. Leave availability out"
+        )
     return None
 
 

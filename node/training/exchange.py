@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
-from math import ceil
 from typing import cast
 
 import numpy as np
@@ -81,6 +80,7 @@ class RoundExchange:
         self._peers, self._learner = resources.peers, resources.learner
         self.name, self.settings, self.round = resources.peers.name, resources.settings, order.round
         self.meter, self._work = resources.new_meter(), resources.learner.work
+        self.meter.clock = order.behind.get(self.name, 0.0)  # which an earlier round was charged
         self.attendance = neighbours.attendance(order)
         self._absent, self._seedings, self._order = self.attendance.absent, count(), order
         self._emit = resources.events.append
@@ -208,7 +208,7 @@ class RoundExchange:
 
     async def gather_updates(self, edges: Iterable[str], topic: str) -> list[Update]:
         asked, box = in_order(edges), self._peers.arrived(topic)
-        needed = ceil(round(len(asked) * self._order.share_awaited, 9))
+        needed = self._awaited_of(len(asked))
         wait = Wait(senders=asked, topic=topic, most=needed if needed < len(asked) else None)
         if not self._learner.takes_the_mean:
             arrived = await self._bodies(wait)
@@ -236,6 +236,17 @@ class RoundExchange:
         return running.mean() + [
             each for edge, each in found.items() if edge not in running.senders
         ]
+
+    def _awaited_of(self, asked: int) -> int:
+        """Where a surplus is sampled, the aggregators divide the number that is waited for."""
+        if (share := self._order.share_awaited) == 1:
+            return asked
+        fogs, is_chosen = self.attendance.fogs, self.attendance.is_chosen
+        earlier = fogs[: fogs.index(self.name)] if self.name in fogs else []
+        before = sum(
+            is_chosen(e) for fog in earlier for e in self._neighbours.neighbours("edge", fog)
+        )
+        return min(asked, max(1, round(share * (before + asked)) - round(share * before)))
 
     async def _opened[M: Message](
         self,
@@ -298,6 +309,7 @@ class RoundExchange:
     async def _bodies(self, wait: Wait) -> dict[str, Message]:
         """What came in time from those of the senders that are present. The rest is discarded."""
         outcome = await self._wait(replace(wait, senders=self._linked(wait.senders)))
+        self.meter.count(received=sum(each.size for each in outcome.left.values() if each))
         self._peers.discard(wait.topic, outcome.left)
         for arrival in outcome.taken.values():
             self._count_coding(DECOMPRESS, arrival.packet.body)

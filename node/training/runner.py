@@ -71,7 +71,8 @@ class RoundRunner:
         self._is_holder = role_of(self._name) == topology.holder
         self._keeps_model = self._is_holder or self._name == CLOUD  # others are handed one anew
         self._energy = HostEnergy() if reads_counters else None
-        self._may_rest = role_of(self._name) == "edge" and topology.unsampled_edges_rest
+        self._is_edge = role_of(self._name) == "edge"
+        self._may_rest = self._is_edge and topology.unsampled_edges_rest
         self._owes_round_ended: tuple[Iterable[str], float] | None = None  # to whom, as of when
         self._peers.on_peer_fault = self.release_peers
         first, self._learner.first_weights = self._learner.first_weights, None
@@ -99,7 +100,7 @@ class RoundRunner:
         await peers.dial(neighbours.to_dial(self.resources.context, attendance.absent))
         ran_to_its_end = await self._run_program(node)
         await node.send_encoded()
-        if node.is_last_round:  # thousands of edges in a process cannot all keep the final model
+        if node.is_last_round and self._is_edge:  # thousands could not all keep the final model
             self._drop_model()
         node.meter.enter(EXCHANGE)
         playing = (peer for peer in neighbours.linked(self._name) if peer not in attendance.resting)
@@ -235,7 +236,8 @@ class RoundRunner:
 
     def saved_state(self, with_personal: bool) -> dict[str, Array]:
         """All that this node needs to go on from here, as named arrays."""
-        state = self._state if self._keeps_model else replace(self._state, held=None)
+        is_saved = self._keeps_model or not self._is_edge
+        state = self._state if is_saved else replace(self._state, held=None)
         return pack_state(state, self.resources, with_personal)
 
     def restore(self, arrays: Mapping[str, Array]) -> None:

@@ -213,6 +213,7 @@ class StartRound(Message):
     is_paid: bool = True  # False if no privacy is left to spend: the round only hands the model out
     share_awaited: float = 1.0  # of the chosen edges; under 1 where a surplus is sampled
     elapsed: Amount = 0.0  # the modelled seconds of the rounds so far
+    behind: dict[str, Amount] = {}  # how much later than the others a straggler's clock starts
 
 
 class RoundReport(Message):

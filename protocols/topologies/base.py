@@ -217,7 +217,7 @@ class Topology:
         is_new_until_counted: An edge stays among `Node.newcomers` until the cloud has counted it as
             a participant. For programs in which a newcomer sends something once.
         unsampled_edges_rest: The program of an edge that is not in `Node.chosen` does nothing,
-            except in the last round. It is then not run at all, and the edge costs nothing.
+            except in the last round if there is no `buffer`. It is then not run, and costs nothing.
         sums_updates: An edge sends each update to one node, which takes it by `gather_updates`.
             Secure aggregation and edge-level privacy need that.
         buffer: If it is asynchronous, how many updates a round takes by `gather_earliest`.

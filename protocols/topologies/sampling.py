@@ -59,15 +59,19 @@ def sample_edges(settings: Experiment, round: int, present: list[str], size: int
     return [present[index] for index in sorted(drawn[:size])]
 
 
+def may_rest(settings: Experiment, topology: Topology, round: int) -> bool:
+    """Whether an edge that is not sampled has nothing to do in a round.
+
+    In the last it is handed the final model, unless the topology is asynchronous.
+    """
+    return topology.unsampled_edges_rest and (round < settings.rounds or bool(topology.buffer))
+
+
 def resting_edges(
     settings: Experiment, topology: Topology, round: int, present: list[str], chosen: list[str]
 ) -> set[str]:
-    """The edges that have nothing to do in a round, and so are not even told of it.
-
-    None rests in the last round, in which the final model is handed out, or while a fault is
-    staged for it.
-    """
-    if not topology.unsampled_edges_rest or round == settings.rounds:
+    """The edges that are not even told of a round. None rests while a fault is staged for it."""
+    if not may_rest(settings, topology, round):
         return set()
     return set(present).difference(chosen, (f.node for f in settings.faults if f.round == round))
 

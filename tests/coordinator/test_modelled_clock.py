@@ -4,13 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from memory import free_but, play, slowed
+from memory import free_but, messages_in, play, slowed
 
 import fedrig
 from fedrig.launch.run import loading
 from fedrig.node.metering.work import WorkCounter
 from fedrig.node.runtime.context import NodeContext, NodeOptions
 from fedrig.protocols.emulation.devices import availability_of, device_of
+from fedrig.protocols.messages.control import StartRound
 
 TRAINING_TAKES_A_SECOND = free_but(fit_32=1)
 EVEN = {"partition": "iid", "costs": TRAINING_TAKES_A_SECOND}
@@ -207,6 +208,7 @@ def test_an_unavailable_edge_takes_no_part_and_is_no_fault(topology):
         ({"selection": "fastest"}, "Add --fraction"),
         ({"selection": "surplus", "fraction": 0.5, "topology": "mesh"}, "star or fog"),
         ({"selection": "loss", "fraction": 0.5, "epsilon": 3}, "Leave --selection out"),
+        ({"availability": 0.9, "fraction": 0.5, "epsilon": 3}, "Leave --fraction out"),
         ({"devices": {"edge": {"like": "pi"}}}, 'no device "pi"'),
     ],
 )
@@ -261,3 +263,64 @@ def test_a_private_site_refuses_a_clock_that_would_count_its_rows():
     assert site.settings_from('{"epsilon": 3, "clock": "measured"}').secret_noise
     with pytest.raises(fedrig.BadInput, match="counts a site's rows and steps exactly"):
         site.settings_from('{"epsilon": 3, "clock": "modelled"}')
+
+
+@pytest.mark.parametrize("fogs", [1, 2])
+def test_a_fog_that_straggles_once_starts_late_until_it_has_caught_up(fogs):
+    given = {"topology": "fog", "edges": 6, "fogs": fogs, "rounds": 7, "devices": "none", **EVEN}
+    played = play(deadline=2, faults="slow fog-0 in round 2 for 10 s", **given)
+    assert played.error is None and played.run.rounds.participants.tolist()[-3:] == [6] * 3
+    assert played.run.rounds.modelled_seconds[1:].sum() >= 10 and played.result["reproducible"]
+    stuck = play(deadline=2, faults="slow fog-0 in round 2 for 99 s", quorum=1, **given)
+    assert "fog-0" in stuck.error and "raise --deadline" in stuck.error
+
+
+@pytest.mark.parametrize("topology", ["star", "async"])
+def test_a_delay_on_an_edge_that_is_not_sampled_holds_no_round_up(topology):
+    given = {"topology": topology, "edges": 8, "fraction": 0.25, "rounds": 3, "devices": "none"}
+    idle = min(set(range(8)).difference(*trainers(play(**given, **EVEN))))
+    played = play(faults=f"slow edge-{idle} in round 2 for 900 s", **given, **EVEN)
+    assert played.run.rounds.modelled_seconds.max() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("topology", ["star", "async"])
+def test_a_deadline_that_is_shorter_than_the_link_is_named_as_the_cause(topology):
+    assert "raise --deadline" in play(topology=topology, deadline=0.05, links="4g").error
+
+
+@pytest.mark.parametrize("given", [{"deadline": 2}, {"topology": "async", "buffer": 2}])
+def test_an_edge_that_is_left_behind_is_metered_for_the_whole_run(given):
+    played = play(edges=3, rounds=6, devices=slowed(1, 1.2, 3.5), **given, **EVEN)
+    by_node = played.run.meters.query("round > 0").groupby("node").modelled_seconds.sum()
+    whole = played.result["seconds"]["modelled"]
+    assert by_node["cloud"] == pytest.approx(whole)
+    assert all(whole - 1e-6 < seconds < whole + 3.5 for seconds in by_node)
+    assert "async" in given.values() or len({*played.result["bytes"].values()}) == 2
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"strategy": "median"},
+        {"secure_aggregation": True},
+        {"secure_aggregation": True, "topology": "fog"},
+    ],
+)
+def test_chance_leaves_enough_edges_for_a_masked_sum_or_a_robust_rule(given):
+    played = play(edges=8, rounds=10, availability=0.3, **given, **EVEN)
+    assert played.run.rounds.participants.min() >= 3 and not played.events("discarded")
+
+
+def test_fogs_divide_the_number_that_is_waited_for_between_them():
+    given = {"topology": "fog", "edges": 24, "fogs": 3, "rounds": 1, "fraction": 0.5}
+    played = play(selection="surplus", devices=slowed(*range(1, 25)), **given, **EVEN)
+    assert len(trainers(played)[0]) == 16 and played.run.rounds.participants.tolist() == [12]
+
+
+def test_under_edge_privacy_no_edge_learns_who_straggles_or_how_long_rounds_took():
+    given = {"edges": 6, "rounds": 8, "fraction": 0.5, "privacy": "edge", "epsilon": 8}
+    played = play(deadline=5, quorum=0.1, devices=slowed(1, 2, 3, 4, 4, 20), **given, **EVEN)
+    heard = messages_in(played.world.written["coordinator", "edge-0"])
+    orders = [message for message in heard if isinstance(message, StartRound)]
+    assert played.events("deadline") and orders[0].round > 2
+    assert {(order.absent, order.elapsed) for order in orders} == {("0", 0)}

@@ -74,8 +74,7 @@ def test_an_asynchronous_run_resumes_exactly_with_updates_outstanding(more):
     resumed = fedrig.resume(part, rounds=12, processes=2)
     assert resumed.result["weights_sha256"] == whole.result["weights_sha256"]
     assert resumed.rounds.most_staleness[5] > 0 and resumed.result["reproducible"]
-    columns = [column for column in REPEATING if column != "joules"]  # idle edges see a last round
-    assert resumed.rounds[columns].equals(whole.rounds[columns])
+    assert resumed.rounds[REPEATING].equals(whole.rounds[REPEATING])
     assert "How many steps the cloud took" in fedrig.report(resumed).read_text()
 
 
@@ -124,3 +123,13 @@ def test_calibrating_this_machine_gives_a_device_as_fast_as_itself(monkeypatch):
     device = stored(fedrig.run(devices="me.toml", rounds=1, edges=1).folder)["devices"]["edge"]
     assert (device["slowdown"], device["busy_watts"]) == (1, 9) and "step_seconds" not in device
     assert "overwrites nothing" in command("calibrate", "--out", "me.toml").stderr
+
+
+@pytest.mark.slow
+def test_a_resumed_fog_run_has_the_times_of_an_unbroken_one(monkeypatch):
+    monkeypatch.setattr("fedrig.coordinator.rounds.checkpoint.Checkpointer.is_due", True)
+    given = {"topology": "fog", "edges": 6, "rounds": 5, "links": "4g", "processes": 1}
+    whole = fedrig.run(**given)
+    with pytest.raises(fedrig.RunFailed):
+        fedrig.run(faults="kill cloud in round 3", out="broken", **given)
+    assert fedrig.resume("broken").rounds[REPEATING].equals(whole.rounds[REPEATING])
