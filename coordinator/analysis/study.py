@@ -173,8 +173,14 @@ def _bounded(estimate: Estimate, metric: str) -> Estimate:
     return estimate
 
 
+def _from_zero(estimate: Estimate) -> Estimate:
+    """No cost is negative, however wide its interval."""
+    estimate.interval = estimate.interval and [max(0.0, end) for end in estimate.interval]
+    return estimate
+
+
 def _variant(repeats: Repeats, judged_by: str, to_target: CostsToTarget) -> VariantResult:
-    estimates = {key: _estimate(repeats, key) for key in (*COSTS, "bytes_from_edges")}
+    estimates = {key: _from_zero(_estimate(repeats, key)) for key in (*COSTS, "bytes_from_edges")}
     estimates |= {metric: _bounded(_estimate(repeats, metric), metric) for metric in METRICS}
     details = [run.result.test_details for run in repeats.values() if run.result.test_details.rows]
     if len(details) == 1:  # no spread between runs to go by, so the test rows' own
@@ -214,10 +220,13 @@ def _costs_to_target(repeats: Repeats, metric: str, target: float) -> CostsToTar
         if (at := run.first_to_reach(metric, target)) is not None
     ]
     costs = {
-        name: mean_interval([run.spent_by_round[name][at] for run, at in reached]) for name in COSTS
+        name: _from_zero(mean_interval([run.spent_by_round[name][at] for run, at in reached]))
+        for name in COSTS
     }
     return CostsToTarget(
-        reached=len(reached), rounds=mean_interval([at + 1 for _, at in reached]), **costs
+        reached=len(reached),
+        rounds=_from_zero(mean_interval([at + 1 for _, at in reached])),
+        **costs,
     )
 
 

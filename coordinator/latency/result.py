@@ -88,7 +88,8 @@ class Emulation(BaseModel):
 
     links: str
     legs: dict[str, EmulatedLeg]
-    devices: dict[str, EmulatedDevice]
+    devices: dict[str, EmulatedDevice]  # of each tier's first node
+    speeds: str | None = None  # since format 2: what the edges' speeds were drawn from
 
 
 class Sweep(BaseModel):
@@ -124,3 +125,4 @@ class LatencyResult(StoredFile, Trial):
     costs: dict[str, dict[str, float]] = {}  # with the modelled clock, by model: the host's seconds
     above: str | None = None  # the run whose model answers what an edge passes on
     confidence: float | None = None
+    accuracy: dict[str, float] | None = None  # on the test rows: "edge", "above" and "tiered"

@@ -202,9 +202,11 @@ def findings(result: RunResult) -> dict[str, str]:
             for sender, by_defect in updates.discarded.items()
             for defect, count in by_defect.items()
         ]
-        found["Updates"] = f"{updates.counted:,} of {updates.planned:,} updates counted." + (
-            f" Messages discarded: {listing(discarded, 6)}." if discarded else ""
-        )
+        found["Updates"] = f"{updates.counted:,} of {updates.planned:,} updates counted."
+        if updates.sat_out:
+            found["Updates"] += f" Stragglers that were still busy sat out {updates.sat_out:,}."
+        if discarded:
+            found["Updates"] += f" Messages discarded: {listing(discarded, 6)}."
     return found
 
 

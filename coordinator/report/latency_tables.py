@@ -43,10 +43,18 @@ def conditions(result: LatencyResult) -> str:
         f"{count_of(result.fogs, 'fog')}, at {load}. Emulated links ({emulated.links}): "
         f"{'; '.join(legs) or 'none'}. Emulated devices: {'; '.join(devices) or 'none'}."
     )
+    if emulated.speeds:
+        words += f" Each edge's speed is its device's times a draw from {emulated.speeds}."
     if result.above:
         words += (
             f" A tiered edge that is under {result.confidence:.0%} sure passes the request on to "
             f"the model of {Path(result.above).name}."
+        )
+    if found := result.accuracy:
+        words += (
+            f" On the test rows that gives an accuracy of {found['tiered']:.3f} while no edge is "
+            f"busy, against {found['edge']:.3f} for the edge's model and {found['above']:.3f} for "
+            "that one."
         )
     return words
 

@@ -50,6 +50,7 @@ class RoundRecord:
     spread: float | None
     update_bits: int
     planned_updates: int
+    sat_out: int  # of those
     finetuning: Mapping[str, RoundReport]  # after the last round, on whose line it is counted
     epsilon: float | None  # spent so far
     idle: Mapping[str, float]  # modelled seconds, of edges that sat the round out and waited
@@ -169,6 +170,7 @@ class Recorder:
             seconds += max(total(table).wall_seconds for table in tuned.values())
             modelled += longest
         totals.updates.planned += max(record.planned_updates, len(record.participants))
+        totals.updates.sat_out += record.sat_out
         totals.updates.counted += len(record.participants)
         aggregators = [name for name, report in reports.items() if report.participants is not None]
         if plan.topology.holder == "cloud" and CLOUD in aggregators:

@@ -160,6 +160,7 @@ class UpdateCounts(BaseModel):
 
     planned: int = 0
     counted: int = 0
+    sat_out: int = 0  # not asked for, since their edges were still busy on the modelled clock
     discarded: dict[str, dict[str, int]] = {}  # messages, by sender and then by defect
 
 

@@ -19,7 +19,7 @@ from fedrig.protocols.arrays import FloatRows, Floats, weighted_sum
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.evaluation import Tally
 from fedrig.protocols.tasks.registry import task_of
-from fedrig.protocols.topologies.names import with_role
+from fedrig.protocols.topologies.names import in_order, with_role
 from fedrig.protocols.topologies.sampling import aggregation_shares
 
 
@@ -40,6 +40,7 @@ class Evaluator:
         self._encoding, self.task = handshake.encoding, task_of(handshake.encoding)
         self._as_edges_may_see = handshake.as_edges_may_see
         self._last_own: dict[str, Floats] = {}  # where each edge is judged by a model of its own
+        self._last_held: dict[str, Floats] = {}  # where holders may be unavailable
         self.predictions: Predictions | None = None
         self.clustering: Clustering | None = None
         self.personalised_rows: int | None = None
@@ -49,11 +50,21 @@ class Evaluator:
         self._outputs: FloatRows | None = None  # the global model's, for all dealt test rows
         self.overall: Scored | None = None
 
+    def remember_models(self, held: Mapping[str, Floats | None]) -> None:
+        """Keeps these nodes' latest models, if they may be away when the mean is next taken."""
+        holder = self._plan.topology.holder
+        for name in with_role(holder, held) if self._plan.settings.availability else ():
+            if (weights := held[name]) is not None and self._keep_if_sound(name, weights):
+                self._last_held[name] = weights
+
     def global_model(
-        self, in_round: int, reports: Mapping[str, control.RoundReport]
+        self, in_round: int, reports: Mapping[str, control.RoundReport], away: Container[str]
     ) -> tuple[Floats, float | None]:
-        """The mean of the holders' models, and if there are several, their RMS distance from it."""
-        held = {}
+        """The mean of the holders' models, and if there are several, their RMS distance from it.
+
+        One that was only `away` for this round counts with the model that it last held.
+        """
+        held = {name: weights for name, weights in self._last_held.items() if name in away}
         for name in with_role(self._plan.topology.holder, reports):
             if (weights := reports[name].weights) is not None and self._keep_if_sound(
                 name, weights
@@ -61,6 +72,7 @@ class Evaluator:
                 held[name] = weights
         if not held:
             raise RunFailed(f"No node held a model after round {in_round}.")
+        held = {name: held[name] for name in in_order(held)}
         if self._plan.topology.is_local:
             self._last_own |= held
         if len(held) == 1:

@@ -21,6 +21,7 @@ from fedrig.coordinator.rounds.sampler import Sampler
 from fedrig.coordinator.rounds.schedule import EndedRound, Schedule
 from fedrig.coordinator.rounds.validation import Validator
 from fedrig.coordinator.setup.handshake import Handshake
+from fedrig.errors import BadInput
 from fedrig.protocols.arrays import Array, Floats
 from fedrig.protocols.events.run import NodeReported, RoundFinished, RoundStarted
 from fedrig.protocols.messages import control
@@ -54,15 +55,19 @@ class RoundLoop:
         self.evaluator = Evaluator(handshake)
         self._sampler = Sampler(handshake, recorder.totals)
         self._schedule = Schedule(self._plan, recorder.totals, handshake.linker.all_links)
-        self._away, self._unawaited = set[str](), set[str]()  # in this round: see `_prepare`
+        # The edges that are not in this round, or not waited for. `_prepare` sets them.
+        self._away, self._unavailable, self._unawaited = set[str](), set[str](), set[str]()
         self._personal = PersonalModels(handshake)
         best = start.best_weights if start else None
         self._validator = Validator(handshake, self.evaluator, recorder.totals, best)
         self.weights: Floats | None = None
         self.ending: Checkpoint | None = None
         if start:  # a node whose model is not in the checkpoint is a newcomer
-            saved = {name for name, arrays in start.nodes.items() if "model/weights" in arrays}
-            self._members.end_round(dict.fromkeys(saved - set(start.totals.outdated), True), ())
+            saved = {
+                n: own["model/weights"] for n, own in start.nodes.items() if "model/weights" in own
+            }
+            self._members.end_round(dict.fromkeys(saved.keys() - start.totals.outdated, True), ())
+            self.evaluator.remember_models(saved)
             updates = start.totals.updates
             if self._plan.topology.is_new_until_counted and updates.counted < updates.planned:
                 start.totals.mark_irreproducible("rows that had come late were all sent again")
@@ -94,12 +99,13 @@ class RoundLoop:
             seconds, reports = self._now() - started, ended.in_time
             played, self._late = reports | ended.overdue, [*self._late, *ended.overdue.items()]
 
-            participants = self._quorum.check(round, reports, self._sampler.expected)
+            participants = self._quorum.check(round, reports, ended.overdue, self._sampler.expected)
             self._sampler.remember(played)
             if self._quorum.short_rounds:
-                self._bring_fogs_into_step(reports)
+                self._bring_fogs_into_step(played)
             self._recorder.totals.outdated = with_role("fog", self._members.newcomers())
-            shared, spread = self.evaluator.global_model(round, reports)
+            shared, spread = self.evaluator.global_model(round, reports, self._unavailable)
+            self.evaluator.remember_models({name: each.weights for name, each in played.items()})
             self.weights = self._personal.with_local_layers(shared, played)
             is_spent = round < last and budget is not None and budget.is_spent()
             is_scored = round == last or is_spent or round % settings.evaluate_every == 0
@@ -131,6 +137,7 @@ class RoundLoop:
                     spread,
                     next(iter(self._handshake.compiled.values())).update_bits,
                     self._sampler.planned,
+                    self._sampler.sat_out,
                     finetuning,
                     max(budget.epsilons().values()) if budget else None,
                     ended.idle,
@@ -171,7 +178,8 @@ class RoundLoop:
                 sampled_from = idle  # a loss changes the sample
                 unavailable = self._schedule.unavailable(round, idle)
                 present = [edge for edge in idle if edge not in unavailable]
-                self._sampler.choose(round, present, len(busy), len(unavailable))
+                self._sampler.choose(round, present, len(busy - unavailable), len(unavailable))
+                self._unavailable = unavailable - busy
             # An edge with a staged fault plays even if it has no part, so that the fault strikes.
             struck = {fault.node for fault in plan.settings.faults if fault.round == round}
             self._away, chosen = (busy | unavailable) - struck, self._sampler.chosen
@@ -214,7 +222,8 @@ class RoundLoop:
         fogs = with_role("fog", reports)
         self._members.outdate(fogs)
         stuck = [fog for fog in fogs if not reports[fog].is_up_to_date]
-        if self._quorum.short_rounds > 1 and stuck != fogs:
+        is_only_late = any(report.overdue for report in reports.values())
+        if self._quorum.short_rounds > 1 and stuck != fogs and not is_only_late:
             for fog in stuck:
                 self._nodes.drop(fog, "it is cut off from the other nodes")
 
@@ -239,6 +248,10 @@ class RoundLoop:
         came, was_pending = await self._collect_reports(round, set(playing)), totals.pending
         ended = self._schedule.end_round({n: came[n] for n in in_order(came)}, self._unawaited)
         reports = ended.in_time
+        if totals.pending and not topology.buffer:
+            raise BadInput(
+                "A topology that calls gather_earliest must say how many, as its `buffer`."
+            )
         # An edge whose update has now been taken is about to report, and can then be chosen again.
         taken = set(was_pending).difference(totals.pending).intersection(members.having(STRAGGLING))
         await self._nodes.until(self._nodes.all_answered(taken), self._plan.settings.wall_deadline)

@@ -14,6 +14,7 @@ from fedrig.protocols.topologies.names import CLOUD, in_order, with_role
 
 # A lost fog costs its edges one round, and a fog that is cut off is dropped after two.
 MOST_SHORT_ROUNDS = 3
+type Reports = Mapping[str, RoundReport]
 
 
 class Quorum:
@@ -30,8 +31,11 @@ class Quorum:
         self._plan, self._members, self._has_trained = plan, membership, has_trained
         self.short_rounds = 0
 
-    def check(self, in_round: int, reports: Mapping[str, RoundReport], planned: int) -> set[str]:
-        """The edges whose training is in the round's model. Raises `RunFailed` if too few."""
+    def check(self, in_round: int, reports: Reports, overdue: Reports, planned: int) -> set[str]:
+        """The edges whose training is in the round's model. Raises `RunFailed` if too few.
+
+        `overdue` are the reports of the stragglers on the modelled clock.
+        """
         plan, lost = self._plan, self._members.lost
         needed = ceil(round(plan.settings.quorum * planned, 9))
         participants = _counted_anywhere(reports)
@@ -44,7 +48,7 @@ class Quorum:
         self.short_rounds = self.short_rounds + 1 if len(participants) < needed else 0
         if not self.short_rounds:
             return participants
-        causes = self._causes(reports)
+        causes = self._causes({**reports, **overdue})
         if (
             plan.topology.fog
             and len(plan.edges) - len(with_role("edge", causes)) >= needed
@@ -53,7 +57,7 @@ class Quorum:
         ):
             return participants
         known = set(causes.values())
-        if planned == len(plan.edges):
+        if planned == len(plan.edges) and _LATE not in map(causes.get, with_role("fog", causes)):
             causes = dict.fromkeys(set(plan.edges) - participants, "nothing came from it") | causes
         error = RunFailed(
             f"Round {in_round} had {len(participants)} of the {needed} updates that it "
@@ -67,12 +71,12 @@ class Quorum:
             )
         raise error
 
-    def _causes(self, reports: Mapping[str, RoundReport]) -> dict[str, str]:
+    def _causes(self, reports: Reports) -> dict[str, str]:
         """Why each node is known to have been missing."""
         causes = dict(self._members.lost)
         missed = [n for each in reports.values() for n in each.missed + each.overdue if n != CLOUD]
-        # An edge that gave up on its model was late too, if only by its link.
-        missed += [edge for edge in with_role("edge", reports) if CLOUD in reports[edge].overdue]
+        # A node that gave up on the cloud's message was late too, if only by its link.
+        missed += [name for name, report in reports.items() if CLOUD in report.overdue]
         for name in self._members.having(STRAGGLING) + missed:
             causes.setdefault(name, _LATE)
         for event in (event for report in reports.values() for event in report.events):
@@ -86,7 +90,7 @@ _LATE = "missed the deadline; raise --deadline"
 _DIVERGED = "weights not finite; start a new run with a lower --learning-rate"
 
 
-def _counted_anywhere(reports: Mapping[str, RoundReport]) -> set[str]:
+def _counted_anywhere(reports: Reports) -> set[str]:
     return {edge for report in reports.values() for edge in report.participants or ()}
 
 

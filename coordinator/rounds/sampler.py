@@ -31,7 +31,8 @@ class Sampler:
         chosen: Those of the latest round, in node order.
         planned: How many updates that round should have. Lost and busy edges do not lower it,
             unless the strategy chooses.
-        expected: The same without the edges that are known to be busy. The quorum is a share of it.
+        sat_out: How many of those cannot come, as stragglers on the modelled clock are still busy.
+        expected: How many can. The quorum is a share of that.
         share_awaited: Of those that are chosen. It is under 1 if a surplus is sampled.
         is_paid: False if no privacy is left for it. That happens when a run is resumed whose last
             rounds were paid for and then lost. Nobody trains, and the run ends with what it has.
@@ -42,7 +43,7 @@ class Sampler:
         self._rows = {edge: handshake.setups[edge].rows for edge in self._plan.edges}
         self.chosen: list[str] = []
         self.is_paid = True
-        self.planned = self.expected = 0
+        self.planned = self.expected = self.sat_out = 0
         self.share_awaited = 1.0
 
     def choose(self, round: int, present: list[str], busy: int, unavailable: int) -> None:
@@ -65,8 +66,9 @@ class Sampler:
             self.share_awaited = min(1.0, size / max(1, len(self.chosen)))
         if buffer := self._plan.topology.buffer:
             size, busy = min(size, buffer(settings)), max(0, busy - len(self._totals.pending))
-        self.planned = min(size, edges - unavailable)
         self.expected = min(size, edges - unavailable - busy)
+        self.sat_out = min(size, edges - unavailable) - self.expected
+        self.planned = size if buffer else self.expected + self.sat_out
 
     def _selected(self, select: Selector, round: int, present: list[str], count: int) -> list[str]:
         settings = self._plan.settings

@@ -58,10 +58,10 @@ class Schedule:
         return {n: until - totals.elapsed for n, until in totals.busy_until.items() if n in playing}
 
     def unavailable(self, round: int, idle: Sequence[str]) -> set[str]:
-        """Those of the idle edges that chance keeps out of a round.
+        """Those of the idle edges and the stragglers that chance keeps out of a round.
 
-        It leaves as many as a round needs at the least: one, or more for a robust rule, and under
-        each aggregator enough for a masked sum.
+        It leaves as many idle ones as a round needs at the least: one, or more for a robust rule,
+        and under each aggregator enough for a masked sum.
         """
         plan, settings = self._plan, self._plan.settings
         if not settings.availability or plan.topology.trainer != "edge":
@@ -72,7 +72,8 @@ class Schedule:
         groups = defaultdict(list)
         for edge in sorted(idle, key=by_edge.__getitem__):
             groups[self._aggregator_of.get(edge)].append(edge)
-        return {edge for each in groups.values() for edge in each[fewest:] if by_edge[edge] >= 1}
+        spare = [edge for each in groups.values() for edge in each[fewest:]]
+        return {e for e in (*spare, *self.busy.difference(self._totals.pending)) if by_edge[e] >= 1}
 
     @cached_property
     def _chances(self) -> Doubles:

@@ -38,7 +38,9 @@ def calibrate_devices(
     """Writes one file for each machine. With a hosts file, `out` is their folder."""
     if like not in DEVICES:
         raise BadInput(f'There is no device "{like}". {suggestion(like, DEVICES)}')
-    validated(Device, DEVICES[like].model_dump() | watts)
+    device = validated(Device, DEVICES[like].model_dump() | watts)
+    if device.busy_watts < device.idle_watts:
+        raise BadInput("--busy-watts is the whole power when busy, so give at least --idle-watts.")
     if placement.hosts:
         placement = replace(placement, hosts=(hosts := _one_node_each(placement.hosts)))
         files = [(out or Path()) / _file_name(host.ssh.rpartition("@")[2]) for host in hosts.host]
@@ -57,14 +59,14 @@ def calibrate_devices(
     ):
         own = own_step_seconds(None if placement.hosts else measured.step_seconds)
         ratios = {str(kind): step / own[kind] for kind, step in measured.step_seconds.items()}
-        device, source = _profile(hello, measured, like, watts)
-        _write(file, f"# {hello.cpu}\n# The watts are {source}.\n{as_toml(device)}")
+        values, source = _profile(hello, measured, like, watts)
+        _write(file, f"# {hello.cpu}\n# The watts are {source}.\n{_as_text(values)}")
         found.append(
             CalibratedDevice(
                 host=hello.host,
                 cpu=hello.cpu,
                 file=str(file.absolute()),
-                device=device,
+                device=values,
                 watts=source,
                 slowdowns=ratios if placement.hosts else None,
             )
@@ -121,6 +123,12 @@ def _profile(
     idle, busy = sources.values()
     source = idle if idle == busy else f"{idle} when idle, and {busy} when busy"
     return device | {"cores": hello.cores, "step_seconds": steps}, source
+
+
+def _as_text(device: dict[str, Any]) -> str:
+    """With no table heading, so that a line can be added at the end."""
+    steps = (f"step_seconds.{kind} = {step!r}\n" for kind, step in device["step_seconds"].items())
+    return as_toml({k: v for k, v in device.items() if k != "step_seconds"}) + "".join(steps)
 
 
 def _write(file: Path, text: str) -> None:

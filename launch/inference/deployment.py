@@ -59,6 +59,8 @@ class Deployment(Section):
                 "The same model would be no surer higher up. With --confidence, name a run whose "
                 "model the fogs and the cloud have, as --above RUN."
             )
+        if found.edges > found.patients:
+            raise BadInput(f"Each of the {found.edges} edges needs a patient. Raise --patients.")
         if found.fogs > found.edges:
             raise BadInput(f"Each of the {found.fogs} fogs needs an edge. Raise --edges.")
         return found

@@ -23,7 +23,7 @@ from fedrig.launch.cluster.cluster import Cluster
 from fedrig.launch.cluster.placement import Placement
 from fedrig.launch.inference.deployment import Deployment, PlannedTrial, planned_trials
 from fedrig.launch.inference.predict import READING_KEYS
-from fedrig.launch.inference.workloads import WITHOUT_TRAINING, Workloads
+from fedrig.launch.inference.workloads import WITHOUT_TRAINING, Workloads, tiered_accuracy
 from fedrig.launch.run import loading
 from fedrig.launch.run.stored import Run, TrainedModel
 from fedrig.launch.terminal.progress import ProgressBar
@@ -89,6 +89,7 @@ def measure_latency(
         costs=workloads.costs,
         above=deployment.above,
         confidence=workloads.of(None).confidence or None,
+        accuracy=tiered_accuracy(run, deployment),
     )
     try:
         result.write(path)
@@ -157,10 +158,13 @@ def _emulated(settings: Experiment) -> Emulation:
         delay, jitter, *rates = leg_numbers(settings.links, leg)
         up, down = (rate if rate < inf else None for rate in rates)
         legs[leg] = EmulatedLeg(delay_ms=delay, jitter_ms=jitter, up_mbps=up, down_mbps=down)
+    alike = settings.model_copy(update={"speeds": None})
     devices: dict[str, EmulatedDevice] = {
         tier: EmulatedDevice(
-            name=device_name(settings, name), **device_of(settings, name).model_dump()
+            name=device_name(settings, name), **device_of(alike, name).model_dump()
         )
         for tier, name in zip(TIERS, ("edge-0", "fog-0", CLOUD), strict=True)
     }
-    return Emulation(links=settings.links.profile, legs=legs, devices=devices)
+    return Emulation(
+        links=settings.links.profile, legs=legs, devices=devices, speeds=settings.speeds
+    )

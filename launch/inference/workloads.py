@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from fedrig.coordinator.latency.measurement import Workload
 from fedrig.coordinator.setup.unit_costs import CostFile, model_fingerprint, rounded_cost
 from fedrig.datasets.requests import as_request
@@ -151,3 +153,25 @@ class Workloads:
         return TimedModel(
             outputs=outputs, batch_seconds=costs[ANSWER], row_seconds=costs[ANSWERED_ROW]
         )
+
+
+def tiered_accuracy(run: Run, deployment: Deployment) -> dict[str, float] | None:
+    """Of the edge's model, of the one above, and of both with the edge answering when it is sure.
+
+    None unless both runs have their predictions for the same test rows.
+    """
+    if not deployment.above:
+        return None
+    runs = run, Run(deployment.above)
+    tested_on = {each.typed_result.test_details.rows_sha256 for each in runs}
+    if len(tested_on) > 1 or not all((r.folder / "predictions.csv").exists() for r in runs):
+        return None
+    own, above = (each.predictions.sort_values("row", kind="stable") for each in runs)
+    if own.row.tolist() != above.row.tolist():
+        return None
+    is_sure = own.filter(regex="^probability_").max(axis=1) >= (
+        deployment.confidence or DEFAULT_CONFIDENCE
+    )
+    at_edge, higher = (np.asarray(each.prediction == each.label) for each in (own, above))
+    right = {"edge": at_edge, "above": higher, "tiered": np.where(is_sure, at_edge, higher)}
+    return {name: float(each.mean()) for name, each in right.items()}

@@ -126,11 +126,15 @@ def _with_profiles(devices: object, folder: Path) -> object:
         return devices
     values = read_toml(path := folder / Path(devices).expanduser())[0]
     try:
-        validated(Device, values)
+        device = validated(Device, values)
     except BadInput as error:
         raise BadInput(
             f"{path} is no device profile, as `fedrig calibrate` writes. {error}"
         ) from None
+    if device.busy_watts < device.idle_watts:
+        raise BadInput(
+            f"In {path}, busy_watts is under idle_watts. It is the whole power when busy."
+        )
     return values
 
 
@@ -167,7 +171,8 @@ def validated[S: BaseModel](model: type[S], values: Mapping[str, object]) -> S:
     rule = problem["msg"].replace("Input should", "It should").removeprefix("Value error, ")
     if problem["type"] == "model_type":
         rule = f"It is a table: set its keys, as {key}.KEY"
-    raise BadInput(f"{key} cannot be {json.dumps(problem['input'], default=str):.80}. {rule}.")
+    rule = rule if rule.endswith("?") else f"{rule}."
+    raise BadInput(f"{key} cannot be {json.dumps(problem['input'], default=str):.80}. {rule}")
 
 
 def dotted_keys(

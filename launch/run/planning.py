@@ -25,6 +25,7 @@ from fedrig.node.strategies.registry import strategy_of
 from fedrig.protocols.config.discovery import discover
 from fedrig.protocols.config.schema import OWN_DATA, Experiment
 from fedrig.protocols.emulation.devices import device_of
+from fedrig.protocols.emulation.links import link_between
 from fedrig.protocols.emulation.settings import HOUR
 from fedrig.protocols.messages.training import FEWEST_TO_OUTVOTE
 from fedrig.protocols.rng import keyed
@@ -225,7 +226,12 @@ def _sampling_notes(settings: Experiment, topology: Topology, edges: list[str]) 
 
 
 def _clock_notes(settings: Experiment, topology: Topology, edges: list[str]) -> list[str]:
-    """Unequal devices decide nothing where the wall clock does."""
+    """A deadline that the links alone use up, or devices that the wall clock does not see."""
+    far = link_between(settings.links, "edge", "edge" if topology.holder == "edge" else "cloud")
+    if topology.aggregators and 2 * far.delay > settings.deadline:
+        return [
+            f"A message takes {2 * far.delay:.3g} s there and back, which is over the deadline."
+        ]
     decides = settings.deadline != HOUR or topology.buffer or settings.selection == "surplus"
     if settings.is_clock_modelled or not decides:
         return []

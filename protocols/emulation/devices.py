@@ -10,6 +10,8 @@ from fedrig.protocols.emulation.profiles import DEFAULTS, DEVICES, Device
 from fedrig.protocols.rng import keyed
 from fedrig.protocols.topologies.names import role_of
 
+_OR_A_FILE = "Or name a .toml file from `fedrig calibrate`."
+
 
 def _chosen(settings: Experiment, name: str) -> str | Device:
     """The device given for this very node, or else for its role."""
@@ -49,4 +51,6 @@ def check_devices(settings: Experiment, names: Sequence[str]) -> None:
             hint = suggestion(who, [*DEFAULTS, *names[:5]])
             raise BadInput(f'devices names "{who}", which is no role or node of this run. {hint}')
         if isinstance(device, str) and device not in DEVICES:
-            raise BadInput(f'There is no device "{device}". {suggestion(device, DEVICES)}')
+            raise BadInput(
+                f'There is no device "{device}". {suggestion(device, DEVICES)} {_OR_A_FILE}'
+            )

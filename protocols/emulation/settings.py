@@ -6,6 +6,7 @@ from pydantic import Field, field_validator
 
 from fedrig.protocols.config.section import Section, setting
 from fedrig.protocols.emulation.distributions import distribution
+from fedrig.protocols.emulation.units import check_unit
 
 HOUR = 3600.0
 
@@ -60,6 +61,13 @@ class TimeSettings(Section):
         """The real seconds of one wait. If the modelled clock decides, only a hang takes so
         long."""
         return max(self.deadline, HOUR) if self.is_clock_modelled else self.deadline
+
+    @field_validator("costs")
+    @classmethod
+    def _are_of_units(cls, costs: dict[str, float]) -> dict[str, float]:
+        for name in costs:
+            check_unit(name)
+        return costs
 
     @field_validator("speeds")
     @classmethod

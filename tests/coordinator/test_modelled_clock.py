@@ -11,7 +11,7 @@ from fedrig.launch.run import loading
 from fedrig.node.metering.work import WorkCounter
 from fedrig.node.runtime.context import NodeContext, NodeOptions
 from fedrig.protocols.emulation.devices import availability_of, device_of
-from fedrig.protocols.messages.control import StartRound
+from fedrig.protocols.messages.control import RoundReport, StartRound
 
 TRAINING_TAKES_A_SECOND = free_but(fit_32=1)
 EVEN = {"partition": "iid", "costs": TRAINING_TAKES_A_SECOND}
@@ -205,6 +205,7 @@ def test_an_unavailable_edge_takes_no_part_and_is_no_fault(topology):
         ({"speeds": "uniform(0, 2)"}, "Every speed must be above 0"),
         ({"availability": "80%"}, "Write a number"),
         ({"availability": "lognormal(0.5, 1)"}, "at most 1"),
+        ({"costs": {"step32": 1}}, 'Did you mean "step_32"'),
         ({"selection": "fastest"}, "Add --fraction"),
         ({"selection": "surplus", "fraction": 0.5, "topology": "mesh"}, "star or fog"),
         ({"selection": "loss", "fraction": 0.5, "epsilon": 3}, "Leave --selection out"),
@@ -324,3 +325,41 @@ def test_under_edge_privacy_no_edge_learns_who_straggles_or_how_long_rounds_took
     orders = [message for message in heard if isinstance(message, StartRound)]
     assert played.events("deadline") and orders[0].round > 2
     assert {(order.absent, order.elapsed) for order in orders} == {("0", 0)}
+
+
+def test_a_meshs_model_is_the_mean_of_all_edges_also_of_those_that_are_away():
+    given = {"topology": "mesh", "graph": "ring", "edges": 8, "weighting": "equal", "rounds": 12}
+    played = play(availability=0.5, **given)
+    reports = {
+        edge: [
+            m
+            for m in messages_in(played.world.written[edge, "coordinator"])
+            if isinstance(m, RoundReport)
+        ]
+        for edge in played.result["edges"]
+    }
+    assert min(own[-1].round for own in reports.values()) < 12
+    expected = np.mean([own[-1].weights for own in reports.values()], axis=0)
+    np.testing.assert_allclose(played.weights, expected, atol=1e-6)
+
+
+def test_planned_updates_are_counted_late_or_sat_out():
+    given = {"edges": 8, "rounds": 30, "availability": 0.6, "quorum": 0.01, **EVEN}
+    waiting = play(**given).result["updates"]
+    hurried = play(deadline=2, devices=slowed(1, 1, 1, 1, 1, 1, 1, 6), **given).result["updates"]
+    late = hurried["discarded"]["edge-7"]["late"]
+    assert (
+        hurried["counted"] + late + hurried["sat_out"] == hurried["planned"] == waiting["planned"]
+    )
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"topology": "fog", "links": "wifi", "deadline": 0.04},
+        {"topology": "mesh", "deadline": 1e-6},
+    ],
+)
+def test_a_deadline_that_nobody_can_meet_is_not_taken_for_a_broken_link(given):
+    played = play(edges=8, rounds=6, costs={"fit_32": 0.002}, **given)
+    assert "raise --deadline" in played.error and not played.events("lost")

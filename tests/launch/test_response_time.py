@@ -155,6 +155,10 @@ def test_an_unsure_edge_passes_exactly_those_requests_on(run):
     sure = fedrig.predict(run, "heart").filter(like="probability").max(axis=1) >= 0.7
     assert 0 < sure.sum() < 920
     assert found["tiered"]["answered_by"] == {"edge": sure.sum(), "fog": (~sure).sum(), "cloud": 0}
+    own, above = run.predictions, larger.predictions
+    said = own.prediction.where(own.filter(like="probability").max(axis=1) >= 0.7, above.prediction)
+    assert found["accuracy"]["tiered"] == pytest.approx((said == own.label).mean())
+    assert found["accuracy"]["above"] == pytest.approx(larger.result["test"]["accuracy"])
     other = fedrig.run(edges=1, rounds=1, drop="age")
     with pytest.raises(fedrig.BadInput, match="has other columns"):
         fedrig.latency(run, above=other)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from memory import free_but, play, play_with_strikes, slowed
+from shell import ROOT
 
 import fedrig
 from fedrig import Buffered, Model, Update
@@ -121,19 +122,20 @@ def test_a_run_outlives_an_edge_that_is_lost_with_its_update_outstanding(clock, 
     assert any(2 in each for each in buffers(played)) == (action[0] == "restart")
 
 
-def test_a_users_topology_has_the_same_verb():
-    source = Path(fedrig.protocols.topologies.asynchronous.__file__).read_text()
-    cloud = source[source.index("async def cloud") : source.index("def buffer(")]
-    Path("own.py").write_text(
-        "from fedrig import *\n"
-        "CLOUD, buffer = 'cloud', lambda settings: 2\n"
-        + cloud.replace("AsyncSettings.of(node.settings)", "node.settings")
-        + "links = lambda settings, names: [(name, 'cloud') for name in names[1:]]\n"
-        "OWN = Topology(links=links, cloud=cloud, edge=edge, buffer=buffer)\n"
-    )
-    given = ASYNC | {"topology": "own.py:OWN"}
-    played = play(edges=3, rounds=5, devices=slowed(*SECONDS), **given)
-    assert buffers(played) == [stale for _, stale in SCHEDULE]
+def test_the_manuals_own_topology_has_the_same_verb():
+    page = (ROOT / "docs/own-topology.md").read_text()
+    source = page.split("```python")[1].split("```")[0]
+    given = ASYNC | {
+        "topology": "own.py:MINE",
+        "edges": 3,
+        "rounds": 5,
+        "devices": slowed(*SECONDS),
+    }
+    Path("own.py").write_text(source)
+    assert buffers(play(**given)) == [stale for _, stale in SCHEDULE]
+    Path("own.py").write_text(source.replace("buffer=", "# "))
+    with pytest.raises(fedrig.BadInput, match="must say how many, as its `buffer`"):
+        play(**given)
 
 
 @pytest.mark.parametrize(

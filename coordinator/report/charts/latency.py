@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.patches import Patch
+from matplotlib.ticker import LogLocator
 
 from fedrig.coordinator.latency.result import LatencyResult, Sweep, Trial
 from fedrig.coordinator.report.charts.style import COLOURS, Chart, panels, short
@@ -36,9 +37,11 @@ def response_times(result: LatencyResult) -> Chart:
     if result.limit_ms:
         axes[0].axvline(result.limit_ms, color=_TIE, linestyle=":", label="Limit")
     axes[0].set(xlabel="Response time (ms)", ylabel="Answered within it (%)", xscale="log")
+    low, high = axes[0].get_xlim()
+    axes[0].xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
     axes[0].xaxis.set_major_formatter("{x:g}")
     axes[0].xaxis.set_minor_formatter("")
-    axes[0].legend()
+    axes[0].legend(ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), columnspacing=0.8)
     before, names = np.zeros(len(routes)), [NAMES[route] for route in routes]
     for part, colour in zip(("network", "queue", "compute"), (_TIE, *COLOURS[3:5]), strict=True):
         values = [getattr(found, f"{part}_ms") or 0 for found in routes.values()]
