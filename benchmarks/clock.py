@@ -41,7 +41,7 @@ CASES = {
 
 def compared(settings, folder):
     """Milliseconds a round, summed over the nodes: measured, and counted."""
-    run = fedrig.run(**settings, devices="none", processes=2, out=folder, progress=False)
+    run = fedrig.run(**settings, devices="none", processes=1, out=folder, progress=False)
     meters = run.meters[(run.meters["round"] > 0) | (run.meters.phase == "augmentation")]
     busy = meters[meters.phase != "waiting"]
     return [

@@ -1,9 +1,11 @@
 """The cost of training steps. They are timed on random examples, and change nothing."""
 
+from typing import Any
+
 import numpy as np
 
 from fedrig.node.calibration.timing import call_and_item, cpu_seconds
-from fedrig.node.engine.interface import FitOptions, ModelSpec
+from fedrig.node.engine.interface import FitOptions
 from fedrig.node.engine.model import NeuralNet
 from fedrig.node.engine.predictor import probe
 from fedrig.node.engine.private.sampling import PatientRows
@@ -31,12 +33,20 @@ def trial_weights(net: NeuralNet, seed: int = 0) -> Floats:
 
 
 def _hold_trial_examples(trainer: Trainer, net: NeuralNet) -> None:
-    spec: ModelSpec = net.spec
+    """Windows are cut from all over a series, as real ones are."""
+    spec, random = net.spec, np.random.default_rng(0)
     blank = spec.blank(ROWS)
-    features = probe(spec, 1 if spec.is_window else ROWS, 1).reshape(blank.features.shape)
-    labels = np.arange(ROWS, dtype=np.int32) % max(2, spec.classes)
-    targets = None if blank.targets is None else np.linspace(0.1, 1, ROWS)
-    given = {"features": features, "labels": labels, "targets": targets}
+    given: dict[str, Any] = {"labels": np.arange(ROWS, dtype=np.int32) % max(2, spec.classes)}
+    if blank.ends is None:
+        given["features"] = probe(spec, ROWS, 1)
+    else:
+        readings = min(trainer.readings_room, max(2**17, blank.length))
+        given["features"] = random.standard_normal(
+            (readings, spec.size // blank.length), np.float32
+        )
+        given["ends"] = random.integers(blank.length - 1, readings, ROWS, np.int32)
+    if blank.targets is not None:
+        given["targets"] = np.linspace(0.1, 1, ROWS)
     trainer.hold(Examples(**vars(blank) | given), list(net.first_counts))
 
 

@@ -45,7 +45,7 @@ class Trainer:
     first.
 
     Attributes:
-        most_steps: That it was compiled for.
+        most_steps, readings_room: That it was compiled for.
         counts: The model's integer weights on the edge whose turn it is. `fit` updates the list.
     """
 
@@ -61,7 +61,7 @@ class Trainer:
     ) -> None:
         self._term = term
         self._net, self._needs, self._losses = net, needs, losses_for(settings, net.spec)
-        self._readings_room = shard_capacity(max(most_readings, net.spec.shape[0]))
+        self.readings_room = shard_capacity(max(most_readings, net.spec.shape[0]))
         self._settings, self._rate = settings, np.float32(settings.learning_rate or 0)
         self._room = shard_capacity(most_rows)
         self._batch = batch_for(settings, needs, most_rows)
@@ -96,7 +96,7 @@ class Trainer:
     def _tensors(self) -> list[Tensor]:
         """The examples that are held, padded to the size that was compiled for."""
         if not self._held and (examples := self._examples):
-            room = self._room if examples.ends is None else self._readings_room
+            room = self._room if examples.ends is None else self.readings_room
             truth = truth_of(self._net.spec, examples)
             if examples.ends is not None:  # a window is then known by its last reading
                 by_reading = np.zeros((room, *truth.shape[1:]), truth.dtype)
