@@ -1,5 +1,7 @@
 """The modelled clock beside the CPU time that the same rounds take. Run it on a quiet machine.
 
+The edges share one process, so that one computes at a time, as on a device of its own.
+
 python benchmarks/clock.py [PART OF A NAME ...]
 """
 

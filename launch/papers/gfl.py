@@ -31,6 +31,7 @@ from fedrig.launch.papers.claims import (
     values_of,
 )
 from fedrig.launch.run import planning
+from fedrig.launch.run.stored import Run
 from fedrig.launch.study.stored import Study
 from fedrig.protocols.messages.evaluation import unit_moments
 
@@ -72,7 +73,7 @@ def reproduce(work: Reproduction) -> None:
         DFL: {"topology": "mesh"},
         "CFL, a GAN per edge": {"synthetic.pooled": False},
     }
-    folds = work.repeats
+    folds = min(5, work.repeats)  # these runs are long, and five settle each of their claims
     _papers_protocol(work, patients, small)
     clean = work.study("clean", "Clean protocol", variants, data=patients, folds=folds, **small)
     for name, item in ((CFL, "Fig. 4-5, CFL"), (DFL, "Fig. 8-9, DFL")):
@@ -91,7 +92,7 @@ def reproduce(work: Reproduction) -> None:
     )
     _time_and_energy(work, clean)
     models = {model: real | central | {"model": model} for model in ("lstm", "mlp", "cnn")}
-    others = work.study("table-iv", None, models, data=patients, folds=folds, **small)
+    others = work.study("table-iv", None, models, data=patients, folds=work.repeats, **small)
     _table_iv(work, clean, others)
     first = runs_of(clean, CFL)[0]
     work.run_parts("CFL, first fold", first, "Each edge", "Synthetic rows", "Timeline")
@@ -209,7 +210,20 @@ def _time_and_energy(work: Reproduction, clean: Study) -> None:
 
 def _table_iv(work: Reproduction, clean: Study, others: Study) -> None:
     scores = {model: values_of(others, model) for model in others.typed_result.variants}
-    for run in runs_of(clean, "central, real"):  # scikit-learn's models get the very same splits
+    scores |= _by_scikit_learn(runs_of(others, "mlp"))
+    for name, claimed in TABLE_IV.items():
+        work.level(
+            f"Table IV, central {name}, clean protocol", claimed, mean_interval(scores[name])
+        )
+    forest = _by_scikit_learn(runs_of(clean, "central, real"))["random forest"]
+    gains = np.subtract(values_of(clean, CFL), forest)
+    work.gain("Table IV, gain over the random forest", 0.02, gains.tolist())
+
+
+def _by_scikit_learn(runs: list[Run]) -> dict[str, list[float]]:
+    """The accuracies of its models, on the very splits of these runs."""
+    scores: dict[str, list[float]] = {}
+    for run in runs:
         plan = planning.plan_for(run.settings, planning.table_for(run.settings))
         train, test = (
             plan.table.rows.take(np.concatenate([plan.rows[edge][use] for edge in plan.edges]))
@@ -223,9 +237,4 @@ def _table_iv(work: Reproduction, clean: Study, others: Study) -> None:
             model.fit(np.nan_to_num((train.values - mean) / scale), train.labels)
             said = model.predict(np.nan_to_num((test.values - mean) / scale))
             scores.setdefault(name, []).append(float((said == test.labels).mean()))
-    for name, claimed in TABLE_IV.items():
-        work.level(
-            f"Table IV, central {name}, clean protocol", claimed, mean_interval(scores[name])
-        )
-    ours = np.array(values_of(clean, CFL))
-    work.gain("Table IV, gain over the random forest", 0.02, list(ours - scores["random forest"]))
+    return scores
