@@ -68,6 +68,8 @@ def summarise_run(
     reasons = list(totals.not_reproducible)
     if handshake.budget and has_secret_noise(handshake.budget.settings):
         reasons.append("its noise is secret")
+    if settings.selection == "fastest" and not settings.is_clock_modelled:
+        reasons.append("edges were selected by their measured times")
     if settings.threads > 1:
         reasons.append("nodes used several threads")
     if len({host.cpu for host in hosts}) > 1 or len({str(each.libraries) for each in compiled}) > 1:

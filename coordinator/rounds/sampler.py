@@ -1,5 +1,4 @@
-"""Deciding which edges train in a round: by the seed, by `selection` or by the strategy's
-`select`."""
+"""Deciding which edges train in a round: by the seed, by `selection`, or by the strategy."""
 
 from collections.abc import Iterable, Mapping
 from functools import partial

@@ -159,6 +159,9 @@ def test_the_fastest_are_selected_and_one_that_proves_slow_gives_way():
     assert trainers(play(devices=slowed(5, 2, 4, 1, 3), **given)) == [[1, 3]] * 3
     played = play(devices=slowed(5, 2, 4, 1, 3), faults="slow edge-3 in round 1 for 50 s", **given)
     assert trainers(played)[0] == [1, 3] and 3 not in trainers(played)[1]
+    assert (
+        played.result["reproducible"] and not play(clock="measured", **given).result["reproducible"]
+    )
 
 
 def test_selection_by_loss_tries_every_edge_and_then_takes_the_highest():
