@@ -114,7 +114,12 @@ def test_a_strategy_chooses_the_edges_by_what_they_last_reported():
         meters = played.run.meters
         trained = meters[meters.phase == "training"].groupby("round").node.agg(list).tolist()
         assert trained[1:] == [["edge-3"], ["edge-2"], ["edge-1"]] and len(trained[0]) == 4
-        assert played.result["updates"] == {"planned": 7, "counted": 7, "discarded": {}}
+        assert played.result["updates"] == {
+            "planned": 7,
+            "counted": 7,
+            "sat_out": 0,
+            "discarded": {},
+        }
 
 
 def test_the_power_of_choice_example_takes_new_edges_and_then_the_highest_losses():
