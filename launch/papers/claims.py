@@ -30,11 +30,12 @@ HOLDS, IN_DIRECTION, FAILS, UNCHECKED = (
     "cannot be checked",
 )
 NEAR, MOST_OF = 0.02, 0.8
+NEGLIGIBLE = 0.01  # of a claimed gain: a clock that repeats makes even the tiniest gain certain
 RULES = (
     "An accuracy holds if our mean comes within 0.02 of it. A gain holds if our 95% interval is "
     "above zero and our mean is four fifths of the paper's or more, and holds in direction if it "
-    "is smaller. Otherwise a claim does not hold if our interval lies below it, and cannot be "
-    "checked if our interval is too wide to tell."
+    "is smaller, down to a hundredth. Otherwise a claim does not hold if our interval lies below "
+    "it, and cannot be checked if our interval is too wide to tell."
 )
 
 
@@ -81,7 +82,7 @@ def level_verdict(claimed: float, found: Estimate) -> str:
 
 def gain_verdict(claimed: float, found: Estimate) -> str:
     """The verdict on a claimed gain, by `RULES`."""
-    if found.interval and found.interval[0] > 0:
+    if found.interval and found.interval[0] > 0 and mean_of(found) >= NEGLIGIBLE * claimed:
         return HOLDS if mean_of(found) >= MOST_OF * claimed else IN_DIRECTION
     return _ruled_out(claimed, found)
 
