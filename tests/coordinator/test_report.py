@@ -71,6 +71,7 @@ def test_what_is_no_run_or_no_report_is_refused():
         ([0.4, 0.6], "holds", "holds"),
         ([0.1, 0.4], "does not hold", "holds in direction"),
         ([-0.1, 0.4], "does not hold", "does not hold"),
+        ([0.001, 0.002], "does not hold", "does not hold"),
         ([-0.4, 0.6], "cannot be checked", "cannot be checked"),
     ],
 )
