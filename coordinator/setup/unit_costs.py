@@ -99,7 +99,7 @@ async def settle_costs(
 ) -> dict[str, float]:
     """The cost of every unit that a node will count. `shared` is the study's file."""
     costs, names = dict(given), nodes.membership.names
-    for name in [*filter(compiled.__contains__, names[::-1])]:  # edges first
+    for name in filter(compiled.__contains__, reversed(names)):  # edges first
         if not (wanted := [unit for unit in compiled[name].units if unit not in costs]):
             continue
         found = shared.known(model, wanted) if shared else {}

@@ -110,14 +110,8 @@ def _profile(
 ) -> tuple[dict[str, Any], str]:
     """The file's values, and where its watts come from."""
     counted = {key: round(value, 2) for key in WATTS if (value := getattr(measured, key))}
-    sources = {
-        key: "as given"
-        if key in watts
-        else "from its CPU's counters"
-        if key in counted
-        else f"assumed, as for {like}"
-        for key in WATTS
-    }
+    sources = dict.fromkeys(WATTS, f"assumed, as for {like}")
+    sources |= dict.fromkeys(counted, "from its CPU's counters") | dict.fromkeys(watts, "as given")
     steps = {kind: rounded_cost(seconds) for kind, seconds in measured.step_seconds.items()}
     device = DEVICES[like].model_dump(exclude={"slowdown"}) | counted | watts
     idle, busy = sources.values()

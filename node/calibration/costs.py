@@ -13,7 +13,7 @@ import numpy as np
 from fedrig.node.calibration import gans, training, updates
 from fedrig.node.calibration.messages import message_costs
 from fedrig.node.calibration.timing import call_and_item
-from fedrig.node.engine.interface import TrainingNeeds
+from fedrig.node.engine.interface import SCORED_AT_ONCE, TrainingNeeds
 from fedrig.node.engine.private.trainer import PrivateTrainer
 from fedrig.node.engine.training.batches import batch_for
 from fedrig.node.learning.learner import Learner
@@ -29,7 +29,7 @@ _OF_MESSAGES = [units.MESSAGE, units.BYTE]
 
 
 class Calibration:
-    """One node's units of units."""
+    """One node's units of work."""
 
     def __init__(self, learner: Learner, settings: Experiment, context: NodeContext) -> None:
         self._learner, self._settings, self._context = learner, settings, context
@@ -122,7 +122,8 @@ class Calibration:
 
     def _scoring(self, use: str) -> Sequence[float]:
         learner, pieces = self._learner, self._learner.cut_for_scoring(use)[1]
-        most = min(self._programs.strategy.most_candidates(self._settings), 2**24 // self._net.size)
+        candidates = self._programs.strategy.most_candidates(self._settings)
+        most = min(candidates, SCORED_AT_ONCE // self._net.size)
         weights = training.trial_weights(self._net)
         costs = call_and_item(
             lambda count: learner.scorers[use](np.tile(weights, (count, 1))), most

@@ -25,10 +25,10 @@ _MODELS: dict[ModelKind, tuple[dict[str, object], tuple[int, ...]]] = {
 }
 
 
-def measure_device(counters: Rapl | None = None) -> DeviceMeasured:
+def measure_device() -> DeviceMeasured:
     """The models take turns, so that a slow spell of the machine falls on all of them."""
     tf_setup.use_threads(1)
-    trainers, counters = {}, counters or Rapl()
+    trainers, counters = {}, Rapl()
     for kind, (given, shape) in _MODELS.items():
         settings = Experiment.model_validate(_COMMON | given)
         net = NeuralNet(settings, ModelSpec(shape, classes=4))
