@@ -42,6 +42,7 @@ setup(
         f"{tensorflow_distribution()}>=2.22,<2.23",
         "keras>=3.16,<3.17",
         "numpy>=2.5,<2.6",  # TensorFlow 2.22 cannot be imported with NumPy 2.6
+        "aiohttp>=3.14,<4",
         "chardet>=7.9,<8",
         "clevercsv>=0.8.5,<1",
         "click>=8.5,<9",
@@ -57,6 +58,7 @@ setup(
         "pandas>=3.1,<4",
         "pillow>=13.1,<14",
         "platformdirs>=4.16,<5",
+        "plotly>=7.3,<8",  # for its plotly.js, which draws the live page's charts
         "pooch>=1.9,<2",
         "psutil>=7.2,<8",
         "pycryptodomex>=3.24,<4",
