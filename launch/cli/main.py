@@ -14,22 +14,30 @@ from fedrig.launch.terminal.streams import outlive_readers, say
 from fedrig.protocols.diagnostics import configure_logging
 from fedrig.protocols.version import VERSION
 
-# Each command's module and its line of help. Listed here, so that --help imports none of them.
+# The packages of commands, and their headings in --help.
+HEADINGS = {
+    "training": "Train",
+    "results": "Look at results",
+    "inference": "Use a trained model",
+    "data_sets": "Work with data",
+    "machines": "Use several machines",
+}
+# Each command's package and its line of help. Listed here, so that --help imports none of them.
 COMMANDS = {
-    "run": ("run", "Run one experiment. With no arguments: four hospitals, a star, FedAvg."),
-    "resume": ("run", "Finish an interrupted run."),
-    "compare": ("compare", "Run a grid of experiments, with intervals and paired tests."),
-    "latency": ("latency", "Measure response time at the edge, the fog and cloud-only."),
-    "predict": ("predict", "Predict for new rows."),
-    "serve": ("predict", "Keep answering predictions."),
-    "data": ("data", "Show how a table is read, without training."),
-    "synth": ("synth", "Make rows like a table's, with a GAN."),
-    "audit": ("synth", "Test whether a model or synthetic rows give away who was trained on."),
-    "report": ("report", "Write one HTML page about runs or studies."),
-    "reproduce": ("reproduce", "Repeat a paper's experiments, beside its figures."),
-    "node": ("node", "Start an edge by hand, with its own data if it has any."),
-    "calibrate": ("hosts", "Time a real device, and write its profile."),
-    "hosts": ("hosts", "Prepare and check other machines."),
+    "run": ("training", "Run one experiment. With no arguments, run a demo."),
+    "resume": ("training", "Finish an interrupted run, or train it for more rounds."),
+    "compare": ("training", "Compare settings over several seeds, with statistical tests."),
+    "reproduce": ("training", "Repeat a paper's experiments, and check its claims."),
+    "report": ("results", "Write one HTML page about runs or studies."),
+    "audit": ("results", "Test whether a model reveals whose data it was trained on."),
+    "predict": ("inference", "Predict for new data."),
+    "serve": ("inference", "Answer requests for predictions over the network."),
+    "latency": ("inference", "Measure how fast the edge, the fog and the cloud answer."),
+    "data": ("data_sets", "Show how fedrig reads your data, without training."),
+    "synth": ("data_sets", "Generate synthetic rows that resemble a table's, with a GAN."),
+    "node": ("machines", "Join a run from this machine, as one of its edges."),
+    "hosts": ("machines", "Install fedrig on other machines over SSH, and check them."),
+    "calibrate": ("machines", "Measure a real device, so that runs can model its speed."),
 }
 
 
@@ -44,15 +52,22 @@ class Commands(click.Group):
         """Imports one."""
         if cmd_name not in COMMANDS:
             raise BadInput(f'There is no command "{cmd_name}". {suggestion(cmd_name, COMMANDS)}')
-        command: click.Command = getattr(
-            import_module(f"{commands.__name__}.{COMMANDS[cmd_name][0]}"), cmd_name
-        )
+        module = import_module(f"{commands.__name__}.{COMMANDS[cmd_name][0]}.{cmd_name}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """Their lines in --help."""
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, text) for name, (_, text) in COMMANDS.items()])
+        width = max(map(len, COMMANDS))
+        for package, heading in HEADINGS.items():
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [
+                        (name.ljust(width), text)
+                        for name, (home, text) in COMMANDS.items()
+                        if home == package
+                    ]
+                )
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,53 +1,12 @@
-"""fedrig hosts, and fedrig calibrate"""
+"""fedrig calibrate"""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from fedrig.errors import RunFailed
 from fedrig.launch import api
-from fedrig.launch.cli.options import json_option, overrides, print_json, setting_options
+from fedrig.launch.cli.options import json_option, print_json
 from fedrig.launch.terminal.streams import say
-
-
-@click.group()
-def hosts() -> None:
-    """Prepare and check the machines of a hosts file."""
-
-
-@hosts.command()
-@click.argument("file", metavar="HOSTS.toml")
-def setup(file: str) -> None:
-    """Install this very fedrig on every host, side by side."""
-    from concurrent.futures import ThreadPoolExecutor, as_completed
-
-    from fedrig.launch.cluster.install import install, wheel
-    from fedrig.launch.cluster.placement import HostsFile
-
-    known, packed, troubles = HostsFile.read(Path(file)), wheel(), []
-    say("Installing. The first time, each host downloads TensorFlow.", err=True)
-    with ThreadPoolExecutor(32) as pool:
-        distinct = {host.ssh: host for host in known.host}.values()
-        for done in as_completed([pool.submit(install, known, host, packed) for host in distinct]):
-            try:
-                say(done.result())
-            except RunFailed as error:
-                troubles.append(str(error))
-    if troubles:
-        raise RunFailed("\n".join(troubles))
-
-
-@hosts.command()
-@click.argument("file", metavar="HOSTS.toml")
-@click.argument("experiment", required=False, metavar="[EXPERIMENT.toml]")
-@setting_options("topology", "edges", "fogs", "graph")
-def check(file: str, experiment: str | None, **given: Any) -> None:
-    """Try the logins, the versions, and every link that the experiment's nodes need."""
-    from fedrig.launch.cluster.check import check_hosts
-
-    for line in check_hosts(file, experiment, overrides(given)):
-        say(line)
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""fedrig synth, and fedrig audit"""
+"""fedrig synth"""
 
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,6 @@ from fedrig.launch.cli.options import (
     json_option,
     overrides,
     print_json,
-    set_option,
     setting_options,
 )
 from fedrig.launch.terminal.streams import say
@@ -119,34 +118,3 @@ def _show(facts: dict[str, Any], out: str) -> None:
     )
     for label, text in lines.items():
         console().print(f"{label:<9}{text}")
-
-
-@click.command()
-@click.argument("subject", metavar="RUN_OR_FILE")
-@click.option("--members", metavar="FILE", help="Rows that were learnt from.  [default: the run's]")
-@click.option(
-    "--others", metavar="FILE", help="Rows like them that were not.  [default: its test rows]"
-)
-@click.option("--edge", metavar="NAME", help="Attack this edge's or site's personalised model.")
-@click.option("--data", metavar="FILE", help="The run's table if it has moved, or a site's own.")
-@set_option
-@json_option
-def audit(
-    subject: str,
-    members: str | None,
-    others: str | None,
-    edge: str | None,
-    as_json: bool,
-    **given: Any,
-) -> None:
-    """Attack a run's model, or a file of synthetic rows, to tell who was trained on.
-
-    An attack that succeeds shows a leak. One that fails proves nothing.
-    """
-    found = api.audit(subject, members=members, others=others, edge=edge, **overrides(given))
-    if as_json:
-        print_json(found)
-    else:
-        from fedrig.launch.terminal.summary import show_audit
-
-        show_audit(found)

@@ -1,4 +1,4 @@
-"""fedrig run, and fedrig resume"""
+"""fedrig run"""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -37,22 +37,13 @@ def run(experiment: str | None, out: str | None, as_json: bool, **given: Any) ->
     With no arguments, four real hospitals train a heart-disease model by FedAvg, in a star.
     """
     local_forkserver()  # now, since checking a --set loads every strategy
-    _show(lambda: api.run(experiment, out=out, **placement_in(given), **overrides(given)), as_json)
+    show_outcome(
+        lambda: api.run(experiment, out=out, **placement_in(given), **overrides(given)), as_json
+    )
 
 
-@click.command()
-@click.argument("folder", metavar="RUN")
-@setting_options("deadline", "quorum", "data", "rounds", defaults=False)
-@placement_options
-@processes_option
-@listen_options
-@json_option
-def resume(folder: str, as_json: bool, **given: Any) -> None:
-    """Finish an interrupted run, from its last checkpoint. With --rounds, go on to that many."""
-    _show(lambda: api.resume(folder, **placement_in(given), **overrides(given)), as_json)
-
-
-def _show(work: Callable[[], Run], as_json: bool) -> None:
+def show_outcome(work: Callable[[], Run], as_json: bool) -> None:
+    """Does the work of a run, and prints its summary or its JSON."""
     try:
         finished = work()
     except RunFailed as error:

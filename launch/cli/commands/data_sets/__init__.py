@@ -1,0 +1,1 @@
+"""The commands that work on data, with no federation."""

@@ -1,0 +1,1 @@
+"""The commands that show or examine what a run did."""

@@ -1,0 +1,29 @@
+"""fedrig resume"""
+
+from typing import Any
+
+import click
+
+from fedrig.launch import api
+from fedrig.launch.cli.commands.training.run import show_outcome
+from fedrig.launch.cli.options import (
+    json_option,
+    listen_options,
+    overrides,
+    placement_in,
+    placement_options,
+    processes_option,
+    setting_options,
+)
+
+
+@click.command()
+@click.argument("folder", metavar="RUN")
+@setting_options("deadline", "quorum", "data", "rounds", defaults=False)
+@placement_options
+@processes_option
+@listen_options
+@json_option
+def resume(folder: str, as_json: bool, **given: Any) -> None:
+    """Finish an interrupted run, from its last checkpoint. With --rounds, go on to that many."""
+    show_outcome(lambda: api.resume(folder, **placement_in(given), **overrides(given)), as_json)
