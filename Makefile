@@ -17,15 +17,15 @@ lint: .venv/installed-dev links
 	cd build/links && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
 
 bench: .venv/installed build/peers/installed
-	$(BIN)/python benchmarks/side_by_side.py build/peers/bin/python
-	$(BIN)/python benchmarks/wire.py build/peers/bin/python
+	$(BIN)/python benchmarks/peers/side_by_side.py build/peers/bin/python
+	$(BIN)/python benchmarks/peers/wire.py build/peers/bin/python
 
 bench-quick: .venv/installed build/peers/installed
-	$(BIN)/python benchmarks/side_by_side.py build/peers/bin/python --quick
+	$(BIN)/python benchmarks/peers/side_by_side.py build/peers/bin/python --quick
 
-build/peers/installed: benchmarks/peers.txt
+build/peers/installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv build/peers
-	build/peers/bin/python -m pip install -q -r benchmarks/peers.txt
+	build/peers/bin/python -m pip install -q -r benchmarks/peers/requirements.txt
 	touch $@
 
 # Static tools cannot follow the folder map in setup.py, so they get the package as links.

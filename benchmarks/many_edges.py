@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pandas as pd
 from measuring import FEDRIG, heading, measured, row
-from side_by_side import write_data
-from workloads import WORKLOADS
+from peers.side_by_side import write_data
+from peers.workloads import WORKLOADS
 
 heading("Edges", "Whole", "Start", "Round", "Last round", "Peak memory", "Folder", "Report")
 for edges in map(int, sys.argv[1:] or (1000, 10_000)):

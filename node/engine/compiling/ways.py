@@ -3,7 +3,7 @@
 XLA compiles dense, recurrent and attention layers well, and a loop of them best of all. But it lays
 a convolution out for its quick kernels only outside loops. Inside one, a convolution takes 10 to
 200 times as long as in TensorFlow's plain graph, which calls oneDNN. Depthwise and 3-D convolutions
-are slow under XLA wherever they are. `python benchmarks/ways.py` measures each way on many models.
+are slow under XLA wherever they are. `benchmarks/parts/ways.py` times each way on many models.
 """
 
 from collections.abc import Callable

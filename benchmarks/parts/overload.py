@@ -1,4 +1,4 @@
-"""What `fedrig serve` answers as its load passes its capacity: python benchmarks/overload.py
+"""What `fedrig serve` answers as its load passes its capacity: python benchmarks/parts/overload.py
 
 The client must be far quicker than the server, so it sends one frame that is encoded already, and
 tells an answer from a refusal by whether the frame has a payload.
@@ -9,11 +9,15 @@ import re
 import socket
 import ssl
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
+
+sys.path.append(str(Path(__file__).absolute().parents[1]))  # for measuring.py
 from measuring import FEDRIG, heading, row
 
 import fedrig

@@ -1,4 +1,6 @@
-"""The manual's study of personalised models: python benchmarks/personalisation.py uci_har.npz
+"""The manual's study of personalised models.
+
+    python benchmarks/studies/personalisation.py uci_har.npz
 
 Each person is an edge. Whole runs of overlapping windows, which the array `segment` marks, are held
 out from every person, so that no test window shares a reading with a training window.

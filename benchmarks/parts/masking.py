@@ -1,12 +1,14 @@
-"""What secure aggregation adds to a round: python benchmarks/masking.py [EDGES...]
+"""What secure aggregation adds to a round: python benchmarks/parts/masking.py [EDGES...]
 
 Each edge takes one step on an MLP of about 200,000 weights. Runs with and without masks take turns.
 """
 
 import sys
 import tempfile
+from pathlib import Path
 from statistics import median
 
+sys.path.append(str(Path(__file__).absolute().parents[1]))  # for measuring.py
 from measuring import FEDRIG, heading, measured, row
 
 ROUNDS = 6

@@ -1,4 +1,4 @@
-"""Each way of running a model, on many kinds of model: python benchmarks/ways.py [WORD...]
+"""Each way of running a model, on many kinds of model: python benchmarks/parts/ways.py [WORD...]
 
 It prints the CPU milliseconds of an SGD step on 32 examples, with the way that fedrig chooses in
 bold. That should be the quickest, or close to it.
@@ -6,8 +6,11 @@ bold. That should be the quickest, or close to it.
 
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
+
+sys.path.append(str(Path(__file__).absolute().parents[1]))  # for measuring.py
 from measuring import heading, row
 
 from fedrig.node.engine import tf_setup

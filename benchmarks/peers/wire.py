@@ -1,6 +1,6 @@
 """An array's round trip between two processes: fedrig's wire, under TLS, and mlsocket, without.
 
-python benchmarks/wire.py PEERS_PYTHON
+python benchmarks/peers/wire.py PEERS_PYTHON
 """
 
 import asyncio
@@ -10,8 +10,11 @@ import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
+
+sys.path.append(str(Path(__file__).absolute().parents[1]))  # for measuring.py
 from measuring import heading, row
 
 from fedrig.protocols.aio import quick_loop

@@ -1,4 +1,4 @@
-"""How long the built-in stages take, on one core: python benchmarks/stages.py
+"""How long the built-in stages take, on one core: python benchmarks/parts/stages.py
 
 Compressing is all that an edge does between its training and the socket: checking the weights,
 taking their change, encoding it and keeping what is fed back. Figures are medians of 15 rounds.

@@ -1,6 +1,7 @@
 """fedrig and its peers on the same model, examples, steps and cores. `make bench` runs it."""
 
 import os
+import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -8,8 +9,10 @@ from pathlib import Path
 import click
 import numpy as np
 import pandas as pd
+
+sys.path.append(str(Path(__file__).absolute().parents[1]))  # for measuring.py
 from measuring import FEDRIG, heading, measured, row
-from workloads import WORKLOADS
+from peers.workloads import WORKLOADS
 
 from fedrig.launch.run import loading, planning
 from fedrig.node.metering.host import cores

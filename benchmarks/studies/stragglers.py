@@ -1,5 +1,6 @@
-"""Ways to live with slow edges, by modelled time to a target: python benchmarks/stragglers.py
-FOLDER
+"""Ways to live with slow edges, by modelled time to a target.
+
+    python benchmarks/studies/stragglers.py FOLDER
 
 The same command again goes on where it stopped.
 """
@@ -7,6 +8,7 @@ The same command again goes on where it stopped.
 import sys
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).absolute().parents[1]))  # for measuring.py
 from measuring import heading, row
 
 import fedrig
