@@ -28,9 +28,14 @@ class PeerError(Exception):
     """The other end of a connection broke the protocol. It is dropped, and we go on."""
 
 
+def did_you_mean(wrong: str, known: Iterable[str]) -> str:
+    """A question that offers the nearest known name, or "" if none is near."""
+    names = {name.casefold(): name for name in known}
+    near = get_close_matches(wrong.casefold(), names, n=1)
+    return f'Did you mean "{names[near[0]]}"?' if near else ""
+
+
 def suggestion(wrong: str, known: Iterable[str], otherwise: str = "Choose from") -> str:
     """The sentence to put after "there is no such thing": the nearest name, or else the choices."""
-    names = {name.casefold(): name for name in known}
-    if near := get_close_matches(wrong.casefold(), names, n=1):
-        return f'Did you mean "{names[near[0]]}"?'
-    return f"{otherwise}: {', '.join(list(names.values())[:40]):.600}."
+    names = list({name.casefold(): name for name in known}.values())
+    return did_you_mean(wrong, names) or f"{otherwise}: {', '.join(names[:40]):.600}."

@@ -1,17 +1,12 @@
 """Writes the pages that come from the code: python docs/generate.py"""
 
-import json
+from itertools import groupby
 from pathlib import Path
-from typing import Literal, get_args, get_origin
 
-from pydantic import BaseModel
-
-from fedrig.launch.cli.options import OPTIONS
+from fedrig.launch.cli.reference import all_settings
 from fedrig.launch.run import loading
 from fedrig.node.strategies.compatibility import misfit
 from fedrig.node.strategies.registry import BUILT_IN
-from fedrig.protocols.config.schema import Fault, Leg
-from fedrig.protocols.emulation.profiles import Device
 from fedrig.protocols.topologies.registry import topology_of
 
 HERE = Path(__file__).parent
@@ -21,7 +16,7 @@ TOPOLOGIES = {
     "full mesh": {"topology": "mesh"},
     "other mesh": {"topology": "mesh", "graph": "ring"},
     "fog": {"topology": "fog"},
-    "fog, inner rounds": {"topology": "fog", "fog_rounds": 2},
+    "fog, with `--fog-rounds`": {"topology": "fog", "fog_rounds": 2},
     "async": {"topology": "async"},
     "cloud": {"topology": "cloud"},
     "local": {"topology": "local"},
@@ -32,30 +27,19 @@ def table(headings, rows):
     return "".join(f"| {' | '.join(row)} |\n" for row in [headings, ["---"] * len(headings), *rows])
 
 
-def fields(pairs):
-    rows = []
-    for key, field in pairs:
-        kinds = [field.annotation, *get_args(field.annotation)]
-        choices = [
-            f"`{c}`" for kind in kinds if get_origin(kind) is Literal for c in get_args(kind)
-        ]
-        text = field.description + (f" One of {', '.join(choices)}." if choices else "")
-        is_plain = not field.is_required() and not isinstance(field.default, BaseModel)
-        default = f"`{json.dumps(field.default)}`" if is_plain and field.default is not None else ""
-        rows.append([f"`{key}`" + (" †" if key in OPTIONS else ""), default, text])
-    return table(["Key", "Default", "Meaning"], rows)
+def row(setting):
+    choices = ", ".join(f"`{choice}`" for choice in setting.choices)
+    return [
+        f"`{setting.key}`" + (" †" if setting.option else ""),
+        setting.meaning + (f" Choices: {choices}." if choices else ""),
+        setting.default_rule or (setting.default_value and f"`{setting.default_value}`"),
+    ]
 
 
 def settings():
-    own = [
-        pair
-        for pair in loading.dotted_keys()
-        if pair[0].count(".") < 2 and "faults." not in pair[0]
-    ]
-    parts = {"Keys": own, "A leg of `links`": Leg, "A device of your own": Device, "A fault": Fault}
     return "".join(
-        f"\n## {title}\n\n{fields(part if part is own else part.model_fields.items())}"
-        for title, part in parts.items()
+        f"\n## {topic}\n\n{table(['Key', 'Meaning', 'Default'], map(row, entries))}"
+        for topic, entries in groupby(all_settings(), lambda setting: setting.topic)
     )
 
 

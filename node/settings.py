@@ -32,8 +32,8 @@ def _owners() -> dict[type[OwnSettings], tuple[str, list[str]]]:
     return owners
 
 
-def _listing_names(key: str) -> Any:
-    text = f"{', '.join(BUILT_IN_NAMES[key])}, or FILE.py:NAME."
+def _listing_names(key: str, meaning: str) -> Any:
+    text = f"{meaning}: {', '.join(BUILT_IN_NAMES[key])}, or FILE.py:NAME."
     return setting(Experiment.model_fields[key].default, text)
 
 
@@ -44,5 +44,7 @@ OWNERS = _owners()
 class AllSettings(*reversed(OWNERS), Experiment):  # type: ignore[misc]
     """An `Experiment` with the keys of every built-in strategy and topology."""
 
-    topology: str = _listing_names("topology")
-    strategy: str = _listing_names("strategy")
+    topology: str = _listing_names("topology", "How the nodes are connected")
+    strategy: str = _listing_names(
+        "strategy", "How edges train, and how their updates are combined"
+    )

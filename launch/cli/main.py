@@ -10,6 +10,7 @@ import click
 
 from fedrig.errors import BadInput, RunFailed, suggestion
 from fedrig.launch.cli import commands
+from fedrig.launch.cli.help import add_examples
 from fedrig.launch.terminal.streams import outlive_readers, say
 from fedrig.protocols.diagnostics import configure_logging
 from fedrig.protocols.version import VERSION
@@ -28,6 +29,7 @@ COMMANDS = {
     "resume": ("training", "Finish an interrupted run, or train it for more rounds."),
     "compare": ("training", "Compare settings over several seeds, with statistical tests."),
     "reproduce": ("training", "Repeat a paper's experiments, and check its claims."),
+    "settings": ("training", "List the settings, with their meanings and defaults."),
     "report": ("results", "Write one HTML page about runs or studies."),
     "audit": ("results", "Test whether a model reveals whose data it was trained on."),
     "predict": ("inference", "Predict for new data."),
@@ -54,6 +56,7 @@ class Commands(click.Group):
             raise BadInput(f'There is no command "{cmd_name}". {suggestion(cmd_name, COMMANDS)}')
         module = import_module(f"{commands.__name__}.{COMMANDS[cmd_name][0]}.{cmd_name}")
         command: click.Command = getattr(module, cmd_name)
+        add_examples(command, cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -70,10 +73,20 @@ class Commands(click.Group):
                 )
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(VERSION, prog_name="fedrig")
 def fedrig() -> None:
-    """A federated-learning testbed made of real processes and real sockets."""
+    """Run federated-learning experiments with real processes and real sockets.
+
+    Several edges, such as hospitals, train one model together without sharing their data. fedrig
+    measures its accuracy, and what it cost in time, bytes, energy and privacy.
+    """
+
+
+add_examples(fedrig, "")
 
 
 def _leave(status: int, message: str) -> NoReturn:

@@ -22,7 +22,7 @@ OPTIONS = {
     "edges": "N",
     "fogs": "N",
     "graph": "NAME|FILE",
-    "fraction": "SHARE",
+    "fraction": "FRACTION",
     "selection": "random|fastest|loss|surplus",
     "buffer": "N",
     "fog_rounds": "N",
@@ -41,14 +41,14 @@ OPTIONS = {
     "split": "COLUMN",
     "test_data": "FILE",
     "test_sites": "A,B",
-    "validation": "SHARE",
+    "validation": "FRACTION",
     "partition": "site|iid|dirichlet|shards",
     "model": "NAME",
     "init": "RUN",
     "loss": "NAME",
     "strategy": "NAME",
-    "compress": "float16|int8|topk",
-    "compress_down": "float16|int8|topk",
+    "compress": "NAME",
+    "compress_down": "NAME",
     "privacy": "patient|edge",
     "epsilon": "EPSILON",
     "secure_aggregation": "",  # a flag
@@ -65,15 +65,20 @@ OPTIONS = {
     "lr_decay": "FACTOR",
     "momentum": "FACTOR",
     "weight_decay": "FACTOR",
-    "links": "PROFILE",
-    "devices": "PROFILE",
+    "links": "NAME",
+    "devices": "NAME|FILE",
     "speeds": "DISTRIBUTION",
     "availability": "DISTRIBUTION",
     "clock": "modelled|measured",
     "deadline": "SECONDS",
-    "quorum": "SHARE",
+    "quorum": "FRACTION",
     "seed": "N",
 }
+
+
+def option_name(key: str) -> str:
+    """A setting's option, such as --batch-size."""
+    return f"--{key.replace('_', '-')}"
 
 
 def _reserve_output(context: click.Context, option: click.Parameter, as_json: bool) -> bool:
@@ -85,12 +90,16 @@ def _reserve_output(context: click.Context, option: click.Parameter, as_json: bo
 
 
 json_option = click.option(
-    "--json", "as_json", is_flag=True, callback=_reserve_output, help="Print one JSON document."
+    "--json", "as_json", is_flag=True, callback=_reserve_output, help="Print the result as JSON."
 )
 
 
 set_option = click.option(
-    "--set", "pairs", multiple=True, metavar="KEY=VALUE", help="Any other setting. May be repeated."
+    "--set",
+    "pairs",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Change any setting. May be repeated. `fedrig settings` lists the keys.",
 )
 
 
@@ -98,26 +107,37 @@ processes_option = click.option(
     "--processes",
     type=int,
     metavar="N",
-    help="How many processes the edges of each host share.  "
-    "[default: one each for up to 32 edges, else one for each core]",
+    help="How many processes the edges on each machine share.  "
+    "[default: one for each edge up to 32 edges, else one for each core]",
 )
 
 
 def placement_options[F: Callable[..., Any]](command: F) -> F:
     """Adds --hosts, --slurm and --slurm-args."""
     command = click.option(
-        "--slurm-args", metavar="TEXT", help='More for Slurm, such as "-N 3 -p short".'
+        "--slurm-args",
+        metavar="TEXT",
+        help='Use Slurm with these arguments, such as "-N 3 -p short".',
     )(command)
-    command = click.option("--slurm", is_flag=True, help="Place the nodes through Slurm.")(command)
-    return click.option("--hosts", metavar="HOSTS.toml", help="Place the nodes over SSH.")(command)
+    command = click.option("--slurm", is_flag=True, help="Run the nodes on a Slurm cluster.")(
+        command
+    )
+    return click.option(
+        "--hosts", metavar="HOSTS.toml", help="Run the nodes on this file's machines, over SSH."
+    )(command)
 
 
 def listen_options[F: Callable[..., Any]](command: F) -> F:
     """Adds --listen and --wait."""
-    command = click.option("--wait", type=int, metavar="N", help="How many edges will join.")(
-        command
-    )
-    return click.option("--listen", metavar="HOST:PORT", help="Let edges join by hand.")(command)
+    command = click.option(
+        "--wait",
+        type=int,
+        metavar="N",
+        help="With --listen, start when this many edges have joined.",
+    )(command)
+    return click.option(
+        "--listen", metavar="HOST:PORT", help="Let edges join at this address, with `fedrig node`."
+    )(command)
 
 
 def placement_in(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -139,17 +159,12 @@ class SettingOption(click.Option):
 
     def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
         """The option's line in --help."""
-        from fedrig.node.settings import AllSettings
+        from fedrig.launch.cli.reference import all_settings
 
-        known = AllSettings.model_fields[str(self.name)]
-        self.help = known.description
-        if (
-            self._with_default
-            and isinstance(known.default, str | int | float)
-            and known.default != ""
-            and not self.is_flag
-        ):
-            self.help = f"{self.help}  [default: {known.default}]"
+        known = next(each for each in all_settings() if each.key == self.name)
+        self.help = known.summary
+        if self._with_default and known.default and not self.is_flag:
+            self.help += f"  [default: {known.default}]"
         return super().get_help_record(ctx)
 
 
@@ -159,9 +174,8 @@ def setting_options[F: Callable[..., Any]](*keys: str, defaults: bool = True) ->
     def decorate(command: F) -> F:
         command = set_option(command)
         for key in reversed(keys or list(OPTIONS)):
-            name = f"--{key.replace('_', '-')}"
             command = click.option(
-                name,
+                option_name(key),
                 cls=SettingOption,
                 with_default=defaults,
                 metavar=OPTIONS[key],

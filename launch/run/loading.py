@@ -9,7 +9,7 @@ from typing import get_args
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
-from fedrig.errors import BadInput, suggestion
+from fedrig.errors import BadInput, did_you_mean, suggestion
 from fedrig.node.settings import BUILT_IN_NAMES, AllSettings
 from fedrig.protocols.config import objects, plugins
 from fedrig.protocols.config.columns import MAP_KEYS, DeclaredColumn
@@ -164,8 +164,10 @@ def validated[S: BaseModel](model: type[S], values: Mapping[str, object]) -> S:
             known = [f"{key.rpartition('.')[0]}.{name}" for name in Device.model_fields]
         last = key.rpartition(".")[2]
         elsewhere = [name for name in known if name.rpartition(".")[2] == last]
-        hint = f'Did you mean "{elsewhere[0]}"?' if elsewhere else suggestion(key, known)
-        raise BadInput(f'There is no setting "{key}". {hint}')
+        hint = did_you_mean(elsewhere[0] if elsewhere else key, known)
+        if model is AllSettings:
+            hint = f"{hint} `fedrig settings` lists them all.".lstrip()
+        raise BadInput(f'There is no setting "{key}". {hint or suggestion(key, known)}')
     if problem["type"] == "missing":
         raise BadInput(f'The setting "{key}" is missing. Add it.')
     rule = problem["msg"].replace("Input should", "It should").removeprefix("Value error, ")

@@ -21,18 +21,33 @@ class ServerOptimizerOptions(Section):
     """The keys under `server`."""
 
     learning_rate: float | None = setting(
-        None, "Default: 1 for fedavgm, 0.05 for fedadam and fedyogi.", gt=0
+        None,
+        "The learning rate of the server's optimiser. Default: 1 for fedavgm, 0.05 for fedadam and "
+        "fedyogi.",
+        gt=0,
     )
-    momentum: float = setting(0.9, "Momentum, which is Adam's first beta.", ge=0, lt=1)
-    beta2: float = setting(0.99, "Adam's second beta.", ge=0, lt=1)
-    tau: float = setting(1e-3, "Added to Adam's divisor.", ge=1e-12)
+    momentum: float = setting(
+        0.9, "The server's momentum in fedavgm, and β₁ in fedadam and fedyogi.", ge=0, lt=1
+    )
+    beta2: float = setting(
+        0.99,
+        "In fedadam and fedyogi, β₂: the decay rate of the mean of the squared changes.",
+        ge=0,
+        lt=1,
+    )
+    tau: float = setting(
+        1e-3,
+        "In fedadam and fedyogi, τ: a small number that is added to the step's divisor.",
+        ge=1e-12,
+    )
 
 
 class FedOptSettings(OwnSettings):
     """The keys that the server optimisers add to an experiment."""
 
     server: ServerOptimizerOptions = setting(
-        ServerOptimizerOptions.model_construct(), "The server optimisers."
+        ServerOptimizerOptions.model_construct(),
+        "The server's optimiser, in fedavgm, fedadam and fedyogi.",
     )
 
 

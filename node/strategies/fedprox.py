@@ -11,7 +11,12 @@ from fedrig.protocols.messages.training import Model
 class FedProxSettings(OwnSettings):
     """The key that FedProx adds to an experiment."""
 
-    mu: float = setting(0.01, "FedProx's pull towards the global model.", ge=0, le=1e6)
+    mu: float = setting(
+        0.01,
+        "In fedprox, how strongly local training is pulled towards the global model.",
+        ge=0,
+        le=1e6,
+    )
 
 
 def train(edge: Edge, model: Model) -> TrainOutput:

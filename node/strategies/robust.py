@@ -21,7 +21,8 @@ class TrimmedMeanSettings(OwnSettings):
 
     trim: float = setting(
         0.25,
-        "Share that trimmed-mean cuts from each end. Of three or more it cuts at least one.",
+        "In trimmed-mean, the fraction of the updates that is cut from each end, weight by weight. "
+        "Of three or more updates, at least one is cut, unless this is 0.",
         ge=0,
         lt=0.5,
     )
@@ -31,7 +32,10 @@ class KrumSettings(OwnSettings):
     """The key that Krum adds to an experiment."""
 
     byzantine: int | None = setting(
-        None, "Bad edges that krum allows for. Default: the most.", ge=0
+        None,
+        "The number of malicious edges that krum allows for. Default: the most that it can, which "
+        "is (n − 3) / 2 of n updates.",
+        ge=0,
     )
 
 

@@ -25,10 +25,16 @@ Factors = dict[str, Annotated[Numbers, Field(min_length=1, max_length=2)]]
 class DeclaredColumn(Section):
     """What a column must hold at every site. A kind, or a list of categories, will do."""
 
-    kind: Literal["number", "category", "date"] = setting("number", "What its cells are.")
-    unit: str = setting("", "The unit, for sites whose cells name theirs.")
-    range: Numbers = setting([], "The least and the most that a site's mean may be.")
-    categories: Names = setting([], "The values that it may have. Default: any.")
+    kind: Literal["number", "category", "date"] = setting("number", "What a declared column holds.")
+    unit: str = setting(
+        "", "A declared column's unit. It is checked at sites whose cells name a unit."
+    )
+    range: Numbers = setting(
+        [],
+        "The lowest and the highest value that a site's mean of a declared column may have. With "
+        "differential privacy, the column is also scaled by this range.",
+    )
+    categories: Names = setting([], "The values that a declared column may have. Default: any.")
 
     @model_validator(mode="before")
     @classmethod

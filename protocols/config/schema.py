@@ -54,24 +54,41 @@ METRICS = (
 class Leg(Section):
     """One kind of link. Whatever is left out comes from the profile."""
 
-    delay_ms: float | None = setting(None, "One-way delay.", ge=0, le=60_000)
-    jitter_ms: float | None = setting(None, "The delay varies by up to this.", ge=0, le=60_000)
-    mbps: float | None = setting(None, "Bandwidth both ways, in Mb/s.", gt=0)
-    up_mbps: float | None = setting(None, "Bandwidth towards the cloud, if it differs.", gt=0)
-    down_mbps: float | None = setting(None, "Bandwidth towards the edges, if it differs.", gt=0)
+    delay_ms: float | None = setting(
+        None, "The link's one-way delay, in milliseconds.", ge=0, le=60_000
+    )
+    jitter_ms: float | None = setting(
+        None,
+        "The most by which the link's delay varies either way, in milliseconds.",
+        ge=0,
+        le=60_000,
+    )
+    mbps: float | None = setting(None, "The link's bandwidth in both directions, in Mb/s.", gt=0)
+    up_mbps: float | None = setting(
+        None, "The link's bandwidth towards the cloud, in Mb/s, if the two directions differ.", gt=0
+    )
+    down_mbps: float | None = setting(
+        None, "The link's bandwidth towards the edges, in Mb/s, if the two directions differ.", gt=0
+    )
 
 
 class Links(Section):
     """The emulated network: a profile, and any changes to each kind of link."""
 
-    profile: Literal["none", "wifi", "4g", "5g"] = setting("none", "The numbers to start from.")
-    sensor: Leg = setting(
-        Leg.model_construct(), "From a patient's sensor to its edge, in `latency`."
+    profile: Literal["none", "wifi", "4g", "5g"] = setting(
+        "none",
+        "The kind of network to emulate. The other keys under `links` change single values of it.",
     )
-    edge_fog: Leg = setting(Leg.model_construct(), "An edge's first hop, also towards the cloud.")
-    edge_edge: Leg = setting(Leg.model_construct(), "Between the edges of a mesh.")
-    fog_fog: Leg = setting(Leg.model_construct(), "Between fogs.")
-    cloud: Leg = setting(Leg.model_construct(), "The wide-area leg to the cloud.")
+    sensor: Leg = setting(
+        Leg.model_construct(),
+        "The link from a patient's sensor to its edge. Only `fedrig latency` uses it.",
+    )
+    edge_fog: Leg = setting(
+        Leg.model_construct(), "An edge's access link: its first hop towards a fog or the cloud."
+    )
+    edge_edge: Leg = setting(Leg.model_construct(), "The links between the edges of a mesh.")
+    fog_fog: Leg = setting(Leg.model_construct(), "The links between fogs.")
+    cloud: Leg = setting(Leg.model_construct(), "The wide-area link to the cloud.")
 
 
 class SyntheticOptions(Section):
@@ -79,42 +96,52 @@ class SyntheticOptions(Section):
 
     rows: int | None = setting(
         None,
-        "Rows to make, over all edges. Default: as many as there are.",
+        "With --augment, how many rows to add, over all edges. Default: as many as there are real "
+        "ones.",
         ge=1,
         le=MAX_SYNTHETIC_ROWS,
     )
-    balance: bool = setting(True, "Make rows of an edge's smallest classes first.")
-    alone: bool = setting(False, "Train on the made rows only.")
+    balance: bool = setting(True, "With --augment, add rows to each edge's smallest classes first.")
+    alone: bool = setting(
+        False, "With --augment, train only on the added rows, and not on the real ones."
+    )
     pooled: bool = setting(
-        False, "One GAN, at the cloud, sees every edge's rows, as in the GFL paper's experiment."
+        False,
+        "With --augment gan, train one GAN at the cloud on all edges' rows, as the GFL paper's "
+        "experiment does. The rows then leave the edges.",
     )
     steps: int | None = setting(
         None,
-        "Most training steps of a GAN. Default: 3,000, or twice that from 2,000 rows on.",
+        "The most steps for which a GAN is trained. Default: 3,000, or 6,000 for 2,000 rows or "
+        "more.",
         ge=1,
         le=10**6,
     )
 
 
 class Fault(Section):
-    """A fault to stage on purpose. Written as a table, or as text: "kill edge-1 in round 3"."""
+    """A fault to inject on purpose. Written as a table, or as text: "kill edge-1 in round 3"."""
 
     do: Literal["kill", "freeze", "slow", "cut"] = setting(
         ...,
-        "kill ends the node's process. freeze stops it, heartbeats included. slow delays its work. "
-        "cut disconnects it from the other nodes, but not from the coordinator.",
+        "What the fault does. kill ends the node's process. freeze suspends it, so that even its "
+        "heartbeats stop. slow delays its work. cut disconnects it from the other nodes, but not "
+        "from the coordinator.",
     )
-    node: str = setting(..., "The name of the node, such as edge-1.")
-    round: int = setting(..., "The round in which it happens.", ge=1)
+    node: str = setting(..., "The node that has the fault, such as edge-1.")
+    round: int = setting(..., "The round in which the fault happens.", ge=1)
     phase: Literal[
         "start", "training", "exchange", "aggregation", "keys", "shares", "masking", "unmasking"
     ] = setting(
         "start",
-        "The point in that round at which it happens. The last four are just before an edge's "
-        "messages in secure aggregation.",
+        "The point in the round at which the fault happens. keys, shares, masking and unmasking "
+        "are just before an edge sends that message of secure aggregation.",
     )
     seconds: float | None = setting(
-        None, "How long. Default: slow 5; the others for good.", gt=0, le=1e6
+        None,
+        "How many seconds the fault lasts. Default: 5 for slow, and else the rest of the run.",
+        gt=0,
+        le=1e6,
     )
 
     @model_validator(mode="before")
@@ -136,134 +163,214 @@ class Experiment(TimeSettings, PrivacySettings, DataSettings):
 
     topology: str = setting("star", "A built-in topology, or FILE.py:NAME.")
     edges: int | None = setting(
-        None, "Number of edge nodes. Default: one per site, or 4.", ge=1, le=MAX_EDGES
+        None,
+        "The number of edges: the nodes that hold data and train. Default: one for each site, or "
+        "4.",
+        ge=1,
+        le=MAX_EDGES,
     )
-    fogs: int = setting(2, "Number of fog nodes, in a topology that has them.", ge=1, le=MAX_FOGS)
-    fraction: float = setting(1.0, "Share of the edges that train in each round.", gt=0, le=1)
+    fogs: int = setting(
+        2,
+        "The number of fogs, with --topology fog. A fog aggregates the updates of the edges near "
+        "it.",
+        ge=1,
+        le=MAX_FOGS,
+    )
+    fraction: float = setting(
+        1.0, "The fraction of the edges that train in each round.", gt=0, le=1
+    )
 
     model: str = setting(
         "mlp",
-        f"{', '.join(MODELS)}, or FILE.py:FUNCTION. For series and images the default is cnn.",
+        f"The model to train: {', '.join(MODELS)}, or FILE.py:FUNCTION. "
+        "Default: mlp, or cnn for series and images.",
     )
     init: Annotated[str, FileOrName(("",), INIT_FILE, 8 * 1024**3)] = setting(
-        "", "A finished run, whose model and scaling this one starts from."
+        "",
+        "Start from the model of this finished run, and keep its scaling. Give the run's folder.",
     )
     loss: str = setting(
-        "auto", "What training lowers: the task's own loss, mae or huber, or FILE.py:FUNCTION."
+        "auto",
+        "The loss to train by: auto, mae, huber or FILE.py:FUNCTION. auto is the task's usual "
+        "loss, and mae and huber are for regression.",
     )
     hidden: Widths | None = setting(
         None,
-        "Layer widths of a built-in model, such as 64,32. A cnn's first is its filters, and for "
-        "series and images all but its last are.",
+        "The widths of a built-in model's hidden layers, such as 64,32. In a cnn for a table, the "
+        "first is the number of filters. In a cnn for series or images, all but the last are. "
+        "Default: 32, but a cnn has 8,8 for a table, 32,64,64 for series and 16,32,64 for images.",
     )
-    dropout: float | None = setting(None, "Dropout rate of a built-in model.", ge=0, lt=1)
-    batch_norm: bool = setting(False, "BatchNorm after each hidden layer of a built-in model.")
+    dropout: float | None = setting(
+        None,
+        "The dropout rate of a built-in model. Default: 0.2 in a cnn for a table, else none.",
+        ge=0,
+        lt=1,
+    )
+    batch_norm: bool = setting(
+        False, "Add a BatchNorm layer after each hidden layer of a built-in model."
+    )
     one_step: bool = setting(
         False,
-        "By default a gru or lstm treats each input of a table as a time step. With this, it "
-        "reads them all in a single step.",
+        "Have a gru or lstm read a table's whole row in one time step. Otherwise it treats each "
+        "input as a time step of its own.",
     )
     pooling: Literal["flatten", "mean", "weighted", "learned"] | None = setting(
         None,
-        "After a cnn's convolution: keep every position, take their mean, or pool them by weights "
-        "that are equal until PSO searches them, or that are trained. Default: weighted with "
-        "client PSO, mean along time, else flatten.",
+        "How a cnn reduces its convolutions' output. flatten keeps every position, and mean "
+        "averages them. weighted averages them with weights that are equal unless PSO searches "
+        "them, and learned trains those weights. Default: weighted with pso-client or pso-dual, "
+        "mean for series, else flatten.",
     )
     strategy: str = setting("fedavg", "A built-in strategy, or FILE.py:NAME.")
     weighting: Literal["rows", "equal"] = setting(
-        "rows", "How edges count in a mean. The GFL paper's Algorithm 3 is equal."
+        "rows",
+        "How much each edge counts when updates are averaged: by its number of training rows, or "
+        "equally, as in the GFL paper's Algorithm 3.",
     )
     finetune_epochs: int = setting(
         0,
-        "After the last round, each edge trains so many epochs more, for its personalised model.",
+        "After the last round, have each edge personalise the model by training it for this many "
+        "epochs.",
         ge=0,
         le=10_000,
     )
     compress: str = setting(
-        "none", "How updates are compressed: float16, int8, topk, or FILE.py:NAME."
+        "none", "Compress the edges' updates: float16, int8, topk or FILE.py:NAME."
     )
-    compress_down: str = setting("none", "The same for the model on its way to the edges.")
-    topk_share: float = setting(0.01, "Share of the weights that topk sends.", gt=0, le=1)
-    consensus_step: float | None = setting(
-        None,
-        "In a compressed mesh, the part of the usual move towards the neighbours that an edge "
-        "makes. Default: 1, or less with a stage that loses much.",
+    compress_down: str = setting(
+        "none", "Compress the model that is sent to the edges: float16, int8, topk or FILE.py:NAME."
+    )
+    topk_share: float = setting(
+        0.01,
+        "With topk compression, the fraction of the weights' changes that is sent. The largest are "
+        "chosen.",
         gt=0,
         le=1,
     )
-    flip_signs: Names = setting([], "Edges that send the opposite of their change, such as 0,1.")
-    scale_updates: Names = setting([], "Edges that send their change many times over.")
-    send_noise: Names = setting([], "Edges that send Gaussian noise in place of their change.")
+    consensus_step: float | None = setting(
+        None,
+        "In a mesh with --compress, how far an edge moves its model towards its neighbours', as a "
+        "fraction of the usual step. Default: 1, or less if the compression loses much.",
+        gt=0,
+        le=1,
+    )
+    flip_signs: Names = setting(
+        [],
+        "Simulate an attack: these edges send the opposite of their change to the model. Give "
+        "their numbers, such as 0,1.",
+    )
+    scale_updates: Names = setting(
+        [],
+        "Simulate an attack: these edges multiply their change to the model by attack_scale. Give "
+        "their numbers, such as 0,1.",
+    )
+    send_noise: Names = setting(
+        [],
+        "Simulate an attack: these edges send Gaussian noise in place of their change to the "
+        "model. Give their numbers, such as 0,1.",
+    )
     attack_scale: float | None = setting(
         None,
-        "The size of such an edge's change, over that of its honest one. Default: 1 for "
-        "flip_signs, else 10.",
+        "How many times as large an attacking edge's change to the model is as its honest change. "
+        "Default: 1 for flip_signs, else 10.",
         gt=0,
         le=1e12,
     )
     augment: Literal["none", "gan", "oversample"] = setting(
-        "none", "Make more training rows on each edge: by its own GAN, or by repeating rows."
+        "none", "Add training rows on each edge, from its own GAN or by repeating real rows."
     )
     synthetic: SyntheticOptions = setting(
-        SyntheticOptions.model_construct(), "The rows that augmentation makes."
+        SyntheticOptions.model_construct(), "The rows that --augment adds."
     )
-    rounds: int = setting(20, "Number of global rounds.", ge=1, le=1_000_000)
-    epochs: int = setting(2, "Passes over an edge's rows in each round.", ge=1, le=10_000)
+    rounds: int = setting(
+        20,
+        "The number of rounds. In each, the edges train and their updates are combined into a new "
+        "global model.",
+        ge=1,
+        le=1_000_000,
+    )
+    epochs: int = setting(
+        2, "How many passes an edge makes over its rows in each round.", ge=1, le=10_000
+    )
     local_steps: int | None = setting(
         None,
-        "So many training steps on every edge in each round, in place of epochs.",
+        "Have every edge take this many training steps in each round, instead of whole epochs.",
         ge=1,
         le=10**6,
     )
     evaluate_every: int = setting(
-        1, "Score the model only after every so many rounds, and after the last.", ge=1
+        1, "Score the model only every N rounds, and after the last.", ge=1
     )
     early_stop: int | None = setting(
         None,
-        "Stop after so many rounds without a lower validation loss, and keep the best "
-        "round's model.",
+        "Stop when the validation loss has not improved for this many rounds. The best round's "
+        "model is kept.",
         ge=1,
     )
-    batch_size: int = setting(32, "Rows in each training step.", ge=1)
+    batch_size: int = setting(32, "The number of examples in each training step.", ge=1)
     optimizer: Literal["sgd", "adam"] | None = setting(
-        None, "The edges' optimiser, fresh each round. Default: adam for gru, lstm, cnn, else sgd."
+        None,
+        "The edges' optimiser. Its state is reset in each round. Default: adam for gru, lstm and "
+        "cnn, else sgd.",
     )
     learning_rate: float | None = setting(
-        None, "Default: 0.05 for sgd, 0.005 for adam.", gt=0, le=1e6
+        None,
+        "The edges' learning rate. Default: 0.05 for sgd; for adam 0.005, or 0.002 on series and "
+        "images.",
+        gt=0,
+        le=1e6,
     )
     lr_decay: float = setting(
-        1.0, "The learning rate is multiplied by this after each round.", gt=0, le=1
+        1.0, "Multiply the learning rate by this after each round.", gt=0, le=1
     )
-    momentum: float = setting(0.0, "Of sgd on the edges. It starts afresh each round.", ge=0, lt=1)
+    momentum: float = setting(
+        0.0, "The momentum of sgd on the edges. The velocity is reset in each round.", ge=0, lt=1
+    )
     weight_decay: float = setting(
-        0.0, "Each step also shrinks the weights, by this times the learning rate.", ge=0, le=1e3
+        0.0,
+        "In each training step, shrink the weights by this times the learning rate.",
+        ge=0,
+        le=1e3,
     )
     options: dict[str, bool | int | float | str] = setting(
-        {}, "Free keys for your own strategy or topology."
+        {},
+        "Any values that your own strategy, topology or compression needs, such as {limit = 0.05}. "
+        "Your code reads them from `settings.options`.",
     )
 
-    links: Links = setting(Links.model_construct(), "Emulated links: none, wifi, 4g or 5g.")
+    links: Links = setting(
+        Links.model_construct(),
+        "Emulate a network's delay and bandwidth: none, wifi, 4g or 5g. Default: none.",
+    )
     devices: dict[str, str | Device] = setting(
         {},
-        "The edges' device (raspberry-pi-4, jetson-nano, mini-pc, cloud-vm, or a file from `fedrig "
-        "calibrate`), none, or ROLE=DEVICE pairs. Default: Raspberry Pi edges, Jetson fogs and a "
-        "cloud VM.",
+        "The hardware whose speed and power are modelled. Name the edges' device: raspberry-pi-4, "
+        "jetson-nano, mini-pc, cloud-vm, or a file from `fedrig calibrate`. Pairs such as "
+        "fog=mini-pc set a role's or a node's, and none turns this off. Default: Raspberry Pi "
+        "edges, Jetson fogs and a cloud VM.",
     )
     faults: Annotated[list[Fault], BeforeValidator(_listed)] = setting(
-        [], 'Faults to stage, such as "kill edge-1 in round 3".'
+        [],
+        'Faults to inject on purpose, as a list of texts such as "kill edge-1 in round 3", or '
+        "of tables.",
     )
     edge_models: bool | None = setting(
         None,
-        f"Save each edge's personalised model, and its confusion matrices. Default: only with up "
-        f"to {FEW_EDGES} edges.",
+        "Whether to save each edge's personalised model and confusion matrices in the run's "
+        f"folder. Default: only with up to {FEW_EDGES} edges.",
     )
-    threads: int = setting(1, "Threads that each node computes on.", ge=1, le=256)
-    seed: int = setting(0, "Decides the split, the first weights and every draw.", ge=0, lt=2**63)
+    threads: int = setting(1, "The number of threads that each node computes on.", ge=1, le=256)
+    seed: int = setting(
+        0,
+        "The seed of every random choice, such as the split and the first weights.",
+        ge=0,
+        lt=2**63,
+    )
 
     conventions: int = setting(
         2,
-        "With 1, a table is read and split, the positive class is chosen and a model starts "
-        "as in the first release. Its stored runs imply this.",
+        "Set this to 1 to read and split a table, choose the positive class and initialise the "
+        "model as fedrig's first release did. Runs that it stored get 1 automatically.",
         ge=1,
         le=2,
     )

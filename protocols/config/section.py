@@ -20,7 +20,11 @@ Numbers = Annotated[list[float], BeforeValidator(_listed)]
 
 
 def setting(default: Any, text: str, **limits: Any) -> Any:
-    """Declares one key: its default, its help text, and pydantic's limits such as `ge=0`."""
+    """Declares one key: its default, its help text, and pydantic's limits such as `ge=0`.
+
+    The text must make sense alone, and `--help` shows only its first sentence. Where the default
+    depends on other things, end the text with "Default: ...".
+    """
     return Field(default=default, description=text, **limits)
 
 

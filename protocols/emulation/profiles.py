@@ -16,14 +16,30 @@ WATTS = ("idle_watts", "busy_watts")
 class Device(Section):
     """The hardware that a node is modelled as, for its modelled time and energy."""
 
-    idle_watts: float = setting(..., "Power while waiting.", ge=0)
-    busy_watts: float = setting(..., "Power while computing.", ge=0)
-    slowdown: float = setting(1.0, "Seconds it takes for one CPU second of this host.", gt=0)
-    cores: int = setting(1, "How many batches of requests it can answer at once.", ge=1, le=4096)
-    send_nj_per_bit: float = setting(0.0, "Radio energy to send, in nanojoules a bit.", ge=0)
-    receive_nj_per_bit: float = setting(0.0, "Radio energy to receive.", ge=0)
+    idle_watts: float = setting(..., "The device's power while it waits, in watts.", ge=0)
+    busy_watts: float = setting(..., "The device's whole power while it computes, in watts.", ge=0)
+    slowdown: float = setting(
+        1.0,
+        "How many seconds the device needs for work that takes one CPU second on this machine.",
+        gt=0,
+    )
+    cores: int = setting(
+        1,
+        "The device's number of cores. In `fedrig latency`, each answers one batch of requests at "
+        "a time.",
+        ge=1,
+        le=4096,
+    )
+    send_nj_per_bit: float = setting(
+        0.0, "The energy that the device's radio uses to send, in nanojoules a bit.", ge=0
+    )
+    receive_nj_per_bit: float = setting(
+        0.0, "The energy that the device's radio uses to receive, in nanojoules a bit.", ge=0
+    )
     step_seconds: dict[ModelKind, Annotated[float, Field(gt=0)]] = setting(
-        {}, "What `fedrig calibrate` measured on it. A run works the slow-down out from this."
+        {},
+        "The times of training steps that `fedrig calibrate` measured on the device. A run works "
+        "out `slowdown` from them.",
     )
 
 

@@ -16,40 +16,55 @@ class TimeSettings(Section):
 
     clock: Literal["modelled", "measured"] | None = setting(
         None,
-        "modelled counts the work done, so times and joules repeat, and it decides deadlines. "
-        "measured takes CPU time as it falls, and deadlines go by the wall clock. Default: "
-        "modelled on one machine, measured on real hosts.",
+        "Whether computing time is modelled or measured. modelled counts the work done, so that "
+        "times and joules repeat exactly, and deadlines go by that time. measured uses the real "
+        "CPU time, and deadlines go by the wall clock. Default: modelled on one machine, measured "
+        "on several.",
     )
     costs: dict[str, Annotated[float, Field(ge=0, le=1e6)]] = setting(
         {},
-        "The CPU seconds of each unit of work, for the modelled clock. Those that are missing are "
-        "measured, and a run saves all that it used.",
+        "For the modelled clock, the CPU seconds that each unit of work takes, such as {step_32 = "
+        "0.002}. A run measures those that are not given, and saves all that it used.",
     )
     costs_of_model: str | None = setting(
         None,
-        "The model that those costs were measured for, as a hash. With another model they are "
-        "measured anew. Without this key they are taken as they are.",
+        "A hash of the model that `costs` were measured for, which fedrig writes itself. If the "
+        "model has changed, the costs are measured again. Without this key, they are used as "
+        "given.",
     )
     speeds: str | None = setting(
         None,
-        "Each edge's speed, as a multiple of its device's: a number, uniform(LOW, HIGH), "
-        "lognormal(MEDIAN, SIGMA), beta(A, B) or choice(A, B, ...).",
+        "Make edges faster or slower: each one's speed, as a multiple of its device's. Give a "
+        "number, uniform(LOW, HIGH), lognormal(MEDIAN, SIGMA), beta(A, B) or choice(A, B, ...).",
     )
     availability: str | None = setting(
-        None, "Each edge's chance of being there in a round: a number, or a distribution as above."
+        None,
+        "Each edge's probability of being available in a round. Give a number, uniform(LOW, HIGH), "
+        "lognormal(MEDIAN, SIGMA), beta(A, B) or choice(A, B, ...).",
     )
     selection: Literal["random", "fastest", "loss", "surplus"] = setting(
         "random",
-        "Which edges train, where not all do: a random sample, the fastest, those with the "
-        "highest training loss, or a random sample of more than are waited for.",
+        "How the edges that train are chosen, when --fraction is under 1. random samples them, "
+        "fastest takes the quickest, and loss those with the highest training loss. surplus "
+        "samples extra edges, and waits only for the first to answer.",
     )
     surplus: float = setting(
-        0.3, "With that selection, the share of further edges that are sampled.", gt=0, le=100
+        0.3,
+        "With --selection surplus, how many extra edges are sampled, as a fraction of those that "
+        "are waited for.",
+        gt=0,
+        le=100,
     )
     deadline: float = setting(
-        HOUR, "Seconds that an aggregator waits for a slow edge.", gt=0, le=1e6
+        HOUR, "How many seconds to wait for a slow edge before going on without it.", gt=0, le=1e6
     )
-    quorum: float = setting(0.5, "Share of a round's edges that must answer.", gt=0, le=1)
+    quorum: float = setting(
+        0.5,
+        "The fraction of a round's edges that must answer. With fewer, the run stops, and can be "
+        "resumed.",
+        gt=0,
+        le=1,
+    )
 
     @property
     def is_clock_modelled(self) -> bool:

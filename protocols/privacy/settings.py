@@ -21,46 +21,52 @@ class PrivacySettings(Section):
 
     privacy: Literal["none", "patient", "edge"] | None = setting(
         None,
-        "Differential privacy for each patient, by noise in every training step, or for each whole "
-        "edge, by noise at the aggregator. Default: patient with --epsilon, else none.",
+        "What differential privacy protects: each patient, or each whole edge. patient adds noise "
+        "in every training step (DP-SGD), and edge adds it at the aggregator (DP-FedAvg). Default: "
+        "patient with --epsilon, else none.",
     )
     epsilon: Annotated[float | None, BeforeValidator(_none_if_unlimited)] = setting(
         None,
-        "The most privacy that the run may spend. Lower is more private: 1 is strong, 8 is weak.",
+        "Turn on differential privacy, with this privacy budget (ε). Lower is more private: 1 is "
+        "strong, and 8 is weak.",
         ge=0.05,
         le=1000,
     )
     delta: float = setting(
         1e-5,
-        "The chance that ε is allowed not to hold. Keep it under one over the number of patients.",
+        "The δ of differential privacy: the probability with which the guarantee of ε may fail. "
+        "Keep it under one over the number of patients.",
         ge=1e-12,
         le=0.01,
     )
     clip: float = setting(
         1.0,
-        "The longest that a patient's gradient, or with --privacy edge an edge's change, may be.",
+        "With differential privacy, the L2 norm to which each patient's gradient is clipped. With "
+        "--privacy edge, each edge's change to the model is clipped instead.",
         ge=1e-6,
         le=1e6,
     )
     noise_multiplier: float | None = setting(
         None,
-        "The noise's standard deviation, over clip. Default: the least that keeps within epsilon.",
+        "With differential privacy, the noise's standard deviation divided by `clip`. Default: the "
+        "least that stays within epsilon.",
         ge=LEAST_NOISE,
         le=1e4,
     )
     rows_per_patient: int = setting(
         8,
-        "Where a patient has several rows or windows, the most of them in one private step.",
+        "With --privacy patient, the most rows or windows of one patient that a training step "
+        "uses.",
         ge=1,
         le=256,
     )
     secret_noise: bool = setting(
         False,
-        "Take noise from the operating system, and not from the seed, even where the coordinator "
-        "deals the rows. Edges with their own data always do.",
+        "Draw the noise of differential privacy from the operating system, not from the seed. Set "
+        "it for a model that you will give out. Sites with their own data always do this.",
     )
     secure_aggregation: bool = setting(
-        False, "Edges mask their updates, so that an aggregator learns only their sum."
+        False, "Have the edges mask their updates, so that an aggregator learns only their sum."
     )
 
     @property

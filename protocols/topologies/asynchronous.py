@@ -25,10 +25,18 @@ class StalenessOptions(Section):
     """The keys under `staleness`: how much of an update's change is used."""
 
     exponent: float = setting(
-        0.5, "A change that is τ steps stale is divided by (1 + τ) to this power.", ge=0, le=100
+        0.5,
+        "With --topology async, how strongly old updates are discounted. An update from a model "
+        "that is τ server steps old is divided by (1 + τ) to this power.",
+        ge=0,
+        le=100,
     )
     scale: float = setting(
-        1.0, "Every change is multiplied by this: FedBuff's server rate.", gt=0, le=1000
+        1.0,
+        "With --topology async, the server's learning rate: every update's change is multiplied by "
+        "this.",
+        gt=0,
+        le=1000,
     )
 
 
@@ -37,12 +45,12 @@ class AsyncSettings(OwnSettings):
 
     buffer: int | None = setting(
         None,
-        "Updates in each server step of async. Default: half of the edges that train at once, "
-        "and at most 10.",
+        "With --topology async, how many updates the cloud collects for each new model. Default: "
+        "half of the edges that train at once, up to 10.",
         ge=1,
     )
     staleness: StalenessOptions = setting(
-        StalenessOptions.model_construct(), "The weights of stale updates in async."
+        StalenessOptions.model_construct(), "How much old updates count, with --topology async."
     )
 
 

@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import re
+import shlex
 import signal
 import socket
 import ssl
@@ -10,9 +12,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import numpy as np
 import psutil
 import pytest
+from click.testing import CliRunner
 from shell import (
     NOISY_MODEL,
     fedrig,
@@ -26,6 +30,10 @@ from shell import (
 )
 
 import fedrig as api
+from fedrig.launch.cli import main
+from fedrig.launch.cli.options import overrides
+from fedrig.launch.cli.reference import all_settings
+from fedrig.launch.run import loading
 from fedrig.protocols.wire.enrolment import Registrar
 
 
@@ -37,6 +45,73 @@ def test_help_imports_nothing_heavy():
         printed = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
         assert "Usage: fedrig" in printed
         assert not unwanted & set(printed.split())
+
+
+def printed_by(*arguments):
+    done = CliRunner().invoke(main.fedrig, arguments, prog_name="fedrig", catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.output
+
+
+def parsed(words):
+    """The values that a command line gives its command, which is not run."""
+    command, context = main.fedrig, click.Context(main.fedrig, **main.fedrig.context_settings)
+    while isinstance(command, click.Group):
+        command, words = command.get_command(context, words[0]), words[1:]
+    with command.make_context(command.name, words, parent=context) as inner:
+        return inner.params
+
+
+@pytest.mark.parametrize("command", ["", *main.COMMANDS, "hosts setup", "hosts check"])
+def test_every_command_has_examples_that_parse(command):
+    examples = printed_by(*command.split(), "--help").partition("Examples:")[2]
+    lines = re.findall(r"^ +fedrig (.+?)(?: > \S+)?$", examples, re.MULTILINE)
+    assert any(line.startswith(command) for line in lines)
+    for line in lines:
+        if not line.endswith("--help"):
+            given = parsed(shlex.split(line))
+            loading.load(None, overrides(given | {"devices": None}))  # that file is not here
+
+
+def test_the_help_of_run_has_every_option_once_under_a_heading():
+    text = printed_by("run", "--help").partition("Examples:")[0]
+    sections = dict(re.findall(r"^(\w[\w ,]*):\n((?:  .*\n)+)", text, re.MULTILINE))
+    listed = {
+        title: re.findall(r"^  (--[\w-]+)", rows, re.MULTILINE) for title, rows in sections.items()
+    }
+    options = main.fedrig.get_command(None, "run").params
+    expected = [option.opts[0] for option in options if isinstance(option, click.Option)]
+    assert sorted(name for names in listed.values() for name in names) == sorted(expected)
+    assert listed["Privacy"] == ["--epsilon", "--privacy", "--secure-aggregation"]
+    assert max(map(len, listed.values())) <= 15
+    assert "`fedrig settings` lists the keys" in " ".join(sections["Options"].split())
+
+
+def test_the_list_of_settings_has_every_key_once():
+    listed = [setting.key for setting in all_settings()]
+    keys = dict(loading.dotted_keys())
+    sections = {key.rpartition(".")[0] for key in keys}
+    spelled = {
+        re.sub(r"^links\.\w+\.", "links.LINK.", key).replace("faults.", "faults[].")
+        for key in keys.keys() - sections
+    }
+    assert spelled - set(listed) == set() and len(listed) == len(set(listed))
+    assert re.findall(r"^  (\S+)", printed_by("settings"), re.MULTILINE) == listed
+
+
+@pytest.mark.parametrize(
+    ("word", "wanted", "unwanted"),
+    [
+        ("mu", "mu In fedprox", "quorum"),
+        ("--batch-size", "[default: 32; option: --batch-size]", "epochs"),
+        ("PRIVACY", "secure_aggregation", "rounds"),
+        ("bandwidth", "links.LINK.up_mbps", "delay_ms"),
+        ("day-first", "[choices: day-first | month-first]", "decimal"),
+    ],
+)
+def test_settings_are_found_by_a_word(word, wanted, unwanted):
+    text = " ".join(printed_by("settings", word).split()).replace("- ", "-")
+    assert wanted in text and unwanted not in text
 
 
 def test_the_summary_names_each_hospital_and_the_folder():
@@ -53,7 +128,9 @@ def test_the_summary_names_each_hospital_and_the_folder():
         ("run --data absent.csv --target y", "absent.csv"),
         ("run --data empty.csv --target y", "empty.csv"),
         ("run --target taget", 'heart has no column "taget". Did you mean "target"?'),
-        ("run --set epoch=3", 'Did you mean "epochs"?'),
+        ("run --set epoch=3", 'Did you mean "epochs"? `fedrig settings` lists'),
+        ("run --set zzz=3", '"zzz". `fedrig settings` lists them all.'),
+        ("settings epocs", 'No setting mentions "epocs". Did you mean "epochs"?'),
         ("run --set epochs", "KEY=VALUE"),
         ("run --topology mash", 'Did you mean "mesh"?'),
         ("run --fraction 2", "fraction cannot be"),

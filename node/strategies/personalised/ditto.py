@@ -14,7 +14,10 @@ class DittoSettings(OwnSettings):
     """The key that Ditto adds to an experiment."""
 
     ditto_lambda: float = setting(
-        0.1, "Ditto's pull of an edge's own model towards the global one.", ge=0, le=1e6
+        0.1,
+        "In ditto, how strongly each edge's personalised model is pulled towards the global model.",
+        ge=0,
+        le=1e6,
     )
 
 

@@ -14,7 +14,9 @@ class FedPerSettings(OwnSettings):
     """The key that FedPer adds to an experiment."""
 
     local_layers: Names = setting(
-        ["1"], "The layers that fedper keeps on each edge: how many of the last, or their names."
+        ["1"],
+        "The layers that fedper keeps on each edge, and does not share. Give their names, or a "
+        "number N for the last N.",
     )
 
 

@@ -34,7 +34,10 @@ from fedrig.protocols.messages.training import Model, Update
 class PsoSettings(OwnSettings):
     """The keys that the PSO strategies add to an experiment."""
 
-    pso: PsoOptions = setting(PsoOptions.model_construct(), "The swarms.")
+    pso: PsoOptions = setting(
+        PsoOptions.model_construct(),
+        "The particle swarm optimisation of pso-server, pso-client and pso-dual.",
+    )
 
 
 def _pools_by_weights(settings: Experiment) -> bool:

@@ -11,13 +11,42 @@ from fedrig.protocols.config.section import Section, setting
 class PsoOptions(Section):
     """The keys under `pso`."""
 
-    particles: int = setting(100, "Size of the swarm.", ge=1, le=10_000)
-    iterations: int = setting(15, "Most moves of the swarm in one search.", ge=0, le=10_000)
-    patience: int = setting(5, "Stop after so many moves without gain. 0 never stops.", ge=0)
-    inertia: float = setting(0.7298, "How much of its velocity a particle keeps.", ge=0, le=1)
-    c1: float = setting(1.49618, "Pull towards a particle's own best.", ge=0, le=100)
-    c2: float = setting(1.49618, "Pull towards the swarm's best.", ge=0, le=100)
-    keep_incumbent: bool = setting(True, "One particle starts at the weights used without PSO.")
+    particles: int = setting(
+        100,
+        "In particle swarm optimisation (PSO), the number of particles: candidate solutions that "
+        "are tried at once.",
+        ge=1,
+        le=10_000,
+    )
+    iterations: int = setting(15, "The most iterations in one PSO search.", ge=0, le=10_000)
+    patience: int = setting(
+        5,
+        "End a PSO search after this many iterations without improvement. With 0, it never ends "
+        "early.",
+        ge=0,
+    )
+    inertia: float = setting(
+        0.7298,
+        "The fraction of its velocity that a PSO particle keeps from one iteration to the next.",
+        ge=0,
+        le=1,
+    )
+    c1: float = setting(
+        1.49618,
+        "How strongly a PSO particle is pulled towards the best position that it has found itself.",
+        ge=0,
+        le=100,
+    )
+    c2: float = setting(
+        1.49618,
+        "How strongly a PSO particle is pulled towards the best position that any particle has "
+        "found.",
+        ge=0,
+        le=100,
+    )
+    keep_incumbent: bool = setting(
+        True, "Start one PSO particle at the weights that would be used without PSO."
+    )
 
 
 Points = NDArray[np.float64]

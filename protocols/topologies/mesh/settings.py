@@ -10,9 +10,14 @@ GRAPHS = ("full", "ring", "random")
 class MeshOptions(Section):
     """The keys under `mesh`."""
 
-    degree: int = setting(3, "Neighbours of each edge in a random graph.", ge=1)
+    degree: int = setting(
+        3, "With --graph random, the number of neighbours that each edge has.", ge=1
+    )
     mixing: Literal["metropolis", "neighbours"] = setting(
-        "metropolis", "Metropolis weights, or the GFL paper's mean of the neighbours alone."
+        "metropolis",
+        "How an edge of a mesh averages models. metropolis includes its own, with Metropolis "
+        "weights. neighbours is the plain mean of its neighbours' models alone, as in the GFL "
+        "paper.",
     )
 
 
@@ -20,6 +25,11 @@ class MeshSettings(OwnSettings):
     """The keys that the mesh topology adds to an experiment."""
 
     graph: Annotated[str, FileOrName(GRAPHS, copy_as="graph.txt")] = setting(
-        "full", f"A mesh's links: {', '.join(GRAPHS)}, or a file of pairs."
+        "full",
+        f"Which edges of a mesh are linked: {', '.join(GRAPHS)}, or a file with two edge numbers "
+        "on each line.",
     )
-    mesh: MeshOptions = setting(MeshOptions.model_construct(), "The mesh topology.")
+    mesh: MeshOptions = setting(
+        MeshOptions.model_construct(),
+        "The mesh topology's random graph, and how it averages models.",
+    )

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fedrig.launch import api
+from fedrig.launch.cli.help import SectionedCommand
 from fedrig.launch.cli.options import (
     DATA_KEYS,
     EXAMPLE_KEYS,
@@ -20,13 +21,18 @@ if TYPE_CHECKING:
     from fedrig.datasets.tabular.describe import TableDescription
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("table", metavar="NAME_OR_FILE")
 @setting_options(*DATA_KEYS, *EXAMPLE_KEYS, *SPLIT_KEYS, "test_sites")
 @json_option
-@click.option("--details", is_flag=True, help="With --json, add columns, sites and notes.")
+@click.option(
+    "--details", is_flag=True, help="With --json, also give the columns, sites and notes."
+)
 def data(table: str, as_json: bool, details: bool, **given: Any) -> None:
-    """Show how data is read, without training."""
+    """Show how fedrig reads a file, a folder or built-in data, without training.
+
+    It lists the columns, classes and sites, with a note on each decision that it made.
+    """
     found = api.data(table, **overrides(given))
     if as_json:
         print_json(

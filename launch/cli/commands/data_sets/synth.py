@@ -19,10 +19,17 @@ from fedrig.launch.terminal.streams import say
 
 @click.command()
 @click.argument("table", metavar="NAME_OR_FILE")
-@click.option("--rows", type=int, help="How many to make.  [default: as many as the table has]")
-@click.option("--out", required=True, metavar="FILE", help="A new CSV file.")
+@click.option(
+    "--rows",
+    type=int,
+    metavar="N",
+    help="How many rows to make.  [default: as many as the table has]",
+)
+@click.option(
+    "--out", required=True, metavar="FILE", help="The CSV file to write. It must not exist yet."
+)
 @click.option("--balance", is_flag=True, help="Make every class equally large.")
-@click.option("--classes", metavar="A=N,B=M", help="Or make exactly so many of each.")
+@click.option("--classes", metavar="A=N,B=M", help="Make exactly this many rows of each class.")
 @setting_options(*DATA_KEYS, "epsilon", "seed")
 @json_option
 def synth(
@@ -34,9 +41,10 @@ def synth(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Make rows with a GAN, in the table's own columns, types, ranges and categories.
+    """Train a GAN on a table, and generate synthetic rows that resemble the real ones.
 
-    With --epsilon they have differential privacy, and are rougher.
+    They have the table's columns, types, ranges and categories, and are not anonymous. With
+    --epsilon they have differential privacy, and resemble the real rows less.
     """
     path = Path(out)
     if path.exists():

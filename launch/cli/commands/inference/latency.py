@@ -23,13 +23,40 @@ _OF_DEPLOYMENT = (
 
 @click.command()
 @click.argument("run", metavar="RUN")
-@click.option("--patients", type=int, metavar="N", help="[default: 4, or one for each edge]")
-@click.option("--clients", type=int, metavar="N", help="Another name for --patients.")
-@click.option("--edges", type=int, default=1, show_default=True, help="That the patients share.")
-@click.option("--fogs", type=int, default=1, show_default=True, help="That the edges share.")
-@click.option("--rate", type=float, help="Requests a second, in all, at random.  [default: 200]")
 @click.option(
-    "--period", type=float, metavar="SECONDS", help="Instead, each patient sends one so often."
+    "--patients",
+    type=int,
+    metavar="N",
+    help="How many patients send requests.  [default: 4, or one for each edge]",
+)
+@click.option("--clients", type=int, metavar="N", help="Another name for --patients.")
+@click.option(
+    "--edges",
+    type=int,
+    default=1,
+    show_default=True,
+    metavar="N",
+    help="How many edges serve the patients.",
+)
+@click.option(
+    "--fogs",
+    type=int,
+    default=1,
+    show_default=True,
+    metavar="N",
+    help="How many fogs serve the edges.",
+)
+@click.option(
+    "--rate",
+    type=float,
+    metavar="N",
+    help="Requests a second from all patients together, at random times.  [default: 200]",
+)
+@click.option(
+    "--period",
+    type=float,
+    metavar="SECONDS",
+    help="Instead of --rate, each patient sends one request at this interval.",
 )
 @click.option(
     "--within",
@@ -37,34 +64,50 @@ _OF_DEPLOYMENT = (
     default=100,
     show_default=True,
     metavar="MS",
-    help="The limit for an answer. The tier that keeps it most often wins.",
+    help="The time limit for an answer. The route that meets it most often wins.",
 )
-@click.option("--above", metavar="RUN", help="Its model answers what a tiered edge passes on.")
+@click.option(
+    "--above",
+    metavar="RUN",
+    help="On the tiered route, the fogs and the cloud use this other run's model.",
+)
 @click.option(
     "--confidence",
     type=float,
-    help="With --above: an edge that is less sure passes a request on.  [default: 0.8]",
+    metavar="P",
+    help="With --above, an edge passes a request up if its highest probability is under this.  "
+    "[default: 0.8]",
 )
-@click.option("--requests", type=int, help="For each route.  [default: 200 to 1,000, or 2 s worth]")
 @click.option(
-    "--queue", type=int, default=1024, show_default=True, help="Rows that may wait at a node."
+    "--requests",
+    type=int,
+    metavar="N",
+    help="How many requests to send on each route.  [default: 200 to 1,000, or two seconds' worth]",
+)
+@click.option(
+    "--queue",
+    type=int,
+    default=1024,
+    show_default=True,
+    metavar="N",
+    help="How many requests may wait at a node. More are refused.",
 )
 @click.option(
     "--sweep",
     multiple=True,
     metavar="KEY=A,B",
-    help="Also with other patients, model (run folders or built-in names), rate, or wan (one-way "
-    "ms). May be repeated, for every combination.",
+    help="Measure again with other values of patients, rate, model (run folders or built-in "
+    "names) or wan (the one-way delay to the cloud, in ms). Repeat it for every combination.",
 )
 @setting_options("links", "devices", "data", "seed", defaults=False)
 @placement_options
 @json_option
 def latency(run: str, sweep: tuple[str, ...], as_json: bool, **given: Any) -> None:
-    """Measure response time at the edge, the fog and cloud-only, and with tiers that pass work up.
+    """Measure how soon a patient's sensor gets a prediction from the model in the folder RUN.
 
-    On one machine it emulates the run's links, or else Wi-Fi, and the run's devices. For example:
-
-    fedrig latency my-run --patients 200 --edges 10 --fogs 2 --period 2.5 --sweep wan=5,30
+    The same requests take four routes: to an edge, to a fog, straight to the cloud, and tiered,
+    where a busy node passes them up. On one machine, the run's devices and links are emulated. If
+    the run had no links, Wi-Fi is.
     """
     swept: dict[str, list[str]] = {}
     for key, text in (key_and_value(pair, "--sweep") for pair in sweep):

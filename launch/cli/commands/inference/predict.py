@@ -18,7 +18,11 @@ from fedrig.launch.terminal.streams import say
 @click.option("--edge", metavar="NAME", help="Use this edge's or site's personalised model.")
 @set_option
 def predict(run: str, table: str, edge: str | None, **given: Any) -> None:
-    """Predict for a table's rows. Prints CSV: the row's number, the prediction, probabilities."""
+    """Predict for the new data in FILE, with the model in the run folder RUN.
+
+    The file is read in the same way as the run's data. The output is CSV, with each row's number,
+    its prediction and each class's probability.
+    """
     with warnings.catch_warnings(action="ignore", category=UnusualValues):  # they are notes too
         frame = api.predict(run, table, edge=edge, **overrides(given))
 

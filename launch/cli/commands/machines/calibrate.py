@@ -10,27 +10,38 @@ from fedrig.launch.terminal.streams import say
 
 
 @click.command()
-@click.option("--hosts", "file", metavar="HOSTS.toml", help="Time each of these over SSH.")
+@click.option(
+    "--hosts",
+    "file",
+    metavar="HOSTS.toml",
+    help="Measure this file's machines over SSH, instead of this one.",
+)
 @click.option(
     "--out",
     metavar="FILE.toml|FOLDER",
-    help="Where the profile goes, or with --hosts their folder.  [default: HOST.toml]",
+    help="The file to write, or with --hosts a folder for the files.  [default: HOST.toml]",
 )
-@click.option("--idle-watts", type=float, help="As your power meter shows them.")
-@click.option("--busy-watts", type=float, help="Likewise, with one core busy.")
+@click.option(
+    "--idle-watts",
+    type=float,
+    metavar="W",
+    help="The power that the idle device draws, by your meter.",
+)
+@click.option(
+    "--busy-watts", type=float, metavar="W", help="The power that it draws with one core busy."
+)
 @click.option(
     "--like",
     metavar="DEVICE",
     default="raspberry-pi-4",
     show_default=True,
-    help="The built-in device whose radio it has, and whose watts if they are not known.",
+    help="The built-in device to copy the radio's energy from, and any unknown watts.",
 )
 @json_option
 def calibrate(file: str | None, as_json: bool, **given: Any) -> None:
-    """Time this machine, or those of a hosts file, and write each one's device profile.
+    """Measure how fast this machine trains, and write that to a device profile.
 
-    For example, run `fedrig calibrate --out pi.toml` on a Raspberry Pi. On any machine,
-    `fedrig run --devices pi.toml` then models its edges at that speed.
+    A run on any other machine can then model its edges as this device, with --devices.
     """
     found = api.calibrate(hosts=file, **given)
     if as_json:

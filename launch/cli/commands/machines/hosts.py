@@ -12,13 +12,16 @@ from fedrig.launch.terminal.streams import say
 
 @click.group()
 def hosts() -> None:
-    """Prepare and check the machines of a hosts file."""
+    """Prepare and check other machines, for `fedrig run --hosts HOSTS.toml`.
+
+    The hosts file has a [[host]] table for each machine, with a line such as ssh = "ubuntu@vm1".
+    """
 
 
 @hosts.command()
 @click.argument("file", metavar="HOSTS.toml")
 def setup(file: str) -> None:
-    """Install this very fedrig on every host, side by side."""
+    """Install this version of fedrig on every machine in the file."""
     from concurrent.futures import ThreadPoolExecutor, as_completed
 
     from fedrig.launch.cluster.install import install, wheel
@@ -42,7 +45,10 @@ def setup(file: str) -> None:
 @click.argument("experiment", required=False, metavar="[EXPERIMENT.toml]")
 @setting_options("topology", "edges", "fogs", "graph")
 def check(file: str, experiment: str | None, **given: Any) -> None:
-    """Try the logins, the versions, and every link that the experiment's nodes need."""
+    """Check the logins, versions and links that an experiment needs.
+
+    It starts the nodes and connects them, but sends no data and trains nothing.
+    """
     from fedrig.launch.cluster.check import check_hosts
 
     for line in check_hosts(file, experiment, overrides(given)):

@@ -15,12 +15,22 @@ from fedrig.launch.cli.options import (
 
 @click.command()
 @click.argument("subject", metavar="RUN_OR_FILE")
-@click.option("--members", metavar="FILE", help="Rows that were learnt from.  [default: the run's]")
 @click.option(
-    "--others", metavar="FILE", help="Rows like them that were not.  [default: its test rows]"
+    "--members",
+    metavar="FILE",
+    help="Rows that were trained on.  [default: the run's training rows]",
+)
+@click.option(
+    "--others",
+    metavar="FILE",
+    help="Similar rows that were not trained on.  [default: the run's test rows]",
 )
 @click.option("--edge", metavar="NAME", help="Attack this edge's or site's personalised model.")
-@click.option("--data", metavar="FILE", help="The run's table if it has moved, or a site's own.")
+@click.option(
+    "--data",
+    metavar="FILE",
+    help="The run's data, if it has moved. For a site's folder, the site's table.",
+)
 @set_option
 @json_option
 def audit(
@@ -31,9 +41,10 @@ def audit(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Attack a run's model, or a file of synthetic rows, to tell who was trained on.
+    """Test whether a model, or a file of synthetic rows, reveals whose data it came from.
 
-    An attack that succeeds shows a leak. One that fails proves nothing.
+    This runs a membership-inference attack on a run's folder or on the file. If the attack
+    succeeds, there is a leak. If it fails, that proves nothing, since stronger attacks exist.
     """
     found = api.audit(subject, members=members, others=others, edge=edge, **overrides(given))
     if as_json:

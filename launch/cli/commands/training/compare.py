@@ -7,6 +7,7 @@ import click
 
 from fedrig.errors import BadInput, RunFailed
 from fedrig.launch import api
+from fedrig.launch.cli.help import SectionedCommand
 from fedrig.launch.cli.options import (
     json_option,
     key_and_value,
@@ -25,41 +26,61 @@ from fedrig.protocols.config.schema import METRICS
 _VALUE = re.compile(r"""(?:\[[^\]]*\]|\{[^}]*\}|"[^"]*"|[^,])+""")
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("experiment", required=False, metavar="[EXPERIMENT.toml]")
 @click.option(
     "--vary",
     multiple=True,
     metavar="KEY=A,B",
-    help="A setting and its values, such as strategy=fedavg,krum or 'hidden=[32],[64,32]'. "
-    "Repeat it for a grid. The first values are the baseline.",
+    help="A setting and the values to compare, such as strategy=fedavg,krum or "
+    "'hidden=[32],[64,32]'. Repeat it to compare every combination. The first values are the "
+    "baseline.",
 )
 @click.option(
     "--tune",
     multiple=True,
     metavar="KEY=A,B",
-    help="A setting of which each variant gets the value that is best on validation rows.",
+    help="A setting to tune. Each variant tries all of these values, and keeps the one that is "
+    "best on validation rows.",
 )
-@click.option("--seeds", type=int, help="Repeat each variant over so many seeds.  [default: 5]")
-@click.option("--folds", type=int, help="Or over the folds of a cross-validation.")
-@click.option("--target-accuracy", type=float, help="[default: 98% of the best variant's]")
-@click.option("--all-pairs", is_flag=True, help="Test every pair, not only against the baseline.")
+@click.option(
+    "--seeds", type=int, metavar="N", help="Run each variant with this many seeds.  [default: 5]"
+)
+@click.option(
+    "--folds", type=int, metavar="K", help="Use K-fold cross-validation instead of seeds."
+)
+@click.option(
+    "--target-accuracy",
+    type=float,
+    metavar="SCORE",
+    help="Report the time, bytes and energy needed to reach this score.  "
+    "[default: 98% of the best variant's]",
+)
+@click.option(
+    "--all-pairs",
+    is_flag=True,
+    help="Test every pair of variants, not only each against the baseline.",
+)
 @click.option(
     "--metric",
     type=click.Choice(METRICS),
-    help="The one to test.  [default: accuracy, or balanced_accuracy if a class is rare]",
+    metavar="NAME",
+    help=f"The score to compare by: {', '.join(METRICS)}.  "
+    "[default: accuracy, balanced_accuracy if a class is rare, r2 or c_index]",
 )
 @click.option(
     "--format",
     "form",
     type=click.Choice(["text", "csv", "json", "markdown", "latex"]),
     default="text",
-    help="What to print. The study's folder gets them all.",
+    help="How to print the tables. The study's folder gets every format.",
 )
 @setting_options()
 @placement_options
 @processes_option
-@click.option("--out", metavar="FOLDER", help="The study's folder.  [default: under runs/]")
+@click.option(
+    "--out", metavar="FOLDER", help="The folder for the study's results.  [default: under runs/]"
+)
 @json_option
 def compare(
     experiment: str | None,
@@ -70,9 +91,11 @@ def compare(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Run a grid of experiments on the same splits, with intervals and paired tests.
+    """Compare settings in a study: run each variant several times, and test the differences.
 
-    Give the same command again to go on where it stopped.
+    A variant is one combination of the --vary values. All variants get the same test rows, and
+    their scores come with 95% intervals and paired t-tests. If the study is interrupted, give the
+    same command again to continue it.
     """
     local_forkserver()  # now, since checking a --set loads every strategy
     varied, tuned = _values_in(vary, "--vary"), _values_in(tune, "--tune")

@@ -14,15 +14,24 @@ PAPERS = sorted(file.stem for file in Path(papers.__file__).parent.glob("*.toml"
 
 @click.command()
 @click.argument("paper", type=click.Choice(PAPERS))
-@click.option("--out", metavar="FOLDER", help="[default: runs/reproduce-PAPER]")
 @click.option(
-    "--quick", is_flag=True, help="A smaller form, of under 3 minutes. Its verdicts are rough."
+    "--out", metavar="FOLDER", help="The folder for the results.  [default: runs/reproduce-PAPER]"
+)
+@click.option(
+    "--quick",
+    is_flag=True,
+    help="Make fewer and shorter runs, in under 3 minutes. The verdicts are rough.",
 )
 @json_option
 def reproduce(paper: str, out: str | None, quick: bool, as_json: bool) -> None:
-    """Repeat a paper's experiments, and set the results beside its figures.
+    """Repeat a paper's experiments, and say which of its claims hold.
 
-    Give the same command again to go on where it stopped.
+    gfl is "Generative Federated Learning for Smart Prediction and Recommendation Applications".
+    psofed is "Dual-Layer PSO-Enhanced Federated Heterogeneous Data Fusion for Hemodialysis
+    Complication Prediction". fedhealthfog is "FedHealthFog: A federated learning-enabled approach
+    towards healthcare analytics over fog computing platform".
+
+    Each takes about half an hour. If it is interrupted, give the same command again to continue.
     """
     from fedrig.launch.papers.claims import Reproduction
     from fedrig.launch.terminal.output import console, shown_path

@@ -25,5 +25,9 @@ from fedrig.launch.cli.options import (
 @listen_options
 @json_option
 def resume(folder: str, as_json: bool, **given: Any) -> None:
-    """Finish an interrupted run, from its last checkpoint. With --rounds, go on to that many."""
+    """Finish an interrupted run from its last checkpoint. RUN is the run's folder.
+
+    With --rounds, train on to that many rounds in all, even if the run had finished. Give --data
+    only if the run's data has moved.
+    """
     show_outcome(lambda: api.resume(folder, **placement_in(given), **overrides(given)), as_json)

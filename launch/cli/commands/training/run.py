@@ -7,6 +7,7 @@ import click
 
 from fedrig.errors import RunFailed
 from fedrig.launch import api
+from fedrig.launch.cli.help import SectionedCommand
 from fedrig.launch.cli.options import (
     json_option,
     listen_options,
@@ -23,18 +24,22 @@ if TYPE_CHECKING:
     from fedrig.launch.run.stored import Run
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("experiment", required=False, metavar="[EXPERIMENT.toml]")
 @setting_options()
 @placement_options
 @processes_option
 @listen_options
-@click.option("--out", metavar="FOLDER", help="A new folder for the run.  [default: under runs/]")
+@click.option(
+    "--out", metavar="FOLDER", help="A new folder for the results.  [default: under runs/]"
+)
 @json_option
 def run(experiment: str | None, out: str | None, as_json: bool, **given: Any) -> None:
-    """Run one experiment. Options override the file's settings.
+    """Run one experiment: train a model across several edges, and measure what that costs.
 
-    With no arguments, four real hospitals train a heart-disease model by FedAvg, in a star.
+    With no arguments, four hospitals' real data trains a heart-disease model, with FedAvg in a
+    star. Settings come from the options below, and from EXPERIMENT.toml if you give one. Options
+    win. `fedrig settings WORD` says more about any of them.
     """
     local_forkserver()  # now, since checking a --set loads every strategy
     show_outcome(
