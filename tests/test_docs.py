@@ -42,6 +42,29 @@ def test_links_and_named_files_exist():
         assert [path for path in linked + named if not path.exists()] == []
 
 
+def anchors(page):
+    """Those that GitHub makes of the headings."""
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.+)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_headings_that_exist():
+    broken = [
+        f"{page.name}: {path}#{anchor}"
+        for page in [*PAGES, ROOT / "CHANGELOG.md", ROOT / "datasets/builtin/README.md"]
+        for path, anchor in re.findall(r"\]\(([^)#:]*)#([^)]+)\)", page.read_text())
+        if anchor not in anchors(page.parent / path if path else page)
+    ]
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    pages = [f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")]
+    assert [page for page in pages if f"]({page})" not in readme] == []
+
+
 def test_the_experiment_files_and_snippets_load():
     texts = [block for page in PAGES for block in blocks(page, "toml") if "[[host]]" not in block]
     texts += [file.read_text() for file in (ROOT / "launch").rglob("*.toml")]
