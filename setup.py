@@ -6,6 +6,7 @@ from runpy import run_path
 
 from setuptools import find_packages, setup
 
+PACKAGE = run_path("protocols/version.py")
 LAYERS = ["launch", "coordinator", "node", "protocols", "datasets"]
 FOLDERS = {"fedrig": "api"} | {f"fedrig.{layer}": layer for layer in LAYERS}
 
@@ -29,13 +30,13 @@ def tensorflow_distribution() -> str:
 
 
 setup(
-    version=run_path("protocols/version.py")["VERSION"],
+    version=PACKAGE["VERSION"],
     package_dir=FOLDERS,
     packages=[
         *FOLDERS,
         *(f"fedrig.{layer}.{inner}" for layer in LAYERS for inner in find_packages(layer)),
     ],
-    package_data={"": ["py.typed", "*.pyi", "*.csv", "*.md", "*.toml", "*.html", "*.npz"]},
+    package_data={"": [f"*{suffix}" for suffix in PACKAGE["SUFFIXES"]]},
     install_requires=[
         # node/engine/compiling relies on details of these two, so each new minor version needs
         # testing.

@@ -11,6 +11,7 @@ from .launch.api import report as report
 from .launch.api import resume as resume
 from .launch.api import run as run
 from .launch.api import synth as synth
+from .launch.api import watch as watch
 from .launch.inference.client import Client as Client
 from .launch.run.stored import Run as Run
 from .launch.study.stored import Study as Study

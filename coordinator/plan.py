@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fedrig.coordinator.results.totals import PaperTotals
+from fedrig.datasets.decision import has_rare_class
 from fedrig.datasets.partition import flipped
 from fedrig.datasets.split import Indices, Split
 from fedrig.datasets.tabular.column_groups import masked
@@ -42,6 +43,12 @@ class Plan:
     def personalises(self) -> bool:
         """Whether the edges make their personalised models from the final one, after the run."""
         return self.has_local_layers or self.settings.finetune_epochs > 0
+
+    @cached_property
+    def has_rare_class(self) -> bool:
+        """Whether accuracy would flatter a model that never finds one of the table's classes."""
+        sizes = list(self.table.counts()["classes"].values())
+        return bool(sum(sizes)) and has_rare_class([size / sum(sizes) for size in sizes])
 
     @cached_property
     def edges(self) -> list[str]:

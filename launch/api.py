@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from fedrig.launch.calibration.profiles import CalibratedDevice
     from fedrig.launch.run.stored import Run
     from fedrig.launch.study.stored import Study
+    from fedrig.launch.watch.client import LivePage
 
 StrPath = str | PathLike[str]
 Variants = Mapping[str, Mapping[str, Any]]
@@ -34,7 +35,11 @@ def run(
     slurm: bool | str = False,
     listen: str | None = None,
     wait: int | None = None,
+    lobby: bool = False,
+    spare: int | None = None,
     processes: int | None = None,
+    watch: bool | str | LivePage = False,
+    pace: float = 0.0,
     progress: bool = True,
     **settings: Any,
 ) -> Run:
@@ -42,8 +47,9 @@ def run(
 
     `settings` are the keys of an experiment file, and override those in `experiment`. `data` may be
     a DataFrame. `slurm` is True, or further arguments for Slurm. `processes` is how many the edges
-    of each host share. Raises `BadInput` before any node starts where it can, and `RunFailed` if
-    the run cannot finish.
+    of each host share. `lobby` and `spare` are for a class. `watch` serves the live page during the
+    run, at a HOST:PORT if it is one, and `pace` is the least seconds a round. Raises `BadInput`
+    before any node starts where it can, and `RunFailed` if the run cannot finish.
 
     Example:
         run = fedrig.run(topology="mesh", edges=8, links={"edge_edge": {"delay_ms": 20}})
@@ -53,9 +59,13 @@ def run(
     local_forkserver()
     from fedrig.launch.cluster.placement import Placement
     from fedrig.launch.run.start import start_run
+    from fedrig.launch.watch.audience import audience_for
 
-    placement = Placement.chosen(hosts, slurm, listen, wait, processes)
-    return start_run(_path(experiment), settings, _path(out), placement, progress, began)
+    placement = Placement.chosen(hosts, slurm, listen, wait, processes, lobby, spare)
+    with audience_for(watch, pace) as audience:
+        return start_run(
+            _path(experiment), settings, _path(out), placement, progress, began, audience
+        )
 
 
 def resume(
@@ -65,7 +75,11 @@ def resume(
     slurm: bool | str = False,
     listen: str | None = None,
     wait: int | None = None,
+    lobby: bool = False,
+    spare: int | None = None,
     processes: int | None = None,
+    watch: bool | str | LivePage = False,
+    pace: float = 0.0,
     progress: bool = True,
     **changes: Any,
 ) -> Run:
@@ -80,14 +94,32 @@ def resume(
     local_forkserver()
     from fedrig.launch.cluster.placement import Placement
     from fedrig.launch.run.start import resume_run
+    from fedrig.launch.watch.audience import audience_for
 
-    return resume_run(
-        _folder(run),
-        changes,
-        Placement.chosen(hosts, slurm, listen, wait, processes),
-        progress,
-        began,
-    )
+    placement = Placement.chosen(hosts, slurm, listen, wait, processes, lobby, spare)
+    with audience_for(watch, pace) as audience:
+        return resume_run(_folder(run), changes, placement, progress, began, audience)
+
+
+def watch(run: Run | StrPath, listen: str | None = None) -> LivePage:
+    """Serves the live page of a run that is going on, or replays one that has ended.
+
+    It returns at once. The page is up until it is closed, or this program ends. `listen` is a
+    HOST:PORT; without it, only this machine can see the page.
+
+    Example:
+        with fedrig.watch("my-run") as page:
+            input(f"Open {page.url}, and press Enter when you have seen enough.")
+    """
+    from fedrig.launch.run.stored import Run
+    from fedrig.launch.watch.client import LivePage
+
+    found = Run(_folder(run))
+    if found.is_site_folder:
+        raise BadInput(f"{run} is one site's folder, which has no live page. Use `fedrig report`.")
+    page = LivePage(listen)
+    page.follow(found.folder)
+    return page
 
 
 def compare(

@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 VERSION = __version__ = "0.1.0.dev0"
+SUFFIXES = (".py", ".pyi", ".typed", ".csv", ".md", ".toml", ".npz", ".html", ".css", ".js")
 _PARTS = ("launch", "coordinator", "node", "protocols", "datasets")
 
 
@@ -15,7 +16,7 @@ def package_files() -> Iterator[tuple[str, Path]]:
     for package in ("fedrig", *(f"fedrig.{part}" for part in _PARTS)):
         folder = Path(str(import_module(package).__file__)).parent
         for file in sorted(folder.glob("*" if package == "fedrig" else "**/*")):
-            if file.suffix in (".py", ".pyi", ".typed", ".csv", ".md", ".toml", ".html", ".npz"):
+            if file.suffix in SUFFIXES:
                 yield f"{package.replace('.', '/')}/{file.relative_to(folder).as_posix()}", file
 
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.messages.control import Hello
-from fedrig.protocols.version import build
+from fedrig.protocols.wire.notice import RunNotice
 
 Check = Callable[[str, Hello], Awaitable[str | None]]  # gives a reason to refuse the node, if any
 
@@ -17,17 +17,14 @@ class Admission:
     """
 
     def __init__(self, code: Mapping[str, FrozenFile]) -> None:
-        self._code = {key: (file.path.name, file.sha256) for key, file in code.items()}
+        self.notice = RunNotice.of(code)
         self.checks: list[Check] = []
         self.conditions: list[Callable[[], bool]] = []
 
     async def refusal(self, name: str, hello: Hello) -> str | None:
         """Why the node cannot take part, or None if it can."""
-        if hello.version != build():
-            return f"it has fedrig {hello.version}, and the coordinator has {build()}"
-        for key, (file, sha256) in self._code.items():
-            if hello.code.get(key) != sha256:
-                return f"it needs the coordinator's own {file}, given as --{key} {file}:NAME"
+        if reason := self.notice.refusal(hello.version, hello.code):
+            return reason
         for check in self.checks:
             if reason := await check(name, hello):
                 return reason

@@ -20,7 +20,6 @@ from fedrig.protocols.events.run import (
     NodeLost,
     NodePrinted,
     NodeRejoined,
-    NodesAwaited,
 )
 from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.messages import control
@@ -28,7 +27,7 @@ from fedrig.protocols.messages.base import Message
 from fedrig.protocols.topologies.names import CLOUD, with_role
 from fedrig.protocols.wire import heartbeat
 from fedrig.protocols.wire.connection import Connection
-from fedrig.protocols.wire.enrolment import NoFreePlace
+from fedrig.protocols.wire.enrolment import TICKET_MARK, NoFreePlace
 from fedrig.protocols.wire.frames import encode
 
 JOIN_SECONDS = 600.0  # TensorFlow's first import on a slow disk, and a thousand forks
@@ -75,20 +74,19 @@ class NodeConnections:
         self._owing: set[str] = set()  # an answer
         self._newly_lost: list[str] = []  # until the others are told
         self._fogs = with_role("fog", membership.names)
-        self._edges = len(with_role("edge", membership.names))
 
     # The start and the end
 
-    def assign(self, wanted: str) -> str:
+    def assign(self, request: str) -> str:
         """The name for an enrolling node's certificate."""
-        if name := self.membership.enrol(wanted, asyncio.get_running_loop().time()):
+        wanted, _, ticket = request.partition(TICKET_MARK)
+        if name := self.membership.enrol(wanted, asyncio.get_running_loop().time(), ticket):
             return name
         raise NoFreePlace(f"This run has no free place for {wanted or 'another node'}.")
 
     async def wait_for_everyone(self) -> None:
         """Returns when every node is admitted or lost. Raises `RunFailed` if too many are lost."""
         members = self.membership
-        self._emit(NodesAwaited(len(members.names), len(members.by_hand)))
         seconds = BY_HAND_SECONDS if members.by_hand else JOIN_SECONDS
 
         def all_are_in() -> bool:
@@ -102,7 +100,7 @@ class NodeConnections:
             absent = [name for name in members.names if members.status(name) is not ACTIVE]
             what = f"{', '.join(absent[:10])} did not join" if absent else "The sites did not agree"
             raise RunFailed(f"{what} within {seconds:g} s.")
-        self._need_enough("before the start")
+        self.need_enough("before the start")
         members.start()
 
     async def keep_watch(self) -> None:
@@ -133,15 +131,14 @@ class NodeConnections:
             beats_to_spare=lambda connection: when_idle if is_packed(connection) else 0,
         )
 
-    async def dismiss(self, finished: bool, next_code: str = "") -> None:
+    async def dismiss(self, finished: bool) -> None:
         """Tells every node that the run is over, and gives them a moment to hang up."""
         self.is_over = True
         self.changed.notify()
-        for name, session in list(self._sessions.items()):
+        for session in list(self._sessions.values()):
             if session.admission:
                 session.admission.cancel()
-            code = next_code if name in self.membership.by_hand else ""
-            session.connection.send(control.Stop(finished=finished, next_code=code))
+            session.connection.send(control.Stop(finished=finished))
         await self.changed.until(lambda: not self._sessions, heartbeat.BEAT_SECONDS)
         for session in list(self._sessions.values()):
             session.connection.abort("the run is over")
@@ -240,9 +237,9 @@ class NodeConnections:
         await self.until(
             lambda: self._too_many_lost() or all_answered(), STEP_SECONDS + extra_seconds
         )
-        self._need_enough(when)
+        self.need_enough(when)
         answers = self._take_all(orders, kind)
-        self._need_enough(when)
+        self.need_enough(when)
         return answers
 
     async def ask_joining[M: Message](self, name: str, order: Message, kind: type[M]) -> M:
@@ -268,24 +265,38 @@ class NodeConnections:
         lost = self.membership.lost
         if not lost or self._quorum is None:
             return bool(lost)
-        left = self._edges - len(lost) + sum(fog in lost for fog in self._fogs)
-        return CLOUD in lost or left < round(self._quorum * self._edges, 9)
+        places = len(names := self.membership.names) - len(self._fogs) - (CLOUD in names[:1])
+        left = places - len(lost) + sum(fog in lost for fog in self._fogs)
+        needed = self._quorum * (places - len(self.membership.vacant))
+        return CLOUD in lost or left < round(needed, 9)
 
-    def _need_enough(self, when: str) -> None:
+    def need_enough(self, when: str) -> None:
+        """Raises `RunFailed` if too many nodes are lost for the run to start."""
         if self._too_many_lost():
-            lost = list(self.membership.lost.items())[:5]
+            lost = list(self.membership.losses().items())[:5]
             raise RunFailed(" ".join(f"{name} was lost {when}: {reason}." for name, reason in lost))
 
     # Changes of membership
 
     def readmit(self) -> list[str]:
         """Between rounds: the nodes that have come back take part again."""
+        vacant = set(self.membership.vacant)
         for name in (returned := self.membership.readmit()):
             hello = self._sessions[name].hello
             assert hello
             self.hellos[name] = hello
-            self._emit(NodeRejoined(name, hello.host, hello.pid))
+            if name in vacant:
+                self._announce_arrival(name)
+            else:
+                self._emit(NodeRejoined(name, hello.host, hello.pid, hello.label))
         return returned
+
+    def _announce_arrival(self, name: str) -> None:
+        members, hello, count = self.membership, self.hellos[name], None
+        if name in members.by_hand:
+            present = len((self.hellos.keys() - members.lost.keys()) & members.by_hand)
+            count = present, None if members.has_lobby else len(members.by_hand)
+        self._emit(NodeJoined(name, hello.host, hello.pid, hello.has_data, count, hello.label))
 
     def drop(self, name: str, reason: str) -> None:
         """Ends the node's connection, if it has one, and tells everyone if it is newly lost."""
@@ -295,13 +306,14 @@ class NodeConnections:
             if session.admission:
                 session.admission.cancel()
             session.connection.abort(reason)
-        members = self.membership
+        members, label = self.membership, self.hellos[name].label if name in self.hellos else ""
         match members.drop(name, reason):
             case "left":
                 self.hellos.pop(name, None)
-                self._emit(NodeLeft(name, reason))
+                self._emit(NodeLeft(name, reason, label))
             case "lost":
-                self._emit(NodeLost(name, reason, members.has_started or not self._too_many_lost()))
+                is_news = members.has_started or not self._too_many_lost()
+                self._emit(NodeLost(name, reason, is_news, label))
                 if not self._newly_lost:
                     asyncio.get_running_loop().call_soon(self._announce_losses)
                 self._newly_lost.append(name)
@@ -312,6 +324,10 @@ class NodeConnections:
         members, names, self._newly_lost = self.membership, self._newly_lost, []
         listening = [name for name in members.alive() if name not in members.resting]
         self.send(listening, control.PeersLost(names=names))
+
+    def is_connected(self, name: str) -> bool:
+        """Whether a node is at the other end, admitted or not."""
+        return name in self._sessions
 
     def turn_away(self, name: str, reason: str) -> None:
         """As `drop`, but the node is told why."""
@@ -327,10 +343,7 @@ class NodeConnections:
             self.turn_away(name, refusal)
         elif members.admit(name) is ACTIVE:
             self.hellos[name] = hello
-            by_hand = None
-            if name in members.by_hand:
-                by_hand = len(self.hellos.keys() & members.by_hand), len(members.by_hand)
-            self._emit(NodeJoined(name, hello.host, hello.pid, hello.has_data, by_hand))
+            self._announce_arrival(name)
         self.changed.notify()
 
     # What connections report: see `wire.connection.Handler`

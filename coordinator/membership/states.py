@@ -29,7 +29,9 @@ its way back must stay lost for its first reason, and must not be announced as l
 
 There is one exception. Until the run has started, the places of edges that are started by hand
 belong to nobody in particular. If such a node is dropped, it *leaves*: its place is EXPECTED
-again, and the next to come takes it.
+again, and the next to come takes it. A lobby can start a run with such places still empty. They are
+then *vacant*: LOST as far as the other nodes know, though nobody is missed, until a latecomer gets
+in by the way back.
 
 Beside its state, each node has two facts that decide what it is told next:
 
@@ -112,6 +114,7 @@ class _Member:
     reserved_until: float = 0.0
     is_up_to_date: bool = False
     knows_roster: int = -1  # the number of the last that it was given
+    ticket: str = ""  # of whoever last enrolled for this place
 
 
 class Membership:
@@ -121,16 +124,20 @@ class Membership:
         names: All nodes.
         by_hand: The edges that people start themselves, with `fedrig node`.
         lost: Why each node was lost, until it is readmitted. It has those on their way back too.
+        vacant: Those of them that are places for latecomers, which nobody has taken yet.
+        has_lobby: Whether the run starts with whoever is there. A lost node's place is then kept.
         has_started: Whether the wait for nodes to join is over.
         roster_number: Counts the changes to the roster.
         resting: The edges that have nothing to do in this round, and are told nothing of it.
     """
 
     def __init__(self, names: Sequence[str], by_hand: Sequence[str] = ()) -> None:
-        self.names, self.by_hand = names, dict.fromkeys(by_hand).keys()
+        self._by_hand = dict.fromkeys(by_hand)
+        self.names, self.by_hand = names, self._by_hand.keys()
         self.roster_number, self.resting = 0, set[str]()
         self.lost: dict[str, str] = {}
-        self.has_started = False
+        self.vacant: set[str] = set()
+        self.has_started = self.has_lobby = False
         self._members = {name: _Member() for name in names}
 
     def _fire(self, name: str, trigger: Trigger) -> NodeStatus:
@@ -155,6 +162,10 @@ class Membership:
         """The nodes that the others have links to."""
         return self.having(ACTIVE, STRAGGLING)
 
+    def losses(self) -> dict[str, str]:
+        """As `lost`, without the vacant places."""
+        return {name: reason for name, reason in self.lost.items() if name not in self.vacant}
+
     def idle_edges(self) -> list[str]:
         """Between rounds: those that can be given an order."""
         return with_role("edge", self.having(ACTIVE))
@@ -165,9 +176,13 @@ class Membership:
 
     # Getting in
 
-    def enrol(self, wanted: str, now: float) -> str | None:
-        """Reserves the wanted name, or else the first free place for an edge started by hand."""
-        for name in [wanted] if wanted else self.by_hand:
+    def enrol(self, wanted: str, now: float, ticket: str = "") -> str | None:
+        """Reserves the wanted name, or else the first free place for an edge started by hand.
+
+        A `ticket` stands for the person at a node. It stays the same when their laptop wakes, or
+        they start the node again under the same name, and so leads them to the place that they had.
+        """
+        for name in self._places_for(wanted, ticket):
             member = self._members.get(name)
             if (
                 member
@@ -175,9 +190,36 @@ class Membership:
                 and member.reserved_until <= now
             ):
                 self._fire(name, Trigger.ENROL)
-                member.reserved_until = now + RESERVATION_SECONDS
+                member.reserved_until, member.ticket = now + RESERVATION_SECONDS, ticket
                 return name
         return None
+
+    def _places_for(self, wanted: str, ticket: str) -> list[str]:
+        """The places that a node may have, best first."""
+        own = (
+            [name for name in self.by_hand if self._members[name].ticket == ticket]
+            if ticket
+            else []
+        )
+        is_fixed = self.has_started and not self.has_lobby
+        if wanted and (not ticket or wanted in own or is_fixed):
+            return [wanted]
+        are_kept = self.has_started and self.has_lobby
+        free = [name for name in self.by_hand if name in self.vacant or not are_kept]
+        return [*own, *([wanted] if wanted in free else []), *free]
+
+    def resize(self, names: Sequence[str]) -> None:
+        """Before the start of a run whose edges all join by hand: it has these nodes now."""
+        self.names = names
+        self._members = {name: self._members.get(name) or _Member() for name in names}
+        self._by_hand.clear()
+        self._by_hand.update(dict.fromkeys(with_role("edge", names)))
+
+    def vacate(self, name: str) -> None:
+        """The run is to start with this place empty."""
+        self._fire(name, Trigger.DROP)
+        self.lost[name] = "nobody has taken this place"
+        self.vacant.add(name)
 
     def connect(self, name: str) -> bool:
         """Takes up a reservation. False if there is none, as for a certificate used twice."""
@@ -207,6 +249,7 @@ class Membership:
         for name in returned:
             self._fire(name, Trigger.READMIT)
             del self.lost[name]
+            self.vacant.discard(name)
         if returned:
             self.roster_number += 1
         return returned

@@ -22,6 +22,8 @@ from fedrig.protocols.config.schema import Experiment
 
 RUNS = Path("runs")
 GROWING = ("rounds.csv", "meters.csv")
+EVENTS_FILE, LIVE_FILE = LOGS = ("events.jsonl", "live.jsonl")
+LOCK_FILE = ".lock"
 REPLACED = (
     "checkpoint.npz",
     "experiment.toml",
@@ -78,7 +80,7 @@ class RunFolder:
         self.identity: RunIdentity | None = None
         self._is_ours = False  # whether this run made the folder itself
         self._written: list[Path] = []  # beside the files of fixed names
-        self._lock = FileLock(path / ".lock", blocking=False, thread_local=False)
+        self._lock = FileLock(path / LOCK_FILE, blocking=False, thread_local=False)
         try:
             self._lock.acquire()
         except Timeout:
@@ -151,9 +153,9 @@ class RunFolder:
         remove_partial_files(self.path, REPLACED)
         for half_saved in self.path.glob(".saving-*"):
             shutil.rmtree(half_saved)
-        events = self.path / "events.jsonl"
         lengths = {name: file_bytes.get(name, 0) for name in GROWING}
-        lengths[events.name] = events.read_bytes().rfind(b"\n") + 1 if events.exists() else 0
+        for log in (self.path / name for name in LOGS):
+            lengths[log.name] = log.read_bytes().rfind(b"\n") + 1 if log.exists() else 0
         for name, length in lengths.items():
             if (self.path / name).exists():
                 os.truncate(self.path / name, min(length, (self.path / name).stat().st_size))
@@ -179,9 +181,9 @@ class RunFolder:
         writer.writerows(row[: self._widths[name]] for row in rows)
         file.flush()
 
-    def log(self, event: Mapping[str, object]) -> None:
-        """Adds a line to `events.jsonl`."""
-        file = self._file("events.jsonl")
+    def log(self, event: Mapping[str, object], name: str = EVENTS_FILE) -> None:
+        """Adds a line to one of the `LOGS`."""
+        file = self._file(name)
         file.write(json.dumps(event, ensure_ascii=False) + "\n")
         file.flush()
 
@@ -200,7 +202,7 @@ class RunFolder:
                 self._files.popitem()[1].close()
         if self._lock.is_locked:
             self._lock.release()
-            (self.path / ".lock").unlink(missing_ok=True)
+            (self.path / LOCK_FILE).unlink(missing_ok=True)
 
     def discard(self) -> None:
         """For a run that never began, so that the same command can be given again.
@@ -210,7 +212,7 @@ class RunFolder:
         self.close()
         for path in [
             *self._written,
-            *(self.path / n for n in (*GROWING, *REPLACED, "events.jsonl", "privacy-steps.jsonl")),
+            *(self.path / n for n in (*GROWING, *REPLACED, *LOGS, "privacy-steps.jsonl")),
         ]:
             path.unlink(missing_ok=True)
         folders = {

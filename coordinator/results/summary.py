@@ -32,7 +32,6 @@ from fedrig.coordinator.rounds.evaluation import Evaluator
 from fedrig.coordinator.rounds.loop import RoundLoop
 from fedrig.coordinator.rounds.predictions import Predictions
 from fedrig.coordinator.setup.handshake import Handshake
-from fedrig.datasets.decision import has_rare_class
 from fedrig.datasets.series.alarms import AlarmSummary, alarms
 from fedrig.datasets.split import rows_sha256
 from fedrig.protocols.config.schema import FEW_EDGES
@@ -140,7 +139,7 @@ def summarise_run(
             weights=compiled[0].weights if compiled else None,
             compiled=all(each.compiled is not False for each in compiled),
         ),
-        lost=handshake.nodes.membership.lost,
+        lost=handshake.nodes.membership.losses(),
         updates=totals.updates,
         staleness=staleness_of(totals.staleness),
         privacy=privacy_result(handshake.budget, plan),
@@ -173,6 +172,8 @@ class _Scores:
 
     def _train_rows(self, edge: str) -> int:
         """Of rows that the coordinator dealt, it knows the number even under privacy."""
+        if edge in self._handshake.nodes.membership.vacant:
+            return 0
         if dealt := len(self._plan.rows[edge].get("train", ())):
             return dealt
         is_known = edge in self._setups and self._plan.settings.privacy_unit != "edge"
@@ -280,8 +281,7 @@ def _add_details_of_classes(
     for counts in map(evaluator.judged, evaluator.by_edge.values()):
         if isinstance(counts, ScoreCounts) and counts.withheld is not None:
             details.withheld_counts += len(counts.withheld)
-    sizes = np.array(list(handshake.plan.table.counts()["classes"].values()))
-    details.has_rare_class = has_rare_class((sizes / sizes.sum()).tolist())
+    details.has_rare_class = handshake.plan.has_rare_class
     details.class_weights = (
         dict(zip(encoding.classes, encoding.class_weights, strict=False)) or None
     )

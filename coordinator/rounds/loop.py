@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from itertools import islice
 from statistics import median
 
+from fedrig.coordinator.audience.commentary import Commentary
+from fedrig.coordinator.audience.pace import PACED, Pace
 from fedrig.coordinator.membership.connections import STEP_SECONDS
 from fedrig.coordinator.membership.states import ACTIVE, STRAGGLING
 from fedrig.coordinator.results.recorder import Recorder, RoundRecord
@@ -23,7 +25,7 @@ from fedrig.coordinator.rounds.validation import Validator
 from fedrig.coordinator.setup.handshake import Handshake
 from fedrig.errors import BadInput
 from fedrig.protocols.arrays import Array, Floats
-from fedrig.protocols.events.run import NodeReported, RoundFinished, RoundStarted
+from fedrig.protocols.events.run import NodeReported, Note, RoundFinished, RoundStarted
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.control import RoundReport
 from fedrig.protocols.messages.masking import MASKING_STEPS
@@ -39,7 +41,9 @@ class RoundLoop:
         ending: After the last round, what more rounds would go on from. None if it stopped early.
     """
 
-    def __init__(self, handshake: Handshake, recorder: Recorder, start: Checkpoint | None) -> None:
+    def __init__(
+        self, handshake: Handshake, recorder: Recorder, start: Checkpoint | None, pace: Pace
+    ) -> None:
         self._handshake, self._recorder, self._emit = handshake, recorder, handshake.emit
         self._plan, self._nodes, self._members = (
             handshake.plan,
@@ -53,6 +57,7 @@ class RoundLoop:
         self._round_seconds: list[float] = []  # from one round's start to the next's
         self._late: list[tuple[str, RoundReport]] = []
         self.evaluator = Evaluator(handshake)
+        self._commentary, self._pace = Commentary(handshake, self.evaluator, recorder.totals), pace
         self._sampler = Sampler(handshake, recorder.totals)
         self._schedule = Schedule(self._plan, recorder.totals, handshake.linker.all_links)
         # The edges that are not in this round, or not waited for. `_prepare` sets them.
@@ -94,6 +99,7 @@ class RoundLoop:
             await self._prepare(round)
             if budget and self._sampler.is_paid:
                 budget.pay(round, self._sampler.chosen)
+            self._commentary.round_starts(self._sampler.chosen, self._schedule.busy)
             started = self._now()
             ended = await self._run_round(round)
             seconds, reports = self._now() - started, ended.in_time
@@ -141,7 +147,8 @@ class RoundLoop:
                     finetuning,
                     max(budget.epsilons().values()) if budget else None,
                     ended.idle,
-                )
+                ),
+                is_last,
             )
             if self._checkpointer.is_due and not is_last:
                 await self._checkpointer.save(played, self.round_median or 0.0, best)
@@ -156,14 +163,19 @@ class RoundLoop:
                         played, self.round_median or 0.0, best, with_personal
                     )
                 return
+            if await self._pace.wait(began) and PACED not in self._plan.notes:
+                self._plan.notes.append(PACED)
+                self._emit(Note(PACED))
 
-    def _record(self, record: RoundRecord) -> None:
+    def _record(self, record: RoundRecord, is_last: bool) -> None:
         row, self._late = self._recorder.add_round(record), []
         metric = headline_for(self._handshake.encoding.task)
         planned = self.evaluator.planned_rows
         self._emit(
             RoundFinished(row.round, metric, getattr(row, metric), row.loss, row.test_rows, planned)
         )
+        if record.evaluation:
+            self._commentary.round_scored(row, is_last)
 
     async def _prepare(self, round: int) -> None:
         """Readmits the nodes that have come back, and gives the roster to all that are to play."""

@@ -48,17 +48,17 @@ class Quorum:
         self.short_rounds = self.short_rounds + 1 if len(participants) < needed else 0
         if not self.short_rounds:
             return participants
-        causes = self._causes({**reports, **overdue})
+        causes, edges = self._causes({**reports, **overdue}), set(plan.edges) - self._members.vacant
         if (
             plan.topology.fog
-            and len(plan.edges) - len(with_role("edge", causes)) >= needed
+            and len(edges) - len(with_role("edge", causes)) >= needed
             and self.short_rounds <= MOST_SHORT_ROUNDS
             and (self._has_trained or in_round < plan.settings.rounds)
         ):
             return participants
         known = set(causes.values())
-        if planned == len(plan.edges) and _LATE not in map(causes.get, with_role("fog", causes)):
-            causes = dict.fromkeys(set(plan.edges) - participants, "nothing came from it") | causes
+        if planned == len(edges) and _LATE not in map(causes.get, with_role("fog", causes)):
+            causes = dict.fromkeys(edges - participants, "nothing came from it") | causes
         error = RunFailed(
             f"Round {in_round} had {len(participants)} of the {needed} updates that it "
             "needs. " + _sentence(causes)
@@ -73,7 +73,7 @@ class Quorum:
 
     def _causes(self, reports: Reports) -> dict[str, str]:
         """Why each node is known to have been missing."""
-        causes = dict(self._members.lost)
+        causes = self._members.losses()
         missed = [n for each in reports.values() for n in each.missed + each.overdue if n != CLOUD]
         # A node that gave up on the cloud's message was late too, if only by its link.
         missed += [name for name, report in reports.items() if CLOUD in report.overdue]

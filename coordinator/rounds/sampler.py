@@ -48,7 +48,8 @@ class Sampler:
     def choose(self, round: int, present: list[str], busy: int, unavailable: int) -> None:
         """Sets `chosen`, from among the edges that are present. So many others are away."""
         settings, total = self._plan.settings, self._handshake.linker.edges_with_rows
-        edges = len(self._plan.edges)
+        vacant = len(self._handshake.nodes.membership.vacant)
+        edges, total = len(self._plan.edges) - vacant, total - vacant
         size = sample_size(settings.fraction, edges)
         free = max(0, sample_size(settings.fraction, total) - len(self._totals.pending))
         if budget := self._handshake.budget:

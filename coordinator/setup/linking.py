@@ -58,21 +58,32 @@ class Linker:
                 )
 
     async def open_first_links(self) -> None:
-        """Before round 1, where a link that cannot be opened ends the run."""
+        """Before round 1, where a link that cannot be opened ends the run, or in a class one
+        node."""
         nodes, hellos, lost = self._nodes, self._nodes.hellos, self._nodes.membership.lost
         answers = await self._inform(partial(nodes.require, kind=control.Linked))
         unreached = {peer for linked in answers.values() for peer in linked.unreachable}
         await nodes.until(lambda: unreached <= lost.keys(), BEAT_SECONDS)  # one may just have died
-        broken = [
-            f"{name} on {hellos[name].host} cannot reach {peer} on {hellos[peer].host} at "
-            f"{where.host or 'the address that it joined'}, port {where.port}: {reason}."
+        broken = {
+            (name, peer): f"{name} on {hellos[name].host} cannot reach {peer} on "
+            f"{hellos[peer].host} at {where.host or 'the address that it joined'}, port "
+            f"{where.port}: {reason}."
             for name, linked in answers.items()
             for peer, reason in linked.unreachable.items()
             if peer not in lost and (where := self._setups.get(peer))
-        ]
-        if broken:
-            remedy = "Check the address, and open that port in the firewall or choose `ports`."
-            raise RunFailed("\n".join([*broken[:10], remedy]))
+        }
+        remedy = "Check the address, and open that port in the firewall or choose `ports`."
+        members = nodes.membership
+        blamed = {
+            peer if peer in members.by_hand else name: text for (name, peer), text in broken.items()
+        }
+        is_few = 2 * len(blamed) < len(members.by_hand - lost.keys())
+        if members.has_lobby and is_few and blamed.keys() <= members.by_hand:
+            for name, text in blamed.items():  # one laptop's firewall must not stop a class
+                if nodes.is_connected(name):
+                    nodes.turn_away(name, f"{text} {remedy.removesuffix('.')}")
+        elif broken:
+            raise RunFailed("\n".join([*list(broken.values())[:10], remedy]))
 
     async def update_links(self) -> bool:
         """Between rounds. Says whether any node needed a newer roster."""
@@ -101,15 +112,20 @@ class Linker:
         members.inform(answers, number)
         return answers
 
+    def pairs(self) -> list[tuple[int, int]]:
+        """The links among the nodes that are alive, as positions in the list of all nodes."""
+        members = self._nodes.membership
+        position = {name: at for at, name in enumerate(members.names)}
+        links = self._links(members.alive()) if members.lost else self.all_links
+        return [(position[dialer], position[listener]) for dialer, listener in links]
+
     def _roster(self, number: int) -> control.Roster | None:
         """Where every node is, and the links among those alive. None if every process has it."""
         members = self._nodes.membership
-        alive, position = members.alive(), {name: at for at, name in enumerate(members.names)}
-        if all(self._given.get(self._nodes.hellos[name].process) == number for name in alive):
+        hellos = self._nodes.hellos
+        if all(self._given.get(hellos[name].process) == number for name in members.alive()):
             return None
-        links = self._links(alive) if members.lost else self.all_links
-        pairs = [(position[dialer], position[listener]) for dialer, listener in links]
-        dialers, listeners = np.array(pairs, np.int32).reshape(-1, 2).T
+        dialers, listeners = np.array(self.pairs(), np.int32).reshape(-1, 2).T
         entries = [
             control.RosterEntry(name, name not in members.lost, setup.rows, setup.host, setup.port)
             for name, setup in self._setups.items()

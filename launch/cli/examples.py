@@ -18,6 +18,7 @@ EXAMPLES: dict[str, dict[str, str]] = {
         "Your own table, with an edge for each hospital": (
             "fedrig run --data patients.csv --target outcome --site hospital"
         ),
+        "Follow the run in your browser, at a round a second": "fedrig run --watch --pace 1",
         "A setting that has no option": "fedrig run --strategy fedprox --set mu=0.1",
     },
     "resume": {
@@ -75,6 +76,9 @@ EXAMPLES: dict[str, dict[str, str]] = {
     },
     "node": {
         "Join the run at that address": "fedrig node --join 192.168.1.20:7400",
+        "In a class: give your name, and stay for the next runs": (
+            'fedrig node --join 192.168.1.20:7400 --name "Table 4" --stay'
+        ),
         "Train on this site's own table, and keep the model": (
             "fedrig node --join 192.168.1.20:7400 --data our-patients.csv --out ours"
         ),

@@ -8,8 +8,17 @@ _NAME_WIDTH = 26  # the same in every section, so that their texts line up
 _GENERAL = "Options"
 # The options that are not settings, by heading. A setting's heading is its topic.
 _HEADINGS = {
-    "Where the nodes run": ("processes", "hosts", "slurm", "slurm_args", "listen", "wait", "lobby"),
-    "Watching": ("watch", "pace"),
+    "Where the nodes run": (
+        "processes",
+        "hosts",
+        "slurm",
+        "slurm_args",
+        "listen",
+        "wait",
+        "lobby",
+        "spare",
+    ),
+    "Watching": ("watch", "watch_on", "pace"),
 }
 
 

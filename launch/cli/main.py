@@ -30,6 +30,7 @@ COMMANDS = {
     "compare": ("training", "Compare settings over several seeds, with statistical tests."),
     "reproduce": ("training", "Repeat a paper's experiments, and check its claims."),
     "settings": ("training", "List the settings, with their meanings and defaults."),
+    "watch": ("results", "Follow a run on a live page, or replay it."),
     "report": ("results", "Write one HTML page about runs or studies."),
     "audit": ("results", "Test whether a model reveals whose data it was trained on."),
     "predict": ("inference", "Predict for new data."),

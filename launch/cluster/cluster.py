@@ -5,21 +5,26 @@ Launchers differ only in how they start one fork server on each machine.
 
 import asyncio
 import os
-import secrets
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
-import platformdirs
-
+from fedrig.coordinator.audience.lobby import Lobby
 from fedrig.coordinator.membership.connections import NodeConnections
 from fedrig.errors import BadInput, RunFailed
 from fedrig.launch.cluster import slurm, ssh
+from fedrig.launch.cluster.addresses import (
+    EVERYWHERE,
+    LOOPBACK,
+    cannot_listen,
+    from_elsewhere,
+    from_here,
+)
+from fedrig.launch.cluster.join_codes import RunSeries
 from fedrig.launch.cluster.placement import Placement, packed, port_range, spread
 from fedrig.launch.forkserver.client import CLOSE_SECONDS, ForkServerClient, Job, local_forkserver
 from fedrig.launch.forkserver.limits import check_open_file_limit
@@ -27,13 +32,13 @@ from fedrig.node.metering.host import cores
 from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.emulation.links import any_shaped
-from fedrig.protocols.events.run import JoinCodeIssued
+from fedrig.protocols.events.run import JoinCodeIssued, NodesAwaited
 from fedrig.protocols.events.stream import EventSink
+from fedrig.protocols.topologies.names import role_of
 from fedrig.protocols.wire.connection import Address
 from fedrig.protocols.wire.enrolment import JOINING_AT_ONCE, Registrar
 from fedrig.protocols.wire.tls import TlsNetwork, listening_socket
 
-LOOPBACK, EVERYWHERE = "127.0.0.1", "0.0.0.0"
 PORTS_AFTER = 200  # with --listen, the cloud and the fogs take the ports that follow it
 
 
@@ -85,10 +90,7 @@ class Cluster:
         try:
             self._socket = self._closing.enter_context(listening_socket(wanted))
         except OSError as error:
-            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-            raise BadInput(
-                f"Cannot listen on {wanted}: {reason}. Choose another --listen."
-            ) from None
+            raise BadInput(f"{cannot_listen(wanted, error)} Choose another --listen.") from None
         self.address = Address(wanted.host, port := self._socket.getsockname()[1])
         starters: list[Callable[[], Machine]] = []
         if hosts := placement.hosts:
@@ -113,9 +115,8 @@ class Cluster:
             starters = [partial(through_slurm, *step) for step in steps]
         elif placement.listen:
             ports = (port + 1, min(65535, port + PORTS_AFTER)) if wanted.port else (0, 0)
-            here = {EVERYWHERE: LOOPBACK, "::": "::1"}.get(wanted.host, wanted.host)
             options = {"bind": wanted.host, "advertise": "", "ports": ports}
-            self._machines = [Machine(None, Address(here, port), options)]
+            self._machines = [Machine(None, from_here(self.address), options)]
         else:
             self._machines = [Machine(None, self.address)]
         self._start_all(starters)
@@ -144,6 +145,7 @@ class Cluster:
         emit: EventSink,
         keep_log: Callable[[str, str], None] = lambda name, text: None,
         run: Experiment | None = None,
+        lobby: Lobby | None = None,
     ) -> AsyncIterator[None]:
         """Inside, every node has joined. Afterwards, none that we started is left.
 
@@ -155,16 +157,10 @@ class Cluster:
         )
         joining = sum(min(len(names), JOINING_AT_ONCE) for names, _ in processes)
         check_open_file_limit(len(members.names), joining + len(members.by_hand))
-        registrar, next_code = self._registrars()
-        network = TlsNetwork(
-            registrar.authority.credentials, partial(registrar.answer, assign=nodes.assign)
-        )
+        registrar = self._invite(nodes, emit) if self.placement.listen else Registrar()
+        answer = partial(registrar.answer, assign=nodes.assign, notice=nodes.admission.notice)
+        network = TlsNetwork(registrar.authority.credentials, answer)
         listener = await network.listen(self._socket.dup(), nodes)
-        if self.placement.listen:
-            shown = self.address
-            if shown.host in (EVERYWHERE, "::"):
-                shown = Address(socket.gethostname(), shown.port)
-            emit(JoinCodeIssued(str(shown), registrar.code.spelled()))
         jobs: dict[str, Job] = {}
         faults = run.faults if run else []
         kills = sorted((fault for fault in faults if fault.do == "kill"), key=lambda f: f.round)
@@ -196,13 +192,16 @@ class Cluster:
         supervising = [asyncio.create_task(supervise(*each)) for each in processes]
         watching, finished = asyncio.create_task(nodes.keep_watch()), False
         try:
+            emit(NodesAwaited(len(members.names), len(members.by_hand)))
+            if lobby:
+                await lobby.wait()
             await nodes.wait_for_everyone()
             yield
             finished = True
         finally:
             watching.cancel()
             listener.close()
-            await nodes.dismiss(finished, next_code)
+            await nodes.dismiss(finished)
             for job in jobs.values():
                 job.kill()
             await asyncio.wait(supervising, timeout=CLOSE_SECONDS if nodes.hellos else 0)
@@ -221,25 +220,22 @@ class Cluster:
             for together in packed(here, self.placement.processes, max(1, machine.cores // threads))
         ]
 
-    def _registrars(self) -> tuple[Registrar, str]:
-        """This run's authority, and the code of the next run on this port, for nodes that stay.
-
-        The next one's seed waits in a private file, and is used once.
-        """
-        if not self.placement.listen:
-            return Registrar(), ""
-        folder = Path(platformdirs.user_state_dir("fedrig"))
-        path, seed, following = (
-            folder / f"next-run-on-{self.address.port}",
-            None,
-            secrets.token_bytes(32),
+    def _invite(self, nodes: NodeConnections, emit: EventSink) -> Registrar:
+        """Shows how to join by hand, and completes the notice that such nodes are given."""
+        series, port, members = RunSeries(self.address.port), self.address.port, nodes.membership
+        self._closing.callback(series.end_run)
+        notice = nodes.admission.notice
+        registrar, notice.next_codes = series.next_run()
+        notice.has_lobby = members.has_lobby
+        if self._machines[0].options["ports"][0]:
+            listeners = sum(
+                name not in members.by_hand and role_of(name) != "edge" for name in members.names
+            )
+            notice.ports = [each for each in range(port + 1, port + 1 + listeners) if each < 65536]
+        shown = list(map(str, from_elsewhere(self.address)))
+        emit(
+            JoinCodeIssued(
+                shown, [port, *notice.ports], registrar.code.spelled(), members.has_lobby
+            )
         )
-        with suppress(OSError):
-            seed = path.read_bytes()
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            path.touch(mode=0o600)
-            path.write_bytes(following)
-        except OSError:
-            return Registrar(), ""
-        return Registrar(seed), Registrar(following).code.spelled()
+        return registrar

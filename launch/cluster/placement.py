@@ -18,7 +18,7 @@ from fedrig.protocols.config.schema import FEW_EDGES, MAX_EDGES, Experiment
 from fedrig.protocols.config.section import Names, Section
 from fedrig.protocols.topologies.names import role_of, with_role
 
-_NODE = re.compile(r"cloud|sensor|(edge|fog)-(0|[1-9]\d*)")
+NODE_NAME = re.compile(r"cloud|sensor|(edge|fog)-(0|[1-9]\d*)")
 
 
 def port_range(text: str) -> tuple[int, int]:
@@ -48,7 +48,7 @@ class SshHost(Section):
     @field_validator("nodes")
     @classmethod
     def _are_nodes(cls, names: list[str]) -> list[str]:
-        if not all(map(_NODE.fullmatch, names)):
+        if not all(map(NODE_NAME.fullmatch, names)):
             raise ValueError("Nodes are called cloud, fog-0, edge-0 and so on")
         return names
 
@@ -123,9 +123,11 @@ class Placement:
     hosts: HostsFile | None = None
     slurm: str | None = None  # further arguments for Slurm
     listen: str | None = None
-    wait: int = 0  # edges that are started by hand
+    wait: int = 0  # edges that are started by hand; in a lobby, so many start the run
     processes: int | None = None  # for the edges of each host
     options: tuple[str, ...] = field(default=(), repr=False)  # the same, for a command line
+    has_lobby: bool = False  # then all edges are started by hand
+    spare: int | None = None  # a lobby's places for latecomers
 
     @classmethod
     def chosen(
@@ -135,14 +137,20 @@ class Placement:
         listen: str | None = None,
         wait: int | None = None,
         processes: int | None = None,
+        lobby: bool = False,
+        spare: int | None = None,
     ) -> Placement:
         """From the arguments of a command or function, which may name only one kind of place."""
         if sum(map(bool, (hosts, slurm, listen))) > 1:
             raise BadInput("Choose one of --hosts, --slurm and --listen.")
-        if bool(listen) != (wait is not None) or not 0 < (1 if wait is None else wait) <= MAX_EDGES:
+        is_awaited = lobby or wait is not None
+        if bool(listen) != is_awaited or not 0 < (1 if wait is None else wait) <= MAX_EDGES:
             raise BadInput(
-                "Give --listen HOST:PORT together with --wait N, the edges that will join."
+                "Give --listen HOST:PORT together with --wait N, the edges that will join, or "
+                "with --lobby, to start with whoever has."
             )
+        if spare is not None and not (lobby and isinstance(spare, Integral) and spare >= 0):
+            raise BadInput("--spare goes with --lobby, and takes a whole number from 0.")
         if processes is not None and not (isinstance(processes, Integral) and processes > 0):
             raise BadInput(f"--processes takes a whole number from 1, and not {processes!r}.")
         arguments = slurm if isinstance(slurm, str) else "" if slurm else None
@@ -150,13 +158,13 @@ class Placement:
         if hosts:
             options = "--hosts", shown_path(Path(hosts).absolute())
         elif listen:
-            options = "--listen", listen, "--wait", str(wait)
+            options = "--listen", listen, *(("--lobby",) if lobby else ("--wait", str(wait)))
         elif slurm:
             options = (f"--slurm-args={arguments}",) if arguments else ("--slurm",)
         if processes:
             options += "--processes", str(processes)
         file = HostsFile.read(Path(hosts)) if hosts else None
-        return cls(file, arguments, listen, wait or 0, processes, options)
+        return cls(file, arguments, listen, wait or 0, processes, options, lobby, spare)
 
     def with_clock(self, settings: Experiment) -> Experiment:
         """Real hosts have speeds of their own, so there the clock is measured unless one is set."""

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from fedrig.coordinator.audience.lobby import Lobby
 from fedrig.coordinator.coordinator import Coordinator
 from fedrig.coordinator.membership.connections import expect_nodes
 from fedrig.coordinator.plan import Plan
@@ -27,14 +28,17 @@ from fedrig.launch.cluster.cluster import Cluster
 from fedrig.launch.forkserver import calls
 from fedrig.launch.forkserver.offload import offload
 from fedrig.launch.inference.answers import write_test_files
+from fedrig.launch.joining.lobby import lobby_rules
 from fedrig.launch.run import planning
 from fedrig.launch.run.warm_start import StartingPoint
+from fedrig.launch.watch.audience import Audience
+from fedrig.launch.watch.live_log import LiveLog
 from fedrig.node.metering.host import cores
 from fedrig.protocols.aio import in_own_loop
 from fedrig.protocols.arrays import Floats
 from fedrig.protocols.config import plugins
 from fedrig.protocols.config.schema import OWN_DATA, Experiment
-from fedrig.protocols.events.run import Note, RunResumable, RunStopped, SavingModels
+from fedrig.protocols.events.run import Note, RunPlanned, RunResumable, RunStopped, SavingModels
 from fedrig.protocols.events.stream import EventSink, EventStream
 from fedrig.protocols.topologies.names import with_role
 from fedrig.protocols.topologies.registry import topology_of
@@ -58,6 +62,15 @@ class Resumption:
             )
 
 
+def announce(plan: Plan, emit: EventSink) -> None:
+    """Says what is about to run, and what the user should know of it."""
+    table, fogs = plan.table, len(with_role("fog", plan.names))
+    rows, noun = table.counts()["rows"], table.schema.form.noun
+    emit(RunPlanned(table.name, table.simulated, rows, plan.settings, fogs, noun))
+    for note in plan.notes:
+        emit(Note(note))
+
+
 class RunExecutor:
     """Takes a run from its new or reopened folder to `result.json`.
 
@@ -74,8 +87,9 @@ class RunExecutor:
         began: float | None = None,
         resumption: Resumption | None = None,
         shared_costs: CostFile | None = None,
+        audience: Audience | None = None,
     ) -> None:
-        self._shared_costs = shared_costs
+        self._shared_costs, self._audience = shared_costs, audience or Audience()
         self._settings, self._plan, self._folder, self._resumption = (
             settings,
             plan,
@@ -85,12 +99,15 @@ class RunExecutor:
         self._began = began or time.monotonic()
         self._start = resumption.checkpoint if resumption else None
         self._totals = self._start.totals if self._start else Totals()
-        self._emit = EventStream(EventLog(folder, self._totals), sink)
+        self._emit = EventStream(
+            EventLog(folder, self._totals), LiveLog(folder, self._totals.rounds), sink
+        )
         self._coordinator: Coordinator | None = None
 
     def run(self, cluster: Cluster) -> RunResult:
         """Runs to the end. If it cannot, a run that has begun still gets its `result.json`."""
         try:
+            self._audience.attend(self._folder.path, self._emit)
             return in_own_loop(partial(self._run, cluster))
         finally:
             self._folder.close()
@@ -115,23 +132,28 @@ class RunExecutor:
         return result
 
     async def _coordinate(self, cluster: Cluster) -> Coordinator:
-        settings, code = self._settings, plugins.own_code(self._settings)
-        names = topology_of(settings).names(settings.edges or 0, settings.fogs)
-        nodes = expect_nodes(
-            names,
-            code,
-            self._emit,
-            with_role("edge", names)[: cluster.placement.wait],
-            settings.quorum,
+        settings, code, placement = (
+            self._settings,
+            plugins.own_code(self._settings),
+            cluster.placement,
         )
+        names = topology_of(settings).names(settings.edges or 0, settings.fogs)
+        by_hand = with_role("edge", names)[: None if placement.has_lobby else placement.wait]
+        nodes, lobby = expect_nodes(names, code, self._emit, by_hand, settings.quorum), None
+        if placement.has_lobby:
+            rules = lobby_rules(settings, placement, self._audience.page, bool(self._resumption))
+            lobby = Lobby(nodes, rules, self._emit)
         has_data: bool | None = False
-        if self._plan is None:
+        if self._plan is None and planning.may_bring_rows(settings):
             has_data = True if settings.data == OWN_DATA else None
         before = SiteProfiles.in_folder(self._folder.path) if self._start else None
         if not before and (start := StartingPoint.of(settings)):
             before = start.profiles  # the same tables then, so that the test rows are the same
         agreement = SchemaAgreement(nodes, settings, has_data, self._emit, before)
-        async with cluster.running(nodes, code, self._emit, self._folder.keep_log, settings):
+        async with cluster.running(nodes, code, self._emit, self._folder.keep_log, settings, lobby):
+            if lobby:
+                size = {"edges": len(nodes.membership.by_hand)}
+                self._settings = settings = settings.model_copy(update=size)
             budget = budget_for(settings, nodes, self._folder.path, has_begun=bool(self._start))
             plan = self._plan or self._plan_for(
                 await agreement.table(budget) or planning.table_for(settings)
@@ -139,7 +161,14 @@ class RunExecutor:
             agreement.record(self._folder.path)
             recorder = Recorder(plan, self._folder, self._totals)
             self._coordinator = Coordinator(
-                plan, nodes, recorder, self._emit, self._start, budget, self._shared_costs
+                plan,
+                nodes,
+                recorder,
+                self._emit,
+                self._start,
+                budget,
+                self._shared_costs,
+                self._audience.pace,
             )
             await self._coordinator.run()
         return self._coordinator
@@ -147,8 +176,7 @@ class RunExecutor:
     def _plan_for(self, table: Table) -> Plan:
         """The plan that had to wait until the edges had joined."""
         plan = planning.plan_for(self._settings, table)
-        for note in plan.notes:
-            self._emit(Note(note))
+        announce(plan, self._emit)
         if self._resumption:
             self._resumption.check_table(plan)
         else:

@@ -44,13 +44,18 @@ def table_for(settings: Experiment, least_classes: int = 2) -> Table:
     return read_table(ReadOptions(**settings.model_dump(include=TABLE_KEYS)), least_classes)
 
 
+def may_bring_rows(given: Experiment) -> bool:
+    """Whether the settings leave it to edges that join by hand to bring the data."""
+    return "data" not in given.model_fields_set or given.data == OWN_DATA
+
+
 def plan_if_known(given: Experiment, by_hand: int) -> tuple[Experiment, Plan | None]:
     """The plan, unless edges that join by hand may yet turn out to bring their own rows."""
     if by_hand > (given.edges or by_hand):
         raise BadInput(f"--wait {by_hand} is more than the run's {given.edges} edges.")
     if by_hand:
         all_by_hand = by_hand == (given.edges or by_hand)
-        is_open = all_by_hand and ("data" not in given.model_fields_set or given.data == OWN_DATA)
+        is_open = all_by_hand and may_bring_rows(given)
         given = given.model_copy(update={"edges": given.edges or by_hand})
         if is_open:  # what is wrong whatever the table is said now, and not when all have joined
             plain = Experiment().model_dump(include={*TABLE_KEYS, "init", "loss"})

@@ -16,16 +16,17 @@ from fedrig.coordinator.rounds.checkpoint import CHECKPOINT_FILE, Checkpoint
 from fedrig.errors import BadInput
 from fedrig.launch.cluster.cluster import Cluster
 from fedrig.launch.cluster.placement import Placement
+from fedrig.launch.joining.lobby import with_capacity
 from fedrig.launch.run import inheriting, loading, planning
-from fedrig.launch.run.executor import Resumption, RunExecutor
+from fedrig.launch.run.executor import Resumption, RunExecutor, announce
 from fedrig.launch.run.stored import Run
 from fedrig.launch.tables.dataframes import data_as_file
 from fedrig.launch.terminal.output import shown_path
 from fedrig.launch.terminal.progress import ProgressBar
+from fedrig.launch.watch.audience import Audience
 from fedrig.protocols.config.files import flattened
 from fedrig.protocols.config.schema import Experiment, Fault
-from fedrig.protocols.events.run import Note, RunPlanned, RunStopped
-from fedrig.protocols.topologies.names import with_role
+from fedrig.protocols.events.run import RunStopped
 from fedrig.protocols.version import build
 
 BY_ANOTHER_VERSION = "it was begun by another version of fedrig"
@@ -41,21 +42,30 @@ def start_run(
     placement: Placement,
     progress: bool,
     began: float,
+    audience: Audience,
 ) -> Run:
     """Runs the experiment in a file, with the overrides on top. Their `data` may be a DataFrame."""
     with data_as_file(overrides) as given:
         loaded = placement.with_clock(inheriting.load(file, given))
         if out:
             check_unused(out)
-        settings, plan = planning.plan_if_known(loaded, placement.wait)
+        if placement.has_lobby:
+            settings, plan = with_capacity(loaded, placement), None
+        else:
+            settings, plan = planning.plan_if_known(loaded, placement.wait)
         with _progress_bar(settings, plan, progress) as bar, Cluster(placement) as cluster:
             folder = RunFolder.create(out, settings, plan.table.sha256 if plan else None)
-            RunExecutor(settings, plan, folder, bar, began).run(cluster)
+            RunExecutor(settings, plan, folder, bar, began, audience=audience).run(cluster)
     return Run(folder.path)
 
 
 def resume_run(
-    path: Path, changes: Mapping[str, Any], placement: Placement, progress: bool, began: float
+    path: Path,
+    changes: Mapping[str, Any],
+    placement: Placement,
+    progress: bool,
+    began: float,
+    audience: Audience,
 ) -> Run:
     """Finishes the run in a folder, unless it is finished. `changes` are of `MAY_CHANGE`."""
     run = Run(path)
@@ -85,8 +95,9 @@ def resume_run(
         source = checkpoint or identity
         resumption = Resumption(checkpoint, source.data_sha256 if source else None)
         faults = _faults_left(run, stored, checkpoint.totals.rounds if checkpoint else 0)
+        by_hand = (stored.edges or 0) if placement.has_lobby else placement.wait
         settings, plan = planning.plan_if_known(
-            stored.model_copy(update={"faults": faults}), placement.wait
+            stored.model_copy(update={"faults": faults}), by_hand
         )
         if plan:
             resumption.check_table(plan)
@@ -100,7 +111,9 @@ def resume_run(
             folder.cut_back(checkpoint.file_bytes if checkpoint else {})
             record = folder.record_inputs if changes else folder.record_identity
             record(stored, plan.table.sha256 if plan else resumption.data_sha256)
-            RunExecutor(settings, plan, folder, bar, began, resumption).run(cluster)
+            RunExecutor(settings, plan, folder, bar, began, resumption, audience=audience).run(
+                cluster
+            )
     return Run(run.folder)
 
 
@@ -178,12 +191,5 @@ def _shown(value: object) -> str:
 def _progress_bar(settings: Experiment, plan: Plan | None, shown: bool) -> ProgressBar:
     bar = ProgressBar(settings.rounds, shown)
     if plan:
-        table, fogs = plan.table, len(with_role("fog", plan.names))
-        bar(
-            RunPlanned(
-                table.name, table.simulated, len(table.rows), settings, fogs, table.schema.form.noun
-            )
-        )
-        for note in plan.notes:
-            bar(Note(note))
+        announce(plan, bar)
     return bar

@@ -1,6 +1,5 @@
 """Event sinks that show progress on standard error."""
 
-import sys
 from contextlib import suppress
 from itertools import count
 from typing import Any, Self
@@ -10,14 +9,15 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from fedrig.coordinator.report.findings import in_sentence
 from fedrig.coordinator.report.format import number
 from fedrig.launch.terminal.output import console
-from fedrig.launch.terminal.streams import say
 from fedrig.launch.terminal.wording import message_of, status_of
 from fedrig.protocols.events.run import (
     JoinCodeIssued,
     NodeLost,
     NodePrinted,
+    PageServed,
     RoundFinished,
     RunResumable,
+    StartRefused,
     TablesCompared,
 )
 from fedrig.protocols.events.stream import Event, EventSink
@@ -31,8 +31,8 @@ class ProgressBar:
     """An event sink, and a context manager in which its bar is drawn.
 
     The bar is gone when it is done, and is not drawn where there is no terminal. Unless `shown`,
-    nothing is printed but what the run could not start without: a join code, and how the sites'
-    tables differ. What the user's own code prints is always shown.
+    nothing is printed but what the run could not start without: a join code, the page's address,
+    and how the sites' tables differ. What the user's own code prints is always shown.
     """
 
     def __init__(self, total: int, shown: bool) -> None:
@@ -107,12 +107,4 @@ class ProgressBar:
 
 def _is_always_shown(event: Event) -> bool:
     differs = isinstance(event, TablesCompared) and bool(event.differences)
-    return differs or isinstance(event, JoinCodeIssued | NodePrinted)
-
-
-def show_to_owner(event: Event) -> None:
-    """The sink of a node that was started by hand."""
-    if message := message_of(event):
-        say(message, err=True)
-    elif sys.stderr.isatty() and (status := status_of(event)):
-        print(printable(status), end="\r", file=sys.stderr, flush=True)
+    return differs or isinstance(event, JoinCodeIssued | StartRefused | PageServed | NodePrinted)

@@ -91,7 +91,7 @@ _EVENTS: dict[type[events.NodeEvent], Reveals] = {
 # measured, or is a figure of the test and validation rows.
 TO_COORDINATOR: dict[type[Message], dict[str, _Rule]] = {
     control.Hello: _always(
-        "version code host pid process is_packed open_files cores cpu has_data demands"
+        "version code host pid process is_packed open_files cores cpu has_data demands label"
     ),
     control.Described: {"profile": _Rule(Reveals.FIGURES, _layout)},
     control.SetupDone: _always("host port test_rows validation_rows")

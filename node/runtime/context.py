@@ -30,6 +30,7 @@ class NodeOptions:
     advertise: str = "127.0.0.1"  # empty means wherever the dialer finds the coordinator
     ports: tuple[int, int] = (0, 0)
     host: str | None = None  # what to call this machine, if not its own name
+    label: str = ""  # what to show it as, such as a student's name
     data: Mapping[str, Any] | None = None  # the fields of `ReadOptions`, for a node's own table
     demands: PrivacySettings | None = None  # the least that a run must give
     emit: EventSink = lambda event: None  # for what its owner should see

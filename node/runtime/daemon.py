@@ -20,6 +20,7 @@ from fedrig.node.serving.tier import TierServer
 from fedrig.node.training.faults import NodeKilled
 from fedrig.node.training.session import TrainingSession
 from fedrig.protocols.config import plugins
+from fedrig.protocols.events.owner import StandingsReceived
 from fedrig.protocols.events.run import TablesCompared
 from fedrig.protocols.messages import control, inference
 from fedrig.protocols.messages.base import Message
@@ -78,6 +79,7 @@ class Daemon:
                 cpu=cpu_model(),
                 has_data=options.data is not None,
                 demands=options.demands,
+                label=options.label,
             ),
         )
 
@@ -90,6 +92,8 @@ class Daemon:
             self.training.lose(message.names)
         elif isinstance(message, control.Compared):
             self._context.options.emit(TablesCompared(**vars(message)))
+        elif isinstance(message, control.Standings):
+            self._context.options.emit(StandingsReceived(message))
         elif not isinstance(message, control.Heartbeat):
             self._orders.put_nowait(message)
 

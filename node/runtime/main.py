@@ -2,30 +2,32 @@
 
 import asyncio
 import socket
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from math import inf
 
 from fedrig.errors import BadInput, RunFailed
 from fedrig.node.runtime.context import NodeContext, NodeOptions
 from fedrig.node.runtime.daemon import Daemon
+from fedrig.node.runtime.dialing import Retries, Visit
 from fedrig.node.runtime.process import NodeProcess, PackedProcess
 from fedrig.node.training.faults import NodeKilled
-from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.events.owner import (
-    CoordinatorAwaited,
     CoordinatorLost,
     JoinedRun,
 )
 from fedrig.protocols.messages.control import Stop
 from fedrig.protocols.wire.certificates import name_in
 from fedrig.protocols.wire.connection import Address
-from fedrig.protocols.wire.enrolment import JoinCode, NoFreePlace, Refused, enrol
+from fedrig.protocols.wire.enrolment import (
+    TICKET_MARK,
+    JoinCode,
+    NoFreePlace,
+    OtherRun,
+    Refused,
+    enrol,
+)
 from fedrig.protocols.wire.tls import TlsNetwork
-
-RETRY_SECONDS = 1.0
 
 
 async def run_node(
@@ -33,41 +35,41 @@ async def run_node(
     code: JoinCode,
     name: str,
     options: NodeOptions,
-    by_hand: bool = False,
+    visit: Visit | None = None,
     retry_seconds: float = 60.0,
     packed: PackedProcess | None = None,
 ) -> Stop:
-    """Serves one run. For `retry_seconds` seconds at a time, it tries to reach the coordinator."""
-    has_joined, give_up = False, inf
+    """Serves one run. For `retry_seconds` seconds at a time, it tries to reach the coordinator.
+
+    On a `visit`, it raises `OtherRun` if another run has taken this one's address.
+    """
+    has_joined, by_hand = False, visit is not None
+    ticket = TICKET_MARK + visit.ticket if visit and visit.ticket else ""
+    retries = Retries(coordinator, retry_seconds, options.emit)
     while True:
         process = packed or NodeProcess()
         try:
             async with process.dialing(coordinator):
-                credentials = await enrol(coordinator, code, name)
-        except (OSError, Refused) as error:
+                credentials = await enrol(coordinator, code, name + ticket)
+        except (OSError, NoFreePlace) as error:
             # Having been cut off, a node may be back before its place is known to be free.
-            if isinstance(error, Refused) and not (has_joined and isinstance(error, NoFreePlace)):
-                raise (RunFailed if has_joined else BadInput)(str(error)) from None
-            if give_up == inf:
-                give_up = time.monotonic() + retry_seconds
-                options.emit(CoordinatorAwaited(str(coordinator)))
-            if time.monotonic() > give_up:
+            if isinstance(error, NoFreePlace) and not (
+                has_joined or (visit and visit.waits_for_place)
+            ):
+                raise BadInput(str(error)) from None
+            try:
+                await retries.after(error)
+            except RunFailed:
                 if packed and has_joined:  # the others in its process may be well
                     return Stop()
-                raise RunFailed(
-                    f"No coordinator answered at {coordinator} for {retry_seconds:g} s "
-                    f"({str(error) or 'timed out'}). Check the address, and any firewall."
-                ) from None
-            await asyncio.sleep(RETRY_SECONDS)
+                raise
             continue
-        if by_hand and not has_joined:  # its code may have been edited while it waited for this run
-            code_now = {
-                key: FrozenFile.read_code(file.path, with_data=key == "model")
-                for key, file in options.code.items()
-            }
-            options = replace(options, code=code_now)
+        except Refused as error:
+            if by_hand and isinstance(error, OtherRun):
+                raise
+            raise (RunFailed if has_joined else BadInput)(str(error)) from None
         name, has_joined, cpu = name_in(credentials.certificate), True, process.cpu_clock()
-        options.emit(JoinedRun(name))
+        options.emit(JoinedRun(name, options.label))
         placed = _facing(coordinator, options) if by_hand else options
         network = TlsNetwork(credentials, before_io=cpu.claim, dialing=process.dialing)
         worker = partial(process.worker, cpu=cpu)
@@ -93,7 +95,7 @@ async def run_node(
             raise daemon.failure
         if stop:
             return stop
-        give_up = inf
+        retries = Retries(coordinator, retry_seconds, options.emit)
 
 
 async def run_packed(

@@ -7,14 +7,40 @@ from typing import Any
 from fedrig.protocols.arrays import FloatRows, Floats
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.events.stream import Event
+from fedrig.protocols.messages.control import Standings
 from fedrig.protocols.tasks.base import Truth
+from fedrig.protocols.wire.connection import Address
 
 
 @dataclass(frozen=True)
 class CoordinatorAwaited(Event):
     """Nothing answers at the coordinator's address yet."""
 
-    address: str
+    address: Address
+    error: OSError
+
+
+@dataclass(frozen=True)
+class RunFound(Event):
+    """The code is right, and the node has all that the run asks for. It loads TensorFlow next."""
+
+
+@dataclass(frozen=True)
+class PlaceAwaited(Event):
+    """The run has no free place, so the node waits for one, or for the next run."""
+
+
+@dataclass(frozen=True)
+class PortsBlocked(Event):
+    """The coordinator answers, but a firewall seems to guard the ports of its cloud or fogs."""
+
+    host: str
+    ports: list[int]
+
+
+@dataclass(frozen=True)
+class RunMissed(Event):
+    """The node's run ended while the node was away, and another has begun."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +48,7 @@ class JoinedRun(Event):
     """The node has its certificate, and so its name."""
 
     name: str
+    label: str = ""
 
 
 @dataclass(frozen=True)
@@ -60,6 +87,13 @@ class OwnRowsScored(Event):
     outputs: dict[str, FloatRows]  # of the "global" and the "personalised" model
     final_weights: dict[str, Floats]  # after the last round, by the names of their files
     epsilon: float | None = None  # that this edge has spent so far, by its own account
+
+
+@dataclass(frozen=True)
+class StandingsReceived(Event):
+    """The coordinator has said how the whole run is doing."""
+
+    standings: Standings
 
 
 @dataclass(frozen=True)

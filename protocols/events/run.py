@@ -39,8 +39,35 @@ class NodePrinted(Event):
 class JoinCodeIssued(Event):
     """Edges can now be started by hand. The code is a secret, so this event is never logged."""
 
-    address: str
+    addresses: list[str]  # the likeliest first
+    ports: list[int]  # that a firewall must let through: the coordinator's, the cloud's, the fogs'
     code: str = field(repr=False)
+    has_lobby: bool = False
+
+
+@dataclass(frozen=True)
+class PageServed(Event):
+    """The live page is up. The second address has the token in it, so this is never logged."""
+
+    url: str
+    control_url: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class StartRefused(Event):
+    """The run was asked to start, and cannot with those who are in its lobby."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class PlacesKept(Event):
+    """The run starts with empty places, for latecomers."""
+
+    logged_as = "places kept"
+    irreproducible = "it started with empty places"
+
+    places: list[str]
 
 
 @dataclass(frozen=True)
@@ -62,15 +89,20 @@ class NodeJoined(Event):
     host: str
     pid: int
     has_data: bool
-    by_hand: tuple[int, int] | None  # for a node started by hand: how many are in, out of how many
+    # For a node that was started by hand: how many are in, and out of how many if that is known.
+    by_hand: tuple[int, int | None] | None
+    label: str = ""  # the name that its owner gave
 
 
 @dataclass(frozen=True)
 class NodeLeft(Event):
     """A node that was started by hand went away, or was refused, before the start."""
 
+    logged_as = "left"
+
     node: str
     reason: str
+    label: str = ""
 
 
 @dataclass(frozen=True)
@@ -94,6 +126,7 @@ class NodeLost(Event):
     node: str
     reason: str
     is_news: bool  # False if it keeps the run from starting, whose error then says it all
+    label: str = ""
 
 
 @dataclass(frozen=True)
@@ -105,6 +138,7 @@ class NodeRejoined(Event):
     node: str
     host: str
     pid: int
+    label: str = ""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ class Event:
         if self.logged_as is None:
             return None
         kept = {key: value for key, value in vars(self).items() if key not in self.not_logged}
+        if kept.get("label") == "":
+            del kept["label"]
         return {"event": self.logged_as, **kept}
 
 

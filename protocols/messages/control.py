@@ -20,8 +20,8 @@ After its `Hello`, and but for `Printed`, a node speaks only to answer an order,
     SaveState     -> StateSaved     for a checkpoint
     MeasureDevice -> DeviceMeasured only in `fedrig calibrate`
 
-A node may give `Failed` in place of any answer. `Heartbeat`, `Compared`, `PeersLost` and `Stop` get
-no answer, and take effect even while the node is busy with an order.
+A node may give `Failed` in place of any answer. `Heartbeat`, `Compared`, `Standings`, `PeersLost`
+and `Stop` get no answer, and take effect even while the node is busy with an order.
 """
 
 from typing import NamedTuple
@@ -38,6 +38,8 @@ from fedrig.protocols.messages.evaluation import Tally
 from fedrig.protocols.messages.privacy import PrivacyPlan
 from fedrig.protocols.messages.training import Amount
 from fedrig.protocols.privacy.settings import PrivacySettings
+
+MOST_LABEL = 40  # characters
 
 
 class Heartbeat(Message):
@@ -58,6 +60,7 @@ class Hello(Message):
     cpu: str
     has_data: bool  # a table of its own
     demands: PrivacySettings | None = None  # the least that its owner accepts
+    label: str = Field("", max_length=MOST_LABEL)  # what its owner wants it to be shown as
 
 
 class Describe(Message):
@@ -377,6 +380,19 @@ class Printed(Message):
     text: str = Field(max_length=10_000)
 
 
+class Standings(Message):
+    """After a round: the whole run's figures, for a node's owner to set their own beside."""
+
+    round: int
+    is_last: bool
+    metric: str
+    score: float | None  # on all edges' test rows
+    edges: int  # that are in the run now
+    rows: int  # that those train on
+    own_bytes: int  # sent by this node so far
+    bytes: int | None  # and by all edges; None where it would show how many were sampled
+
+
 class PeersLost(Message):
     """Tells the nodes that some of them are gone, so that nobody waits for those."""
 
@@ -395,4 +411,3 @@ class Stop(Message):
 
     refusal: str = ""  # why it was not admitted
     finished: bool = False
-    next_code: str = ""  # for a node that stays: the join code of the next run at this address

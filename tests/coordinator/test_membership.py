@@ -28,6 +28,7 @@ from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.messages import control
 from fedrig.protocols.version import build
 from fedrig.protocols.wire.connection import Address
+from fedrig.protocols.wire.notice import SAME_VERSION
 
 NAMES = ["cloud", "edge-0", "edge-1"]
 
@@ -237,9 +238,29 @@ def test_another_fedrig_or_other_code_is_refused_with_the_reason():
     code = {"model": FrozenFile.read_code(Path(write("m.py", "build = 1")))}
     assert answer_to(code, code={"model": code["model"].sha256}) == ("", ACTIVE)
     assert answer_to({}, version="0.0.1+abc") == (
-        f"it has fedrig 0.0.1+abc, and the coordinator has {build()}",
+        f"it has fedrig 0.0.1+abc, and the coordinator has {build()}. {SAME_VERSION}",
         EXPECTED,
     )
     for theirs in ({}, {"model": "another hash"}):
         refusal, status = answer_to(code, code=theirs)
         assert "m.py, given as --model m.py:NAME" in refusal and status is EXPECTED
+
+
+def test_a_class_keeps_a_lost_place_for_its_ticket_and_gives_a_latecomer_a_vacant_one():
+    members = Membership(["cloud", "edge-0", "edge-1", "edge-2"], ["edge-0", "edge-1", "edge-2"])
+    members.has_lobby = True
+
+    def join(wanted, ticket):
+        if name := members.enrol(wanted, 0, ticket):
+            members.connect(name), members.admit(name)
+        return name
+
+    assert (join("", "first"), members.drop("edge-0", "asleep")) == ("edge-0", "left")
+    assert (join("", "second"), join("edge-0", "first")) == ("edge-0", "edge-1")
+    members.vacate("edge-2"), members.start()
+    assert join("edge-1", "first") is None  # its old connection is not known to be dead yet
+    members.drop("edge-1", "asleep")
+    assert members.losses() == {"edge-1": "asleep"}
+    assert (join("", "late"), join("", "later")) == ("edge-2", None)
+    assert join("", "first") == "edge-1"  # started again, under the same name
+    assert members.readmit() == ["edge-1", "edge-2"] and not members.vacant | members.lost.keys()

@@ -70,8 +70,30 @@ def ssh_setup(folder, port=22, environment=""):
     return shutil.which("sshd", path=PATH), "-D", "-f", folder / "sshd_config"
 
 
+@contextmanager
+def network(prefix, addresses):
+    """A laptop at 10.99.0.1, which is also the switch, and a host at each address.
+
+    Nothing leads out of them. Yields the prefix that runs a command on the laptop, and each host's.
+    The laptop's link to host N is called toN.
+    """
+    need("ip")
+    with ExitStack() as stack:
+        on_laptop, hosts = stack.enter_context(namespace(laptop := f"{prefix}-laptop")), []
+        sh("ip", "-n", laptop, "link", "add", "lan", "up", "type", "bridge")
+        sh("ip", "-n", laptop, "address", "add", "10.99.0.1/24", "dev", "lan")
+        for number, address in enumerate(addresses):
+            hosts.append(stack.enter_context(namespace(name := f"{prefix}-{number}")))
+            cable = f"to{number} type veth peer eth0 netns {name}".split()
+            sh("ip", "-n", laptop, "link", "add", *cable)
+            sh("ip", "-n", laptop, "link", "set", f"to{number}", "master", "lan", "up")
+            sh("ip", "-n", name, "address", "add", f"{address}/24", "dev", "eth0")
+            sh("ip", "-n", name, "link", "set", "eth0", "up")
+        yield on_laptop, hosts
+
+
 class Site:
-    """A laptop, which is also the switch, and three hosts. Nothing leads out of them."""
+    """A `network` of three hosts, each with an sshd."""
 
     def __init__(self, folder):
         self.folder, self.prefix = folder, f"fedrig{os.getpid()}"
@@ -81,32 +103,9 @@ class Site:
     def up(self):
         need("ip", "sshd", "ssh")
         with ExitStack() as stack:
-            self.laptop = stack.enter_context(namespace(laptop := f"{self.prefix}-laptop"))
+            self.laptop, self.hosts = stack.enter_context(network(self.prefix, self.addresses))
             sshd = ssh_setup(self.folder)
-            sh("ip", "-n", laptop, "link", "add", "lan", "up", "type", "bridge")
-            sh("ip", "-n", laptop, "address", "add", "10.99.0.1/24", "dev", "lan")
-            self.hosts = []
-            for number, address in enumerate(self.addresses):
-                self.hosts.append(
-                    inside := stack.enter_context(namespace(name := f"{self.prefix}-{number}"))
-                )
-                sh(
-                    "ip",
-                    "-n",
-                    laptop,
-                    "link",
-                    "add",
-                    f"to{number}",
-                    "type",
-                    "veth",
-                    "peer",
-                    "eth0",
-                    "netns",
-                    name,
-                )
-                sh("ip", "-n", laptop, "link", "set", f"to{number}", "master", "lan", "up")
-                sh("ip", "-n", name, "address", "add", f"{address}/24", "dev", "eth0")
-                sh("ip", "-n", name, "link", "set", "eth0", "up")
+            for inside in self.hosts:
                 stack.enter_context(daemon(*inside, *sshd))
                 wait_for(lambda inside=inside: sh(*inside, "ss", "-Hltn"), 10)
             yield self

@@ -23,6 +23,7 @@ from fedrig.coordinator.results.summary import Ending
 from fedrig.coordinator.results.totals import Totals
 from fedrig.coordinator.setup.agreement import SchemaAgreement
 from fedrig.launch.run import inheriting, planning
+from fedrig.launch.watch.live_log import LiveLog
 from fedrig.node.learning import programs
 from fedrig.node.metering.cpu import CpuClock
 from fedrig.node.runtime.context import NodeContext, NodeOptions
@@ -202,7 +203,9 @@ class Played:
         return [event for event in self.run.events if event["event"] == kind]
 
 
-def play(meddle=None, real=False, own_tables=None, disorder=None, packed=False, **settings):
+def play(
+    meddle=None, real=False, own_tables=None, disorder=None, packed=False, pace=None, **settings
+):
     """Runs an experiment. Unless `real`, a NumPy model stands in for TensorFlow's.
 
     `meddle(world, name, work, round)` is awaited before each piece of a node's computing, where
@@ -218,17 +221,19 @@ def play(meddle=None, real=False, own_tables=None, disorder=None, packed=False, 
     engine = nullcontext() if real else mock.patch.multiple(programs, **toy.ENGINE)
     world = World(disorder)
     with engine, closing(folder):
-        return on_fake_clock(_play(given, plan, folder, meddle, world, own_tables or {}, packed))
+        return on_fake_clock(
+            _play(given, plan, folder, meddle, world, own_tables or {}, packed, pace)
+        )
 
 
-async def _play(settings, plan, folder, meddle, world, own_tables, packed):
+async def _play(settings, plan, folder, meddle, world, own_tables, packed, pace):
     def follow(event):
         world.events.append(event)
         if isinstance(event, RoundStarted):
             world.round = event.round
 
     code, totals = plugins.own_code(settings), Totals()
-    emit = EventStream(EventLog(folder, totals), follow)
+    emit = EventStream(EventLog(folder, totals), LiveLog(folder, 0), follow)
     names = topology_of(settings).names(settings.edges, settings.fogs)
     world.nodes = nodes = expect_nodes(names, code, emit, list(own_tables), settings.quorum)
     agreement = SchemaAgreement(nodes, settings, bool(own_tables), emit)
@@ -265,7 +270,7 @@ async def _play(settings, plan, folder, meddle, world, own_tables, packed):
         plan = plan or planning.plan_for(settings, await agreement.table(budget))
         agreement.record(folder.path)
         recorder = Recorder(plan, folder, totals)
-        coordinator = Coordinator(plan, nodes, recorder, emit, None, budget, EqualCosts())
+        coordinator = Coordinator(plan, nodes, recorder, emit, None, budget, EqualCosts(), pace)
         try:
             await coordinator.run()
         except RunFailed as failure:

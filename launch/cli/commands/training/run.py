@@ -7,6 +7,7 @@ import click
 
 from fedrig.errors import RunFailed
 from fedrig.launch import api
+from fedrig.launch.cli.audience import audience_in, audience_options
 from fedrig.launch.cli.help import SectionedCommand
 from fedrig.launch.cli.options import (
     json_option,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 @placement_options
 @processes_option
 @listen_options
+@audience_options
 @click.option(
     "--out", metavar="FOLDER", help="A new folder for the results.  [default: under runs/]"
 )
@@ -42,9 +44,9 @@ def run(experiment: str | None, out: str | None, as_json: bool, **given: Any) ->
     win. `fedrig settings WORD` says more about any of them.
     """
     local_forkserver()  # now, since checking a --set loads every strategy
-    show_outcome(
-        lambda: api.run(experiment, out=out, **placement_in(given), **overrides(given)), as_json
-    )
+    arguments = placement_in(given) | overrides(given)
+    with audience_in(given) as audience:
+        show_outcome(lambda: api.run(experiment, out=out, **audience, **arguments), as_json)
 
 
 def show_outcome(work: Callable[[], Run], as_json: bool) -> None:

@@ -48,6 +48,15 @@ class SiteRecorder:
         assert found
         return found
 
+    @property
+    def has_taken_part(self) -> bool:
+        """Whether the node got as far as building the model."""
+        return self._node is not None
+
+    def scores_after(self, round: int) -> Metrics | None:
+        """On this node's test rows. None if it has none, or was not there."""
+        return self._rounds.get(round)
+
     def how_to_come_back(self) -> str:
         """A sentence for a node that had a place in a run that did not finish, or else nothing."""
         return f" If it is resumed, join with --name {self._node.name}." if self._node else ""

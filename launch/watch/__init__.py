@@ -1,0 +1,1 @@
+"""The live page: a process of its own that follows a run's folder, and serves what it finds."""
