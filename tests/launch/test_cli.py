@@ -19,6 +19,7 @@ import pytest
 from click.testing import CliRunner
 from shell import (
     NOISY_MODEL,
+    ROOT,
     fedrig,
     gated_star,
     is_gone,
@@ -71,6 +72,16 @@ def test_every_command_has_examples_that_parse(command):
         if not line.endswith("--help"):
             given = parsed(shlex.split(line))
             loading.load(None, overrides(given | {"devices": None}))  # that file is not here
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.stem
+)
+def test_the_commands_in_the_manual_parse(page):
+    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
+    script = "".join(blocks).replace("\\\n", " ")
+    for line in re.findall(r"^fedrig (.+?)(?: > \S+)?$", script, re.MULTILINE):
+        overrides(parsed(shlex.split(line, comments=True)))
 
 
 def test_the_help_of_run_has_every_option_once_under_a_heading():
