@@ -22,6 +22,11 @@ from fedrig.protocols.version import build
 IDENTITY_FILE = "inputs.json"
 
 
+def digest(*parts: object) -> str:
+    """The SHA-256 of plain values, in hexadecimal. The order of keys does not count."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
 class RunIdentity(StoredFile):
     """What `inputs.json` holds."""
 
@@ -52,8 +57,7 @@ class RunIdentity(StoredFile):
     @property
     def sha256(self) -> str:
         """One hash of it all. The table counts by its contents, and not by where it lies."""
-        parts = self.settings | {"data": self.data_sha256}, self.files, self.fedrig
-        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+        return digest(self.settings | {"data": self.data_sha256}, self.files, self.fedrig)
 
     def check_files(self, settings: Experiment, keys: Iterable[str]) -> None:
         """Raises `BadInput` if a file that these settings name is not the one that the run had."""

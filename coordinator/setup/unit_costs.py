@@ -6,19 +6,17 @@ kept in those before it. So a model is measured once on a host, all runs of a st
 costs even if the cache is emptied meanwhile, and a run's own file needs nothing else.
 """
 
-import hashlib
-import json
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
 from filelock import FileLock
 from pydantic import NonNegativeFloat, TypeAdapter
 
+from fedrig.cache import cache_folder
 from fedrig.coordinator.membership.connections import NodeConnections
 from fedrig.coordinator.results.files import write_json
+from fedrig.coordinator.results.identity import digest
 from fedrig.datasets.tabular.encoding import Encoding
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.emulation.units import OF_ANY_MODEL
@@ -29,11 +27,6 @@ _ANY_MODEL = "any model"
 _STORED = TypeAdapter(dict[str, dict[str, NonNegativeFloat]])
 # The settings, beside the shape of an example, that decide how long a step or a score takes.
 _OF_MODEL = {"hidden", "dropout", "batch_norm", "one_step", "pooling", "optimizer", "threads"}
-
-
-def _digest(*parts: object) -> str:
-    """A short hash of plain values."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def rounded_cost(seconds: float) -> float:
@@ -50,7 +43,7 @@ def model_fingerprint(settings: Experiment, encoding: Encoding) -> str:
     ]
     shape = encoding.input_shape, len(encoding.classes), form.task, form.is_bytes
     steps = bool(settings.momentum), bool(settings.weight_decay)
-    return _digest(code, settings.model_dump(include=_OF_MODEL), shape, steps)
+    return digest(code, settings.model_dump(include=_OF_MODEL), shape, steps)[:16]
 
 
 class CostFile:
@@ -62,8 +55,7 @@ class CostFile:
     @classmethod
     def in_cache(cls, *host: object) -> CostFile:
         """This user's, for a CPU and its libraries, and for this very fedrig."""
-        root = os.environ.get("FEDRIG_CACHE") or platformdirs.user_cache_dir("fedrig")
-        return cls(Path(root, "costs", f"{_digest(*host, build())}.json"))
+        return cls(cache_folder() / "costs" / f"{digest(*host, build())[:16]}.json")
 
     def _read(self) -> dict[str, dict[str, float]]:
         with suppress(OSError, ValueError):

@@ -1,13 +1,12 @@
 """The image sets that are fetched on first use, and kept in the user's cache folder."""
 
-import os
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 
+from fedrig.cache import cache_folder
 from fedrig.datasets.arrays.files import read_arrays
 from fedrig.datasets.arrays.named import Arrays
 from fedrig.errors import BadInput
@@ -56,8 +55,7 @@ class Download:
     def _fetched(self) -> Path:
         import pooch
 
-        root = os.environ.get("FEDRIG_CACHE") or platformdirs.user_cache_dir("fedrig")
-        path = Path(root, "data", f"{self.name}.npz").absolute()
+        path = cache_folder() / "data" / f"{self.name}.npz"
         pooch.get_logger().setLevel("WARNING")
         try:
             with closing(_DownloadBar(self.name)) as bar:

@@ -1,7 +1,5 @@
 """Running a study's cells, reusing those that are finished, and writing its tables."""
 
-import hashlib
-import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -18,7 +16,7 @@ from fedrig.coordinator.report.format import listing
 from fedrig.coordinator.report.study_page import study_page
 from fedrig.coordinator.results.files import as_csv, write_whole
 from fedrig.coordinator.results.folder import RUNS, RunFolder, fresh_folder
-from fedrig.coordinator.results.identity import RunIdentity
+from fedrig.coordinator.results.identity import RunIdentity, digest
 from fedrig.coordinator.results.result import RESULT_FILE, RunResult
 from fedrig.coordinator.setup.unit_costs import CostFile
 from fedrig.datasets.split import VALIDATION_SHARE, SplitRule
@@ -131,8 +129,8 @@ class StudyRunner:
     def open_folder(self, out: Path | None, base: Experiment) -> Path:
         """Makes the study's folder, or finds it again. Without `out`, it is named by a hash."""
         given = base.model_dump(mode="json", exclude_defaults=True) | {"data": Path(base.data).name}
-        identity = _digest(given, self._first)
-        root = out or RUNS / f"compare-{_digest(identity, list(self._variants))}"
+        identity = digest(given, self._first)[:8]
+        root = out or RUNS / f"compare-{digest(identity, list(self._variants))[:8]}"
         marker, text = root / MARKER_FILE, f"format 2: {identity}"
         if not marker.is_file():
             fresh_folder(root, "compare")
@@ -184,7 +182,7 @@ class StudyRunner:
         """The folder of a finished run with the same identity and placement, or else a new one."""
         identity = RunIdentity.of(self._variants[label], self._tables[label].sha256)
         name = re.sub(r"[^A-Za-z0-9.=-]+", "_", label)[-60:]
-        parent = root / "runs" / f"{name}-{_digest(identity.sha256, repr(placement))}"
+        parent = root / "runs" / f"{name}-{digest(identity.sha256, repr(placement))[:8]}"
         for attempt in count(1):
             path = parent / (repeat if attempt == 1 else f"{repeat}-try-{attempt}")
             result = path / RESULT_FILE
@@ -234,10 +232,6 @@ def _differing_defaults(
             )
             notes.append(f"The variants also differ in {key}, by default: {listed}.")
     return notes
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def _write(study: StudyResult, root: Path) -> None:

@@ -18,8 +18,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
 
-import platformdirs
-
+from fedrig.cache import cache_folder
 from fedrig.errors import BadInput
 from fedrig.node.metering.host import cpu_model
 
@@ -132,16 +131,15 @@ def libraries() -> dict[str, str]:
     return {name: str(import_module(name).__version__) for name in ("tensorflow", "keras", "numpy")}
 
 
-def _cache_folder() -> Path:
+def _xla_folder() -> Path:
     """It holds machine code, so it is private, and apart for all that the code depends on."""
     key = f"{cpu_model()} {libraries()['tensorflow']} {os.environ.get('XLA_FLAGS', '')}"
-    root = os.environ.get("FEDRIG_CACHE") or platformdirs.user_cache_dir("fedrig")
-    return Path(root, f"xla-{hashlib.sha256(key.encode()).hexdigest()[:16]}").absolute()
+    return cache_folder() / f"xla-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
 
 def _usable_cache() -> Path | None:
     """XLA raises if it cannot write there, so without a good folder it gets none."""
-    folder = _cache_folder()
+    folder = _xla_folder()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()
@@ -162,7 +160,7 @@ def _usable_cache() -> Path | None:
 
 def empty_cache() -> None:
     """Removes every compiled program from the cache."""
-    folder = _cache_folder()
+    folder = _xla_folder()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for file in folder.glob("*.pb"):
         file.unlink(missing_ok=True)
