@@ -15,6 +15,7 @@ from fedrig.node.calibration.messages import message_costs
 from fedrig.node.calibration.timing import call_and_item
 from fedrig.node.engine.interface import SCORED_AT_ONCE, TrainingNeeds
 from fedrig.node.engine.private.trainer import PrivateTrainer
+from fedrig.node.engine.scorer import Scorer
 from fedrig.node.engine.training.batches import batch_for
 from fedrig.node.learning.learner import Learner
 from fedrig.node.privacy.levels import PatientLevel
@@ -60,11 +61,10 @@ class Calibration:
     def _trials(self) -> Iterator[Trial]:
         yield from self._of_training()
         yield from self._of_updates()
-        for use in self._learner.scorers:
-            room = self._learner.cut_for_scoring(use)[0]
+        for scorer in self._learner.scorers.values():
             yield (
-                [unit(units.SCORING, room), unit(units.CANDIDATE, room)],
-                partial(self._scoring, use),
+                [unit(units.SCORING, scorer.room), unit(units.CANDIDATE, scorer.room)],
+                partial(self._scoring, scorer),
             )
         if augmenter := self._learner.augmenter:
             classes, level = len(self._learner.encoding.classes), self._learner.protection
@@ -120,12 +120,9 @@ class Calibration:
         if settings.secure_aggregation:
             yield [units.MASK, units.UNMASK], partial(updates.masking_costs, net)
 
-    def _scoring(self, use: str) -> Sequence[float]:
-        learner, pieces = self._learner, self._learner.cut_for_scoring(use)[1]
+    def _scoring(self, scorer: Scorer) -> Sequence[float]:
         candidates = self._programs.strategy.most_candidates(self._settings)
         most = min(candidates, SCORED_AT_ONCE // self._net.size)
         weights = training.trial_weights(self._net)
-        costs = call_and_item(
-            lambda count: learner.scorers[use](np.tile(weights, (count, 1))), most
-        )
-        return [cost / pieces for cost in costs]
+        costs = call_and_item(lambda count: scorer(np.tile(weights, (count, 1))), most)
+        return [cost / scorer.pieces for cost in costs]

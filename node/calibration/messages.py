@@ -1,11 +1,10 @@
 """The cost of passing a message, timed over a TLS connection from a node to itself on loopback."""
 
 import asyncio
-import time
 
 import numpy as np
 
-from fedrig.node.calibration.timing import cool_down, without_outlier
+from fedrig.node.calibration.timing import awaited_cpu_seconds
 from fedrig.node.runtime.context import NodeContext
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.training import Model, Packet
@@ -39,15 +38,14 @@ async def message_costs(context: NodeContext) -> tuple[float, float]:
     listener = await context.network.listen(Address(LOOPBACK, 0), inbox)
 
     async def seconds_for(size: int, tries: int) -> float:
-        weights, times = np.ones(size, np.float32), []
-        for _ in range(tries):
-            cool_down()
-            began = time.process_time()
+        weights = np.ones(size, np.float32)
+
+        async def pass_one() -> None:
             connection.send(Packet(round=0, topic="trial", body=Model(weights=weights), sent=0.0))
             await inbox.messages.get()
             np.isfinite(weights).all()  # as every receiver checks
-            times.append((time.process_time() - began) / 2)
-        return without_outlier(times)
+
+        return await awaited_cpu_seconds(pass_one, tries) / 2
 
     try:
         async with asyncio.timeout(LONGEST_SECONDS):

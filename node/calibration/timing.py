@@ -8,7 +8,7 @@ call, and the figures that matter most are means over a longer time.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import cache
 
 import numpy as np
@@ -24,7 +24,7 @@ def _ballast() -> NDArray[np.uint8]:
     return np.ones(8 * 1024**2, np.uint8)  # more than a core's own caches
 
 
-def cool_down() -> None:
+def _cool_down() -> None:
     """Leaves the core as a wait and other work would."""
     time.sleep(0.001)
     _ballast()[::64] += 1
@@ -35,14 +35,25 @@ def cpu_seconds(work: Callable[[], object], enough: float = BRIEFLY) -> float:
     work()
     times: list[float] = []
     while len(times) < FEWEST_TRIES or (sum(times) < enough and len(times) < MOST_TRIES):
-        cool_down()
+        _cool_down()
         began = time.process_time()
         work()
         times.append(time.process_time() - began)
-    return without_outlier(times)
+    return _without_outlier(times)
 
 
-def without_outlier(times: list[float]) -> float:
+async def awaited_cpu_seconds(work: Callable[[], Awaitable[object]], tries: int) -> float:
+    """The same for work that needs the event loop, over so many calls, with none to warm up."""
+    times = []
+    for _ in range(tries):
+        _cool_down()
+        began = time.process_time()
+        await work()
+        times.append(time.process_time() - began)
+    return _without_outlier(times)
+
+
+def _without_outlier(times: list[float]) -> float:
     """The mean of all but the longest, which may hold a garbage collection."""
     return (sum(times) - max(times)) / (len(times) - 1)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedrig.node.calibration.timing import MOST_TRIES, cool_down, cpu_seconds, without_outlier
+from fedrig.node.calibration.timing import MOST_TRIES, awaited_cpu_seconds, cpu_seconds
 from fedrig.node.calibration.training import trial_weights
 from fedrig.node.engine.model import NeuralNet
 from fedrig.node.learning.learner import Learner
@@ -54,14 +54,13 @@ def combining_cost(learner: Learner) -> float:
 async def strategy_call_cost(learner: Learner, worker: Worker) -> float:
     """Of handing a call to the worker, setting it up and checking what it gives back."""
     twin = learner.stand_in(Strategy(train=lambda edge, model: (model.weights, {})))
-    model, times = Model(weights=await worker(partial(trial_weights, learner.net))), []
-    for _ in range(MOST_TRIES // 2):
-        cool_down()
-        began = time.process_time()
+    model = Model(weights=await worker(partial(trial_weights, learner.net)))
+
+    async def call() -> None:
         training = await worker(partial(twin.train, model, 1.0, 1.0, _STEP))
         defect_of(training.update, Update, learner.net)
-        times.append(time.process_time() - began)
-    return without_outlier(times)
+
+    return await awaited_cpu_seconds(call, MOST_TRIES // 2)
 
 
 def coding_costs(net: NeuralNet, pipeline: Pipeline, chain: Chain) -> tuple[float, float]:

@@ -71,24 +71,29 @@ class Scorer:
 
     With `class_weights`, predictions follow the run's rule, and a row counts by its class's weight.
     Otherwise a search for the most rows right would favour a model that never finds a rare class.
+
+    Attributes:
+        room: How many of the examples are scored in one call.
+        pieces: How many calls it takes to score them all.
     """
 
     def __init__(
         self, program: ScoringProgram, examples: Examples, class_weights: Sequence[float] = ()
     ) -> None:
         self._program, self._examples, self._rows = program, examples, len(examples.labels)
-        spec, self._room, self._at_once = program.spec, program.room, program.at_once
+        spec, self.room, self._at_once = program.spec, program.room, program.at_once
         worth = weights = np.array(class_weights or np.ones(spec.classes), np.float32)
         if spec.task == "classification" and (of_rows := weights[examples.labels]).any():
             worth = weights / of_rows.mean()
+        self.pieces = max(1, ceil(self._rows / self.room))
         self._by_class, self._wanted = [tensor(weights), tensor(worth)], _wanted(spec, examples)
         self._kept = [] if spec.is_window else list(self._cut())
 
     def _cut(self) -> Iterator[list[Tensor]]:
         """The examples, piece by piece. Padding is of no class."""
-        for at in range(0, max(1, self._rows), self._room):
-            parts = self._examples.inputs(at, at + self._room), self._wanted[at : at + self._room]
-            yield [tensor(padded(part, self._room)) for part in parts]
+        for at in range(0, max(1, self._rows), self.room):
+            parts = self._examples.inputs(at, at + self.room), self._wanted[at : at + self.room]
+            yield [tensor(padded(part, self.room)) for part in parts]
 
     def __call__(self, candidates: FloatRows) -> Scores:
         candidates = np.asarray(candidates, np.float32)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
 from functools import partial
-from math import ceil, isfinite
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from fedrig.datasets.tabular.table import Rows, Schema
 from fedrig.errors import BadInput
 from fedrig.node.engine.examples import examples_of, joined_examples
 from fedrig.node.engine.interface import Scores
-from fedrig.node.engine.scorer import Scorer, room_for
+from fedrig.node.engine.scorer import Scorer
 from fedrig.node.learning.fitting import LocalFitter, vector_of
 from fedrig.node.learning.outcomes import LocalTraining, StepContext, as_arrays
 from fedrig.node.learning.personal import PersonalModel
@@ -334,15 +334,10 @@ class Learner:
     def _score(self, use: str, candidates: FloatRows) -> Scores:
         if use not in self.scorers:
             raise ValueError(f"to call score here, declare Needs({use}=True)")
-        room, pieces = self.cut_for_scoring(use)
-        self.work.count_sized(SCORING, room, pieces)
-        self.work.count_sized(CANDIDATE, room, pieces * len(candidates))
-        return self.scorers[use](candidates)
-
-    def cut_for_scoring(self, use: str) -> tuple[int, int]:
-        """How many of these examples are scored in one call, and how many calls that makes."""
-        rows = len(self.examples[use].labels)
-        return (room := room_for(self.net.spec, rows)), max(1, ceil(rows / room))
+        scorer = self.scorers[use]
+        self.work.count_sized(SCORING, scorer.room, scorer.pieces)
+        self.work.count_sized(CANDIDATE, scorer.room, scorer.pieces * len(candidates))
+        return scorer(candidates)
 
     def _context_fields(
         self, step: StepContext, use: str = "aggregator_validation"

@@ -1,5 +1,8 @@
 """Logistic regression in NumPy, in place of the engine, so that a run takes milliseconds."""
 
+from math import ceil
+from types import SimpleNamespace
+
 import numpy as np
 
 from fedrig.node.engine.interface import Fit, FitOptions, Scores
@@ -99,6 +102,7 @@ class Predictor:
 class Scorer:
     def __init__(self, program, examples, class_weights):
         self.features, self.labels = examples.features, examples.labels
+        self.room, self.pieces = program.room, max(1, ceil(len(self.labels) / program.room))
 
     def __call__(self, candidates):
         right = np.abs(1 - self.labels - np.array([chance(w, self.features) for w in candidates]))
@@ -111,5 +115,5 @@ ENGINE = {
     "Trainer": ToyTrainer,
     "PrivateTrainer": ToyPrivateTrainer,
     "Predictor": Predictor,
-    "ScoringProgram": lambda net, room, candidates: Predictor(net, room),
+    "ScoringProgram": lambda net, room, candidates: SimpleNamespace(room=room, is_compiled=True),
 }
