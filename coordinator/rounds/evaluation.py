@@ -39,8 +39,10 @@ class Evaluator:
         self._plan, self._nodes, self._setups = handshake.plan, handshake.nodes, handshake.setups
         self._encoding, self.task = handshake.encoding, task_of(handshake.encoding)
         self._as_edges_may_see = handshake.as_edges_may_see
-        self._last_own: dict[str, Floats] = {}  # where each edge is judged by a model of its own
-        self._last_held: dict[str, Floats] = {}  # where holders may be unavailable
+        # Where each edge is judged by a model of its own: the one that it was last judged by.
+        self._last_judged: dict[str, Floats] = {}
+        # Where holders may be unavailable: each one's latest model, even if that came too late.
+        self._last_held: dict[str, Floats] = {}
         self.predictions: Predictions | None = None
         self.clustering: Clustering | None = None
         self.personalised_rows: int | None = None
@@ -74,7 +76,7 @@ class Evaluator:
             raise RunFailed(f"No node held a model after round {in_round}.")
         held = {name: held[name] for name in in_order(held)}
         if self._plan.topology.is_local:
-            self._last_own |= held
+            self._last_judged |= held
         if len(held) == 1:
             return next(iter(held.values())), None
         shares = aggregation_shares(
@@ -177,9 +179,9 @@ class Evaluator:
         """
         answers = {}
         for edge, place in scorers.places.items():
-            if edge in answered or edge not in self._last_own:
+            if edge in answered or edge not in self._last_judged:
                 continue
-            if (found := await scorers.outputs_for(edge, self._last_own[edge])) is not None:
+            if (found := await scorers.outputs_for(edge, self._last_judged[edge])) is not None:
                 truth = scorers.truth.truth(np.arange(place.start, place.stop))
                 answers[edge] = control.Evaluated(
                     shared=None, personal=self.task.tally(found, truth), personal_rows=found

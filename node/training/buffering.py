@@ -9,10 +9,9 @@ from typing import cast
 from fedrig.node.network.backlog import Outstanding, shifted
 from fedrig.node.network.peers import Arrival
 from fedrig.node.network.waits import Wait
-from fedrig.node.pipeline.chain import Undecodable
 from fedrig.node.training.exchange import RoundExchange
 from fedrig.protocols.emulation.units import DECOMPRESS, MODEL_SUMMED, unit
-from fedrig.protocols.events.node import MessageDiscarded, UpdatesTaken
+from fedrig.protocols.events.node import UpdatesTaken
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.training import Model, Update
 from fedrig.protocols.topologies.base import Buffered
@@ -87,11 +86,8 @@ class BufferingExchange(RoundExchange):
         sound: dict[str, Message] = {}
         for edge, arrival in arrivals.items():
             body, asked = arrival.packet.body, waiting[edge]
-            try:
-                body = asked.decode(body) if asked.decode else body
-            except Undecodable as error:
-                self._emit(MessageDiscarded(sender=edge, defect=error.defect, reason=str(error)))
-                continue
-            if asked.arrival or self._is_sound(edge, body, Update):
+            if asked.arrival:  # decoded and checked in an earlier round
                 sound[edge] = body
+            elif found := self._decoded_if_sound(edge, body, Update, asked.decode):
+                sound[edge] = found
         return cast(dict[str, Update], sound)

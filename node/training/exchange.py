@@ -1,6 +1,6 @@
 """One node's sending and waiting in one round, on both clocks."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -274,17 +274,30 @@ class RoundExchange:
     ) -> dict[str, Message]:
         sound = {}
         for sender, body in arrived.items():
-            try:
-                body = self._decoded(sender, topic, body, since)
-            except Undecodable as error:
-                self._emit(MessageDiscarded(sender=sender, defect=error.defect, reason=str(error)))
-                continue
-            if body is _SUMMED or self._is_sound(sender, body, kind):
-                if running and running.takes(sender, body):
-                    running.add(sender, cast(Update, body))
-                    body = _SUMMED
+            decode = partial(self._decoded, sender, topic, since=since)
+            if body is _SUMMED:
                 sound[sender] = body
+            elif found := self._decoded_if_sound(sender, body, kind, decode):
+                if running and running.takes(sender, found):
+                    running.add(sender, cast(Update, found))
+                    found = _SUMMED
+                sound[sender] = found
         return sound
+
+    def _decoded_if_sound(
+        self,
+        sender: str,
+        body: Message,
+        kind: type[Message],
+        decode: Callable[[Message], Message] | None,
+    ) -> Message | None:
+        """None, with an event that says why, for a message that has to be discarded."""
+        try:
+            body = decode(body) if decode else body
+        except Undecodable as error:
+            self._emit(MessageDiscarded(sender=sender, defect=error.defect, reason=str(error)))
+            return None
+        return body if self._is_sound(sender, body, kind) else None
 
     def _decoded(self, sender: str, topic: str, body: Message, since: Model | None) -> Message:
         if not self._coder or not isinstance(body, Coded):
