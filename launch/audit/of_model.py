@@ -105,8 +105,7 @@ def _of_run(
             "Here, give --members and --others."
         )
     settings = loading.changed(run.settings, changes)
-    plan = planning.plan_for(settings, planning.table_for(settings))
-    if plan.table.sha256 != run.typed_result.data_sha256:
+    if not (plan := planning.plan_again(settings, run.typed_result.data_sha256)):
         raise BadInput(f"{settings.data} is not the run's table any more. Give that with --data.")
     if plan.table.uses is not None or (plan.split and plan.split.by_time):
         notes.append(

@@ -16,7 +16,7 @@ from fedrig.launch.run import loading
 from fedrig.protocols.config.schema import MAX_FOGS, Experiment
 from fedrig.protocols.config.section import Section
 from fedrig.protocols.messages.inference import SENSOR
-from fedrig.protocols.topologies.names import CLOUD
+from fedrig.protocols.topologies.names import node_names
 
 SWEPT = ("patients", "model", "wan", "rate")
 DEFAULT_RATE, DEFAULT_PATIENTS, DEFAULT_CONFIDENCE = 200.0, 4, 0.8
@@ -68,8 +68,7 @@ class Deployment(Section):
     @property
     def names(self) -> list[str]:
         """Of all its nodes."""
-        fogs = (f"fog-{at}" for at in range(self.fogs))
-        return [CLOUD, *fogs, *(f"edge-{at}" for at in range(self.edges)), SENSOR]
+        return [*node_names(self.edges, self.fogs), SENSOR]
 
     def load(self) -> Load:
         """By default there are two seconds' worth of requests, and at least enough for a p99. At

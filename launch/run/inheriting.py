@@ -65,8 +65,7 @@ def _starting_point(folder: Path, saved_at: int) -> bytes:
     old, encoding, plan = run.settings, run.encoding, None
     if old.data != OWN_DATA:
         try:
-            plan = planning.plan_for(old, planning.table_for(old))
-            if plan.table.sha256 != run.typed_result.data_sha256:
+            if not (plan := planning.plan_again(old, run.typed_result.data_sha256)):
                 raise BadInput(f"{old.data} has changed since.")
         except BadInput as error:
             raise BadInput(

@@ -74,6 +74,12 @@ def plan_if_known(given: Experiment, by_hand: int) -> tuple[Experiment, Plan | N
     return plan.settings, plan
 
 
+def plan_again(settings: Experiment, data_sha256: str) -> Plan | None:
+    """A stored run's plan. None if its table, which had this hash, has changed since."""
+    plan = plan_for(settings, table_for(settings))
+    return plan if plan.table.sha256 == data_sha256 else None
+
+
 def plan_for(given: Experiment, table: Table) -> Plan:
     """Works out the defaults, checks the settings, and decides which rows go to which node."""
     settings = with_slowdowns(with_defaults(given, table))

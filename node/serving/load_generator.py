@@ -128,11 +128,10 @@ class LoadGenerator:
         )
 
     def _send(self, request: PredictRequest) -> None:
-        frame, link = encode(request), self._up
-        delay = link.drawn_delay(self._jitter) if link.jitter else link.delay
+        frame, delay = encode(request), self._up.drawn_delay(self._jitter)
         write = partial(self._ways[request.patient % len(self._ways)].send, frame)
         self._request_bytes, self._open = frame.size, self._open + 1
-        self._shapers[request.patient].send("", link, frame.size, delay, write)
+        self._shapers[request.patient].send("", self._up, frame.size, delay, write)
 
     def received(self, connection: Connection, message: Message, size: int) -> None:
         """Passes a response through its patient's link."""

@@ -104,8 +104,7 @@ class TierServer:
 
     def _send(self, connection: Connection, message: Message, request: PredictRequest) -> None:
         frame, link = encode(message), self._link(self._context.name, connection.peer)
-        delay = link.drawn_delay(self._jitter) if link.jitter else link.delay
-        write = partial(connection.send, frame)
+        delay, write = link.drawn_delay(self._jitter), partial(connection.send, frame)
         self._shaper.send(_link_name(connection, request), link, frame.size, delay, write)
 
     def received(self, connection: Connection, message: Message, size: int) -> None:

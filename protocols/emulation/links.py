@@ -39,11 +39,10 @@ class LinkProfile:
         return bool(self.delay or self.jitter) or min(self.send_rate, self.receive_rate) < inf
 
     def drawn_delay(self, random: np.random.Generator) -> float:
-        """The delay of one message, with its jitter."""
+        """The delay of one message, with its jitter. Without any, nothing is drawn."""
+        if not self.jitter:
+            return self.delay
         return max(0.0, self.delay + random.uniform(-self.jitter, self.jitter))
-
-
-UNSHAPED = LinkProfile("none", 0.0, 0.0, inf, inf)
 
 
 def leg_numbers(links: Links, name: str) -> tuple[float, float, float, float]:

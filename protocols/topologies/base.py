@@ -12,7 +12,7 @@ from fedrig.protocols.config.section import OwnSettings
 from fedrig.protocols.events.stream import Detail
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.training import Examples, Model, Update
-from fedrig.protocols.topologies.names import CLOUD, Role
+from fedrig.protocols.topologies.names import CLOUD, Role, node_names
 
 
 class Missing(Exception):
@@ -253,8 +253,7 @@ class Topology:
 
     def names(self, edges: int, fogs: int) -> list[str]:
         """The names of all nodes, in node order."""
-        fog_names = [f"fog-{index}" for index in range(fogs if self.fog else 0)]
-        return [CLOUD, *fog_names, *(f"edge-{index}" for index in range(edges))]
+        return node_names(edges, fogs if self.fog else 0)
 
     def starts_with_model(self, name: str) -> bool:
         """Whether a node makes the first model itself. The others are sent one."""

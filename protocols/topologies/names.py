@@ -9,6 +9,11 @@ Role = Literal["cloud", "fog", "edge"]
 CLOUD = "cloud"
 
 
+def node_names(edges: int, fogs: int) -> list[str]:
+    """Of the cloud and so many fogs and edges, in node order."""
+    return [CLOUD, *(f"fog-{at}" for at in range(fogs)), *(f"edge-{at}" for at in range(edges))]
+
+
 def role_of(name: str) -> Role:
     """Such as "edge" for edge-3."""
     return cast(Role, name.partition("-")[0])
