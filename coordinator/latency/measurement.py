@@ -85,7 +85,7 @@ class LatencyTest:
         self, route: Route, settings: Experiment, workload: Workload, load: Load
     ) -> TierResult:
         self.emit(TierLoadStarted(route, load.requests, load.rate))
-        serving = await self._serve(route, settings, workload, load)
+        given, serving = await self._serve(route, settings, workload, load)
         entries = [CLOUD] if route == "cloud" else self._named("edge")
         order = LoadTest(
             settings=settings.model_dump_json(),
@@ -98,8 +98,8 @@ class LatencyTest:
             is_periodic=load.is_periodic,
         )
         test = (await self._ask({SENSOR: order}, LoadTestResult))[SENSOR]
-        after = await self._serve(route, settings, workload, load)  # for the memory that it left
         first = self._named("edge" if route == "tiered" else route)[0]
+        after = await self._ask({first: given[first]}, Serving)  # for the memory that the load left
         return tier_result(test, route, self.limit_ms, after[first].memory_bytes)
 
     def _named(self, role: Role) -> list[str]:
@@ -110,9 +110,11 @@ class LatencyTest:
 
     async def _serve(
         self, route: Route, settings: Experiment, workload: Workload, load: Load
-    ) -> dict[str, Serving]:
-        """Sets up every tier, from the cloud down, so that each can dial the one above."""
-        above, serving, as_json = list[str](), dict[str, Serving](), settings.model_dump_json()
+    ) -> tuple[dict[str, Serve], dict[str, Serving]]:
+        """Sets up every tier, from the cloud down, so that each can dial the one above. Returns
+        each node's order and its answer."""
+        given, serving = dict[str, Serve](), dict[str, Serving]()
+        above, as_json = list[str](), settings.model_dump_json()
         for role in reversed(TIERS):
             model = workload.above if route == "tiered" and role != "edge" else workload.model
             orders = {
@@ -126,8 +128,9 @@ class LatencyTest:
                 for at, name in enumerate(self._named(role))
             }
             serving |= await self._ask(orders, Serving)
+            given |= orders
             above = list(orders)
-        return serving
+        return given, serving
 
 
 def _upstream(name: str, serving: Mapping[str, Serving]) -> Upstream:

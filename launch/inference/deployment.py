@@ -96,7 +96,13 @@ class Deployment(Section):
             if self.period:
                 raise BadInput("With --period, sweep over patients, which decide the rate.")
             values["rate"] = point["rate"]
-        return loading.validated(Deployment, values)
+        found = loading.validated(Deployment, values)
+        if found.edges > found.patients:
+            raise BadInput(
+                f"Each of the {found.edges} edges needs a patient, and the sweep has "
+                f"patients={found.patients}. Sweep over more patients, or lower --edges."
+            )
+        return found
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,7 @@ class Workloads:
     def __init__(self, run: Run, conditions: Experiment, deployment: Deployment) -> None:
         self._own, self._conditions, self._deployment = _Source.of(run), conditions, deployment
         self._made: dict[str | None, Workload] = {}
+        self._made_above: dict[bytes, RealModel | TimedModel] = {}  # by the rows that it answers
         self._own_name = run.folder.name
         self.costs: dict[str, dict[str, float]] = {}
         self.code: dict[str, FrozenFile] = {}
@@ -76,7 +77,10 @@ class Workloads:
             model = above = self._prepared(name or self._own_name, source, rows)
             confidence = 0.0
             if higher := self._deployment.above:
-                above = self._prepared(higher, self._above(higher, source), rows)
+                higher_source = self._above(higher, source)
+                if (key := rows.tobytes()) not in self._made_above:
+                    self._made_above[key] = self._prepared(higher, higher_source, rows)
+                above = self._made_above[key]
                 confidence = self._deployment.confidence or DEFAULT_CONFIDENCE
             self._made[name] = Workload(model, rows, above, confidence)
         return self._made[name]

@@ -117,6 +117,7 @@ def test_no_tier_wins_by_refusing(edge, fog, cloud, expected):
         ({"confidence": 0.9}, "--above RUN"),
         ({"sweep": {"patient": [1]}}, 'Did you mean "patients"'),
         ({"sweep": {"patients": [2.5]}}, "patients cannot be 2.5"),
+        ({"sweep": {"patients": [8, 2]}, "edges": 3}, "the sweep has patients=2"),
         ({"sweep": {"wan": ["far"]}}, "over numbers"),
         ({"sweep": {"model": ["resnet"]}}, "is no run folder"),
         ({"sweep": {"rate": [1]}, "period": 1}, "sweep over patients"),
