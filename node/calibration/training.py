@@ -11,6 +11,7 @@ from fedrig.node.engine.predictor import probe
 from fedrig.node.engine.private.sampling import PatientRows
 from fedrig.node.engine.private.trainer import PrivateSteps, PrivateTrainer
 from fedrig.node.engine.training.batches import Batches
+from fedrig.node.engine.training.loop import TrainingLoop
 from fedrig.node.engine.training.trainer import Trainer
 from fedrig.node.privacy.levels import PatientLevel
 from fedrig.protocols.arrays import Floats, aligned_empty
@@ -32,7 +33,7 @@ def trial_weights(net: NeuralNet, seed: int = 0) -> Floats:
     return weights
 
 
-def _hold_trial_examples(trainer: Trainer, net: NeuralNet) -> None:
+def _hold_trial_examples(trainer: TrainingLoop, net: NeuralNet) -> None:
     """Windows are cut from all over a series, as real ones are."""
     spec, random = net.spec, np.random.default_rng(0)
     blank = spec.blank(ROWS)

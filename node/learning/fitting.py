@@ -13,7 +13,7 @@ import numpy as np
 
 from fedrig.errors import BadInput
 from fedrig.node.engine.interface import Fit, FitOptions, LossTerm
-from fedrig.node.engine.training.trainer import Trainer
+from fedrig.node.engine.training.loop import TrainingLoop
 from fedrig.node.learning.programs import Programs
 from fedrig.node.metering.work import WorkCounter
 from fedrig.protocols.arrays import Array, Floats
@@ -115,7 +115,7 @@ class LocalFitter:
         self.work.count(STEP_TERM, taken * (needs.proximal + needs.correction))
         return self._holding(find, usual).fit(start, batches, random, options)
 
-    def _holding[T: Trainer](self, find: Callable[[], T], usual: Trainer) -> T:
+    def _holding[T: TrainingLoop](self, find: Callable[[], T], usual: TrainingLoop) -> T:
         """A trainer with this node's examples. Compiling an unusual one is not on the meter."""
         began = time.process_time_ns()
         if (trainer := find()) is not usual:

@@ -5,7 +5,7 @@ from typing import Any
 
 from fedrig.datasets.tabular.encoding import Encoding
 from fedrig.datasets.tabular.table import Rows, Schema
-from fedrig.node.engine.training.trainer import Trainer
+from fedrig.node.engine.training.loop import TrainingLoop
 from fedrig.node.learning.fitting import LocalFitter
 from fedrig.node.learning.programs import Programs
 from fedrig.node.synthesis.augmenter import Augmenter
@@ -40,7 +40,7 @@ class Protection:
     def begin_finetuning(self, is_paid: bool) -> None:
         """Is told before a personalised model is made from the final one."""
 
-    def trainer(self, sizes: tuple[int, int]) -> Trainer:
+    def trainer(self, sizes: tuple[int, int]) -> TrainingLoop:
         """The usual one for so many examples and readings, which is compiled if need be."""
         return self._programs.trainer(*sizes)
 

@@ -16,7 +16,7 @@ from fedrig.node.engine.interface import Fit, FitOptions, LossTerm
 from fedrig.node.engine.private.sampling import PatientRows
 from fedrig.node.engine.private.trainer import PrivateSteps
 from fedrig.node.engine.training.batches import steps_at
-from fedrig.node.engine.training.trainer import Trainer
+from fedrig.node.engine.training.loop import TrainingLoop
 from fedrig.node.learning.fitting import LocalFitter
 from fedrig.node.learning.programs import Programs
 from fedrig.node.learning.protection import Protection
@@ -102,7 +102,7 @@ class PatientLevel(Protection):
         self.may_train = is_paid
         self._steps_left = self._settings.finetune_epochs * self.plan.steps_an_epoch
 
-    def trainer(self, sizes: tuple[int, int]) -> Trainer:
+    def trainer(self, sizes: tuple[int, int]) -> TrainingLoop:
         """One for DP-SGD, unless it will see made rows only."""
         if self.learns_from_made_rows:
             return super().trainer(sizes)

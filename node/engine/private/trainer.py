@@ -30,8 +30,8 @@ from fedrig.node.engine.private.clipping import (
 )
 from fedrig.node.engine.private.layers import layers_with_kernels, tapped
 from fedrig.node.engine.private.sampling import ChunkLayout, PatientRows
+from fedrig.node.engine.training.loop import LoopInputs, TrainingLoop, gradients_of
 from fedrig.node.engine.training.optimiser import Tensors
-from fedrig.node.engine.training.trainer import LoopInputs, Trainer, gradients_of
 from fedrig.protocols.arrays import Array, Floats, aligned_zeros, shard_capacity
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.privacy.noise import KeyStream
@@ -44,7 +44,7 @@ INPUTS_AT_ONCE = 2**15  # numbers, for a convolution, whose patches should stay 
 
 @dataclass(frozen=True, kw_only=True)
 class PrivateSteps:
-    """The steps of one call of `fit`.
+    """The steps of one call of `fit_privately`.
 
     Attributes:
         expected_sample: What each noisy sum is divided by.
@@ -59,8 +59,8 @@ class PrivateSteps:
     stream: KeyStream
 
 
-class PrivateTrainer(Trainer):
-    """A `Trainer` whose steps are private. A patient has up to `depth` rows in each."""
+class PrivateTrainer(TrainingLoop):
+    """A loop whose steps are private. A patient has up to `depth` rows in each."""
 
     def __init__(
         self,
@@ -91,11 +91,7 @@ class PrivateTrainer(Trainer):
             (self._layout.most_steps, net.trainable_size), np.dtype(np.float32)
         )
         needs = replace(needs, anchor=needs.proximal)  # a later call starts from other weights
-        super().__init__(net, settings, needs, most_rows, most_readings, 0, term)
-
-    @property
-    def _way(self) -> Way:
-        return self._net.private_way
+        super().__init__(net, settings, needs, most_rows, most_readings, term, net.private_way)
 
     def _trial_plan(self) -> list[Array]:
         starts, chunks = self._layout.blank()
@@ -103,7 +99,7 @@ class PrivateTrainer(Trainer):
         return [starts, chunks, self._noise, np.ones(2, np.float32), self._first_state]
 
     def fit_privately(self, weights: Floats, steps: PrivateSteps, options: FitOptions) -> Fit:
-        """As `fit`. The loss is not a number, since it would have no noise."""
+        """As `Trainer.fit`. The loss is not a number, since it would have no noise."""
         random, state = steps.stream.generator(), self._first_state
         deviation = steps.noise_multiplier * self._settings.clip
         scales = np.array([deviation, 1 / steps.expected_sample], np.float32)
