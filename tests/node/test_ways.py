@@ -43,6 +43,23 @@ def test_every_way_trains_predicts_and_scores_as_plain_keras_does(layers, way):
     assert loss == pytest.approx(-np.log(np.abs(1 - labels - expected)).mean(), abs=1e-5)
 
 
+def test_onednn_is_given_no_batch_of_one_and_the_steps_are_those_of_one_row():
+    layers = "layers.Conv1D(16, 3, activity_regularizer='l2'), layers.BatchNormalization()"
+    net, trainer, features, labels = made(rows=4, model=own(WIDEN, layers, END), batch_size=1)
+    batches = trainer.batches(random := np.random.default_rng(1))
+    fit = trainer.fit(net.weights(), batches, random)
+    functions = trainer._loop._graph.graph.as_graph_def(add_shapes=True).library.function
+    shapes = [
+        node.attr["_output_shapes"].list.shape[0]
+        for function in functions
+        for node in function.node_def
+        if node.op == "Conv2D"
+    ]
+    assert {shape.dim[0].size for shape in shapes} == {2}
+    plain = by_plain_keras(net, "sgd", batches, features, labels)
+    np.testing.assert_allclose(fit.weights, plain, atol=2e-5)
+
+
 @pytest.mark.parametrize(
     ("layers", "way"),
     [

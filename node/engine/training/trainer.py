@@ -95,9 +95,13 @@ class Trainer(TrainingLoop):
             # Not plan[index, 1:], which XLA compiles to the wrong columns.
             planned = tf.gather(plan, index)
             real, rows = planned[0], planned[1:]
+            if way is Way.GRAPH and self._batch == 1:
+                # oneDNN takes up to 60 times as long to convolve a batch of 1. The copy counts for
+                # nothing in the loss, and leaves BatchNorm's mean and variance as they were.
+                rows = tf.tile(rows, [2])
             with tf.GradientTape() as tape, nullcontext() if way is Way.GRAPH else quick_dropout():
                 tape.watch(weights)
-                batch, is_real = self._batch_of(given, rows), tf.range(self._batch) < real
+                batch, is_real = self._batch_of(given, rows), tf.range(rows.shape[0]) < real
                 loss, loss_sum, rest = self._loss(given, weights, rest, batch, is_real, real)
             weights, state = optimiser.step(
                 weights, gradients_of(tape, loss, weights), state, index + 1
