@@ -28,10 +28,7 @@ from fedrig.protocols.arrays import Array, FloatRows, Floats
 from fedrig.protocols.config.schema import PIPELINE_KEYS, Experiment
 from fedrig.protocols.emulation.units import CANDIDATE, COMBINE, MODEL_SUMMED, SCORING, unit
 from fedrig.protocols.events.node import RowsAugmented
-from fedrig.protocols.messages.control import (
-    Augment,
-    Compile,
-)
+from fedrig.protocols.messages.control import Augment, Compile
 from fedrig.protocols.messages.training import Examples, Model, Update, UpdateBundle
 from fedrig.protocols.rng import keyed, seed_global_generators
 from fedrig.protocols.tasks.registry import task_of

@@ -24,17 +24,9 @@ from fedrig.node.training import faults
 from fedrig.node.training.validation import defect_of
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.emulation.devices import device_of
-from fedrig.protocols.emulation.readings import (
-    AGGREGATION,
-    EXCHANGE,
-    INITIALISATION,
-)
+from fedrig.protocols.emulation.readings import AGGREGATION, EXCHANGE, INITIALISATION
 from fedrig.protocols.emulation.units import BYTE, COMPRESS, DECOMPRESS, MESSAGE, MODEL_SUMMED, unit
-from fedrig.protocols.events.node import (
-    MessageDiscarded,
-    NodeEvent,
-    PluginEvent,
-)
+from fedrig.protocols.events.node import MessageDiscarded, NodeEvent, PluginEvent
 from fedrig.protocols.events.stream import Detail
 from fedrig.protocols.messages.base import Message
 from fedrig.protocols.messages.control import StartRound

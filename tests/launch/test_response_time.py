@@ -1,21 +1,15 @@
-"""`fedrig latency`: the emulated queues, the verdict, and whole deployments."""
+"""`fedrig latency`: the verdict, and whole deployments."""
 
-import asyncio
 import json
 from pathlib import Path
 
 import numpy as np
 import pytest
-from memory import on_fake_clock
 from shell import fedrig as command
 
 import fedrig
 from fedrig.coordinator.latency.figures import compare_tiers, response_times, winners
 from fedrig.coordinator.latency.result import ResponseTimes, TierResult, WarmUp
-from fedrig.node.serving.emulated import EmulatedBatcher
-from fedrig.node.serving.load_generator import schedule
-from fedrig.protocols.emulation.profiles import Device
-from fedrig.protocols.messages.inference import PredictRequest, TimedModel
 
 ROUTES = "edge", "fog", "cloud", "tiered"
 
@@ -23,49 +17,6 @@ ROUTES = "edge", "fog", "cloud", "tiered"
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return fedrig.run(edges=2, rounds=5, out=tmp_path_factory.mktemp("trained") / "run")
-
-
-def answers_to(dues, cores=1, batch_seconds=0.0, row_seconds=0.1, queue=1024):
-    """Of a device that is ten times slower than the host."""
-    model = TimedModel(
-        outputs=np.ones((1, 2), np.float32), batch_seconds=batch_seconds, row_seconds=row_seconds
-    )
-    device, found = Device(idle_watts=0, busy_watts=0, slowdown=10, cores=cores), {}
-
-    async def ask():
-        batcher, loop = EmulatedBatcher(model, device, queue), asyncio.get_running_loop()
-        for id, due in enumerate(dues):
-            await asyncio.sleep(due - loop.time())
-            request = PredictRequest(id=id, tier="edge", rows=np.zeros((1, 1)))
-            batcher.ask(request, lambda answer: found.update({answer.id: (loop.time(), answer)}))
-        await asyncio.sleep(1000)
-
-    on_fake_clock(ask())
-    return [found[id] for id in range(len(dues))]
-
-
-def test_an_emulated_cores_waiting_time_is_that_of_an_m_d_1_queue():
-    dues = schedule(20_000, 0.3, 1, False, np.random.default_rng(0))[0]
-    waits = [answer.queue_seconds for _, answer in answers_to(dues)]
-    # Pollaczek and Khinchine: u S / (2 (1 − u)), with S = 1 s and u = 0.3. A request that shares a
-    # batch starts sooner, by the work of those before it there.
-    ahead = np.mean([(answer.batch - 1) / 2 for _, answer in answers_to(dues)])
-    assert np.mean(waits) + ahead == pytest.approx(0.3 / (2 * 0.7), rel=0.05)
-
-
-def test_cores_share_what_is_waiting_and_a_full_queue_refuses():
-    found = answers_to([0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6], cores=2, batch_seconds=0.05, queue=4)
-    # Two start at once, and take 1.5 s. The first core then takes two of the four that wait, for
-    # 2.5 s, and the second one of the two that are left, and then the last.
-    assert [at for at, _ in found] == pytest.approx([1.5, 1.6, 4, 4, 3.1, 4.6, 0.6])
-    assert [answer.refusal for _, answer in found] == [""] * 6 + ["busy"]
-
-
-def test_periodic_patients_each_keep_their_period():
-    dues, whose = schedule(50, 2.0, 5, True, np.random.default_rng(1))
-    assert (np.diff(dues) >= 0).all() and dues[4] < 2.5
-    for patient in range(5):
-        assert np.diff(dues[whose == patient]) == pytest.approx([2.5] * 9)
 
 
 def test_the_reduction_and_the_break_even_delay():

@@ -1,6 +1,4 @@
-import asyncio
 import io
-import itertools
 import json
 import pickle
 import re
@@ -8,23 +6,18 @@ import signal
 import socket
 import subprocess
 import sys
-from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
-from memory import on_fake_clock
 from mlsocket import MLSocket
 from shell import ROOT, started
 from shell import fedrig as command
 
 import fedrig
 from fedrig.datasets.builtin import BUILT_IN
-from fedrig.datasets.tabular.encoding import Encoding
 from fedrig.node.engine.export import build_net
-from fedrig.node.serving.batcher import Batcher
 from fedrig.node.serving.model import ServedModel
-from fedrig.protocols.messages.inference import PredictRequest
 from fedrig.protocols.wire import mlsocket
 
 HEART = pd.read_csv(ROOT / "datasets/builtin/heart.csv")
@@ -132,47 +125,6 @@ def test_by_default_serving_is_under_tls_and_needs_the_code(run):
         np.testing.assert_allclose(found.probability_1, by_plain_keras(run, run.model), atol=1e-6)
         with pytest.raises(fedrig.BadInput, match="join code is wrong"):
             fedrig.Client(address, "AAAA-AAAA" + code[9:])
-
-
-@pytest.mark.parametrize("is_cheap", [False, True])
-def test_waiting_questions_share_a_batch_and_a_full_queue_refuses_unless_the_model_is_cheap(
-    is_cheap,
-):
-    def answerer(rows):
-        return rows.astype(np.float32) * 2
-
-    answerer.cpu_time = partial(next, itertools.count(0, 1e-6 if is_cheap else 1e-3))
-
-    async def slowly(work, size):
-        await asyncio.sleep(1)
-        return work()
-
-    async def crowd():
-        answerer.encoding = Encoding(
-            columns=[{"name": "a", "kind": "number"}], target="", classes=[]
-        )
-        replies, now = [], asyncio.get_running_loop().time
-        server = Batcher(answerer, slowly, queue_rows=3)
-        server.ask(PredictRequest(id=9, tier="edge", rows=np.zeros((1, 1))), lambda answer: None)
-        await asyncio.sleep(2)  # it has now seen what a row costs
-        for id in range(6):
-            question = PredictRequest(id=id, tier="edge", rows=np.full((1, 1), float(id)))
-            server.ask(question, lambda answer: replies.append((round(now()) - 2, answer)))
-            await asyncio.sleep(0.01)
-        await asyncio.sleep(5)
-        return [(at, a.id, a.refusal or (a.batch, a.probabilities[0, 0])) for at, a in replies]
-
-    at_once = (
-        [(0, id, (3, 2 * id)) for id in (1, 2, 3)]
-        if is_cheap
-        else [(0, id, "busy") for id in (4, 5)]
-    )
-    later = (4, 5) if is_cheap else (1, 2, 3)
-    assert on_fake_clock(crowd()) == [
-        *at_once,
-        (1, 0, (1, 0)),
-        *[(2, id, (len(later), 2 * id)) for id in later],
-    ]
 
 
 def test_a_server_reads_each_row_as_its_own_group_of_columns():

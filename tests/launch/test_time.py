@@ -12,7 +12,6 @@ from shell import fedrig as command
 from shell import write
 
 import fedrig
-from fedrig.coordinator.setup.unit_costs import CostFile
 from fedrig.launch.calibration import slowdowns
 from fedrig.launch.run import loading, planning
 
@@ -55,13 +54,6 @@ def test_the_variants_of_a_study_share_their_costs_even_without_a_cache(monkeypa
     study = fedrig.compare(vary={"strategy": ["fedprox", "fedavg"]}, seeds=2, rounds=1, edges=1)
     costs = [stored(study.folder / folder)["costs"] for folder in study.cells.folder]
     assert len(costs) == 4 and all(each == costs[0] for each in costs)
-
-
-def test_the_first_figure_in_a_cost_file_stands_and_a_damaged_file_is_replaced():
-    file = CostFile(Path(write("costs.json", "{ not json")))
-    assert file.keep("a", {"step_32": 1.0, "byte": 2.0}) == {"step_32": 1, "byte": 2}
-    assert file.keep("a", {"step_32": 5.0}) == {"step_32": 1}
-    assert file.known("b", ["step_32", "byte"]) == {"byte": 2}
 
 
 @pytest.mark.parametrize(

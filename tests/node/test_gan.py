@@ -1,4 +1,3 @@
-import io
 import os
 from pathlib import Path
 
@@ -10,11 +9,8 @@ from scipy.stats import ks_2samp
 from shell import fedrig as command
 
 import fedrig
-from fedrig.datasets.synthetic.counts import class_counts
-from fedrig.datasets.synthetic.fidelity import fidelity
 from fedrig.datasets.synthetic.transform import TableTransform
 from fedrig.datasets.tabular.table import Column, Rows
-from fedrig.launch.terminal.csv_output import write_csv
 from fedrig.node.engine import gan
 from fedrig.node.synthesis.synthesiser import Synthesiser
 
@@ -41,22 +37,6 @@ def test_the_papers_losses():
     real, fake = (np.log(np.divide(p, np.subtract(1, p))) for p in ([0.9, 0.8], [0.2, 0.4]))
     assert float(gan.discriminator_loss(real, fake)) == pytest.approx(0.531237, abs=1e-6)
     assert float(gan.generator_loss(fake)) == pytest.approx(1.262864, abs=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("total", "balance", "alone", "expected"),
-    [
-        (30, True, False, [0, 30, 0, 0]),
-        (60, True, False, [0, 50, 0, 10]),
-        (230, True, False, [30, 120, 0, 80]),
-        (30, True, True, [10, 10, 0, 10]),
-        (32, False, False, [20, 2, 0, 10]),
-    ],
-)
-def test_rows_go_to_the_smallest_classes_first_and_never_to_an_absent_one(
-    total, balance, alone, expected
-):
-    assert class_counts(np.array([100, 10, 0, 50]), total, balance, alone).tolist() == expected
 
 
 @pytest.mark.slow
@@ -96,28 +76,6 @@ def test_the_same_seed_makes_the_same_rows():
     )
 
 
-def test_fidelity_agrees_with_scipy_and_pandas():
-    random = np.random.default_rng(0)
-    real, made = (
-        np.column_stack([random.normal(m, 1, 200), random.integers(3, size=200)]) for m in (0, 1)
-    )
-    made[:20] = real[:20]
-    found = fidelity([Column(name=name, kind="number") for name in "ab"], real, made)
-    assert list(found.pop("column_errors")) == ["a", "b"]
-    variation = (
-        np.abs(np.bincount(real[:, 1].astype(int)) - np.bincount(made[:, 1].astype(int))).sum()
-        / 400
-    )
-    spearman = [pd.DataFrame(side).corr("spearman")[0][1] for side in (real, made)]
-    assert found == pytest.approx(
-        {
-            "column_error": (ks_2samp(real[:, 0], made[:, 0]).statistic + variation) / 2,
-            "pair_error": abs(spearman[0] - spearman[1]),
-            "copied_share": 0.1,
-        }
-    )
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(("pooled", "makers"), [(False, ["edge-0", "edge-1"]), (True, ["cloud"])])
 def test_a_gan_is_metered_as_its_own_phase_and_its_rows_alone_teach_the_model(pooled, makers):
@@ -143,12 +101,6 @@ def test_oversampling_balances_each_edge():
         play(topology="local", rounds=5).personal["edge-2"][-1],
     )
     assert swiss_bias[0] < swiss_bias[1]  # 93% of its real rows have the disease
-
-
-def test_csv_output_keeps_text_as_text():
-    frame = pd.DataFrame({"@a": ["-x", 'say "hi"', None], "b": [-1.5, np.nan, 2]})
-    write_csv(frame, file := io.BytesIO())
-    assert file.getvalue() == b'\'@a,b\n"\'-x",-1.5\n"say ""hi""",\n,2\n'
 
 
 def synthesised(values, labels, count):

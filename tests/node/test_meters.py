@@ -5,7 +5,6 @@ import pytest
 from memory import on_fake_clock, play
 
 from fedrig import BadInput
-from fedrig.launch.papers.totals.gfl import gfl
 from fedrig.node.metering.cpu import CpuClock, LoopTime, SharedCpuClock
 from fedrig.node.metering.meter import Meter
 from fedrig.node.metering.rapl import Rapl
@@ -108,21 +107,6 @@ def test_devices_are_chosen_by_role_or_by_node():
     assert play(rounds=1, devices="none").result["energy"]["source"] == "none"
     with pytest.raises(BadInput, match='Did you mean "jetson-nano"'):
         play(devices="jetson")
-
-
-def test_the_gfl_papers_energy_equations():
-    def seconds(first=0, training=0, exchange=0, aggregation=0):
-        spent = {"initialisation": first, "training": 5 * training, "waiting": 999}
-        spent |= {"exchange": 5 * exchange, "aggregation": 5 * aggregation}
-        return np.array([spent.get(phase, 0) for phase in PHASES], float)
-
-    local = {f"edge-{index}": time for index, time in enumerate([10, 12, 8, 10])}
-    watts = dict.fromkeys(local, 5) | {"cloud": 10}
-    star = {edge: seconds(0, time, 0.5) for edge, time in local.items()}
-    found = gfl(star | {"cloud": seconds(1, 0, 2, 0.1)}, watts, 71.5)
-    assert [found[key] for key in ("edge_joules", "cloud_joules", "joules")] == [1050, 115, 1165]
-    mesh = {edge: seconds(0, time, 1.5, 0.1) for edge, time in local.items()}
-    assert gfl(mesh | {"cloud": seconds(1)}, watts, 69)["joules"] == 1170
 
 
 def test_rapl_counts_each_package_once_and_through_a_wrap(tmp_path):

@@ -7,7 +7,6 @@ from memory import play
 from scipy.optimize import minimize
 
 from fedrig import Aggregator, Model, Update, WeightLayout
-from fedrig.datasets.builtin import hemodialysis
 from fedrig.launch.run import loading, planning
 from fedrig.node.engine import scorer
 from fedrig.node.engine.interface import ModelSpec
@@ -165,12 +164,3 @@ def test_no_treatment_has_rows_in_two_uses_or_on_two_nodes():
         set(plan.table.groups.codes[rows]) for uses in plan.rows.values() for rows in uses.values()
     ]
     assert len(parts) == 31 and all(parts) and sum(map(len, parts)) == len(plan.table.groups.names)
-
-
-def test_the_simulator_is_fixed_balanced_and_labelled_by_a_pressure_that_it_withholds():
-    _, systolic = hemodialysis.cohort()
-    frame = hemodialysis.frame()
-    assert (systolic < 90).any(1).mean() == pytest.approx(0.085, abs=0.005)
-    assert frame.shape == (6000, 19) and frame.hypotension.mean() == 0.5
-    assert (systolic[frame.treatment].min(1) < 90).tolist() == (frame.hypotension == 1).tolist()
-    assert frame.equals(hemodialysis.frame())

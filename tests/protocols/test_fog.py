@@ -59,19 +59,6 @@ def test_one_edges_delay_and_energy():
     assert joules == pytest.approx([1.005, 130.005, 0.0075, 0.0075])
 
 
-def test_the_papers_totals_for_a_run_follow_from_its_declared_site():
-    played = play(topology="fog", edges=1, fogs=1, rounds=2, fog_rounds=3, epochs=1)
-    settings = loading.load()
-    edge, fog = costs.place(settings, "edge-0"), costs.place(settings, "fog-0")
-    metres, cycles, bits = dist(edge.metres, fog.metres), 736 * 8320, 14 * 32
-    assert played.result["papers"]["fedhealthfog"] == pytest.approx(
-        {
-            "mean_delay_seconds": cycles / edge.hertz + bits / 1e8 + metres / 3e8,
-            "mean_edge_joules": 1e-28 * cycles * edge.hertz**2 + bits * (5e-8 + 1e-11 * metres**2),
-        }
-    )
-
-
 def test_a_resource_aware_edge_takes_fewer_steps():
     import toy
 

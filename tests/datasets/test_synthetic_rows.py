@@ -5,10 +5,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import ks_2samp
 from shell import fedrig as command
 from tables import among, patients, saved
 
 import fedrig
+from fedrig.datasets.synthetic.counts import class_counts
+from fedrig.datasets.synthetic.fidelity import fidelity
 from fedrig.datasets.synthetic.usefulness import nearness
 from fedrig.datasets.tabular.table import Column, Rows, Schema
 
@@ -173,3 +176,41 @@ def test_a_frame_keeps_its_types_and_a_file_its_decimal_commas():
     )
     assert "." not in Path("m.csv").read_text()
     assert pd.read_csv("m.csv", sep=";", decimal=",").bmi.between(10, 45).all()
+
+
+@pytest.mark.parametrize(
+    ("total", "balance", "alone", "expected"),
+    [
+        (30, True, False, [0, 30, 0, 0]),
+        (60, True, False, [0, 50, 0, 10]),
+        (230, True, False, [30, 120, 0, 80]),
+        (30, True, True, [10, 10, 0, 10]),
+        (32, False, False, [20, 2, 0, 10]),
+    ],
+)
+def test_rows_go_to_the_smallest_classes_first_and_never_to_an_absent_one(
+    total, balance, alone, expected
+):
+    assert class_counts(np.array([100, 10, 0, 50]), total, balance, alone).tolist() == expected
+
+
+def test_fidelity_agrees_with_scipy_and_pandas():
+    random = np.random.default_rng(0)
+    real, made = (
+        np.column_stack([random.normal(m, 1, 200), random.integers(3, size=200)]) for m in (0, 1)
+    )
+    made[:20] = real[:20]
+    found = fidelity([Column(name=name, kind="number") for name in "ab"], real, made)
+    assert list(found.pop("column_errors")) == ["a", "b"]
+    variation = (
+        np.abs(np.bincount(real[:, 1].astype(int)) - np.bincount(made[:, 1].astype(int))).sum()
+        / 400
+    )
+    spearman = [pd.DataFrame(side).corr("spearman")[0][1] for side in (real, made)]
+    assert found == pytest.approx(
+        {
+            "column_error": (ks_2samp(real[:, 0], made[:, 0]).statistic + variation) / 2,
+            "pair_error": abs(spearman[0] - spearman[1]),
+            "copied_share": 0.1,
+        }
+    )
