@@ -108,6 +108,7 @@ def test_rules_that_hold_in_every_real_row_hold_in_the_made_ones():
     assert len(made) == 3000 and max(made.attrs["column_errors"].values()) < 0.15
 
 
+@pytest.mark.slow
 def test_each_column_comes_out_as_it_was_written():
     def times(random):
         return pd.Timestamp("2023-01-01") + pd.to_timedelta(random.integers(8000, size=200), "h")

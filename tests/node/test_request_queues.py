@@ -37,10 +37,11 @@ def answers_to(dues, cores=1, batch_seconds=0.0, row_seconds=0.1, queue=1024):
 
 def test_an_emulated_cores_waiting_time_is_that_of_an_m_d_1_queue():
     dues = schedule(20_000, 0.3, 1, False, np.random.default_rng(0))[0]
-    waits = [answer.queue_seconds for _, answer in answers_to(dues)]
+    answers = [answer for _, answer in answers_to(dues)]
+    waits = [answer.queue_seconds for answer in answers]
     # Pollaczek and Khinchine: u S / (2 (1 − u)), with S = 1 s and u = 0.3. A request that shares a
     # batch starts sooner, by the work of those before it there.
-    ahead = np.mean([(answer.batch - 1) / 2 for _, answer in answers_to(dues)])
+    ahead = np.mean([(answer.batch - 1) / 2 for answer in answers])
     assert np.mean(waits) + ahead == pytest.approx(0.3 / (2 * 0.7), rel=0.05)
 
 

@@ -94,7 +94,7 @@ def test_dropout_follows_its_key_and_nothing_else():
     [
         "layers.Dropout(0.3), layers.Flatten()",
         "layers.SpatialDropout1D(0.5), layers.Flatten()",
-        "layers.GRU(3, dropout=0.2, recurrent_dropout=0.4)",
+        pytest.param("layers.GRU(3, dropout=0.2, recurrent_dropout=0.4)", marks=pytest.mark.slow),
     ],
 )
 def test_quick_dropout_trains_as_tensorflows_own_and_leaves_xla_no_generator(layer, monkeypatch):
