@@ -130,6 +130,7 @@ def compare(
     tune: Mapping[str, Iterable[Any]] | None = None,
     seeds: int | None = None,
     folds: int | None = None,
+    metric: str | None = None,
     target_accuracy: float | None = None,
     all_pairs: bool = False,
     out: StrPath | None = None,
@@ -144,7 +145,7 @@ def compare(
     With `tune`, each variant tries every combination of those values, and validation rows choose.
     Each variant is tested against the first, or against every other with `all_pairs`. Runs that an
     earlier call finished are not repeated. A run that fails is recorded in `cells`, and the others
-    go on.
+    go on. `metric` is what the variants are ranked by, and what `target_accuracy` is of.
 
     Example:
         fedrig.compare(variants={"star": {}, "ring": {"topology": "mesh", "graph": "ring"}})
@@ -154,7 +155,7 @@ def compare(
     from fedrig.launch.study.design import StudyDesign
     from fedrig.launch.study.runner import run_study
 
-    design = StudyDesign(vary, variants, seeds, folds, target_accuracy, all_pairs, tune)
+    design = StudyDesign(vary, variants, seeds, folds, target_accuracy, all_pairs, tune, metric)
     return run_study(
         _path(experiment),
         settings,
@@ -330,15 +331,19 @@ def audit(
 
 
 def report(
-    *runs: Run | Study | StrPath, out: StrPath | None = None, figures: StrPath | None = None
+    *runs: Run | Study | StrPath,
+    out: StrPath | None = None,
+    figures: StrPath | None = None,
+    metric: str | None = None,
 ) -> Path:
     """One HTML page for runs or studies, by default `report.html` in the first one's folder.
 
-    `figures` names a new folder that gets every chart as SVG and PDF.
+    `figures` names a new folder that gets every chart as SVG and PDF. `metric`, such as "auc",
+    is the score that is drawn, ranked by and aimed at.
     """
     from fedrig.launch.reports import write_report
 
-    return write_report([_folder(each) for each in runs], _path(out), _path(figures))
+    return write_report([_folder(each) for each in runs], _path(out), _path(figures), metric)
 
 
 def _path(given: StrPath | None) -> Path | None:

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrig.coordinator.results.result import Interval, Metrics
+from fedrig.coordinator.results.result import CalibrationBin, Interval, Metrics
 from fedrig.protocols.messages.evaluation import ScoreCounts, add_counts
 
-ROC_POINTS = 200  # plenty for a drawing
+CURVE_POINTS = 200  # plenty for a drawing
+CALIBRATION_BINS = 10
+CALIBRATION_ROWS = 20  # the fewest that a bin is planned for; the share of fewer is mostly chance
 # In a mean over classes, one with fewer test rows than this counts in proportion to its rows. Else
 # a class of one row, whose recall is 0 or 1, would sway the mean as much as a class of a thousand.
 FULL_CLASS_ROWS = 10
@@ -59,6 +61,7 @@ class Evaluation:
 
     confusion: Doubles  # true × predicted
     scores: Doubles  # curve × (other classes, this class) × bin
+    probabilities: Doubles  # of each bin, rising
     loss_sum: float
     brier_sum: float
 
@@ -67,10 +70,9 @@ class Evaluation:
         """The sum of the edges' counts. None if no edge had a test row."""
         if not (parts := [counts for counts in counts_by_edge if counts]):
             return None
-        confusion, scores = add_counts(parts, classes)
-        return cls(
-            confusion, scores, sum(p.loss_sum for p in parts), sum(p.brier_sum for p in parts)
-        )
+        confusion, scores, probabilities = add_counts(parts, classes)
+        sums = sum(p.loss_sum for p in parts), sum(p.brier_sum for p in parts)
+        return cls(confusion, scores, probabilities, *sums)
 
     @property
     def rows(self) -> int:
@@ -118,11 +120,58 @@ class Evaluation:
             for counts in curves[:2]
         )
         if len(false) == 1:
-            kept = np.unique(np.linspace(0, false.shape[1] - 1, ROC_POINTS).astype(int))
+            kept = np.unique(np.linspace(0, false.shape[1] - 1, CURVE_POINTS).astype(int))
             return list(np.column_stack([false[0, kept], true[0, kept]]).round(4).tolist())
-        grid = np.linspace(0, 1, ROC_POINTS + 1)
+        grid = np.linspace(0, 1, CURVE_POINTS + 1)
         mean = curves[2] @ [np.interp(grid, *curve) for curve in zip(false, true, strict=True)]
         return [[0.0, 0.0], *np.column_stack([grid, mean]).round(4).tolist()]
+
+    def precision_recall(self) -> list[list[float]]:
+        """Pairs of recall and precision. Each precision holds back to the recall before it, and
+        the area under those steps is the AUPRC.
+
+        With several classes it is the mean of their curves, weighted as the AUPRC is.
+        """
+        if not (curves := self._curves()):
+            return []
+        others, own = (counts.cumsum(1) for counts in curves[:2])
+        recalls, precisions = own / own[:, -1:], own / np.maximum(own + others, 1)
+        grid = np.unique(recalls[recalls > 0])
+        if len(grid) > CURVE_POINTS:
+            grid = np.arange(1, CURVE_POINTS + 1) / CURVE_POINTS
+        mean = curves[2] @ [
+            precision[np.searchsorted(recall, grid)]
+            for recall, precision in zip(recalls, precisions, strict=True)
+        ]
+        return list(np.column_stack([grid, mean]).round(4).tolist())
+
+    def calibration(self) -> list[CalibrationBin]:
+        """The probabilities that were given, in groups, beside how often they came true.
+
+        With two classes the groups are about equally large, so that a rare class's low
+        probabilities are spread over several. With more, each row gives one probability for every
+        class and most are near 0, so the groups are tenths of the scale.
+        """
+        given, came_true = self.scores.sum((0, 1)), self.scores[:, 1].sum(0)
+        if len(self.scores) == 1:
+            groups = np.clip(given.sum() // CALIBRATION_ROWS, 2, CALIBRATION_BINS)
+            group = ((given.cumsum() - given / 2) * groups / given.sum()).astype(int)
+        else:
+            group = (self.probabilities * CALIBRATION_BINS).astype(int)
+        sums = (np.bincount(group, each) for each in (given, given * self.probabilities, came_true))
+        return [
+            CalibrationBin(predicted=predicted / count, observed=hits / count, count=int(count))
+            for count, predicted, hits in zip(*sums, strict=True)
+            if count
+        ]
+
+    def drawn_curves(self) -> dict[str, Any]:
+        """The fields of `ScoreCurves`."""
+        return {
+            "roc": self.roc(),
+            "precision_recall": self.precision_recall(),
+            "calibration": self.calibration(),
+        }
 
     def constant(self) -> Metrics:
         """The scores of always saying the commonest class, with the shares as probabilities."""
@@ -133,6 +182,7 @@ class Evaluation:
         return Evaluation(
             confusion,
             np.column_stack([self.rows - true, true])[scored, :, None],
+            shares[-1:],
             float(-true[true > 0] @ np.log(shares[true > 0])),
             float(true[scored] @ (1 - shares[scored])),
         ).metrics()

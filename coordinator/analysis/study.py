@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from math import inf
 from pathlib import Path
 from typing import Self
 
@@ -22,11 +21,19 @@ from fedrig.coordinator.analysis.study_result import (
     VariantResult,
     VariantTest,
 )
-from fedrig.coordinator.results.result import JUDGED_BY, RESULT_FILE, VIEWS, RunResult, headline_for
+from fedrig.coordinator.results.result import (
+    JUDGED_BY,
+    RESULT_FILE,
+    VIEWS,
+    RunResult,
+    bounds_of,
+    check_metric,
+    headline_for,
+    merit,
+)
 from fedrig.protocols.config.schema import METRICS
 
-NEAR_BEST = 0.98  # without a target accuracy, this share of the best variant's is the target
-_BOUNDS = {"r2": (-inf, 1), **dict.fromkeys(("loss", "brier", "rmse", "mae"), (0, inf))}
+NEAR_BEST = 0.02  # unless a target is given, it falls short of the best score by this share of it
 
 
 @dataclass(frozen=True)
@@ -62,11 +69,13 @@ class _FinishedRun:
 
     def curve(self, metric: str) -> list[float]:
         """A metric after each round."""
-        return [float(row[metric] or "nan") for row in self.rounds]
+        return [float(row.get(metric) or "nan") for row in self.rounds]
 
     def first_to_reach(self, metric: str, target: float) -> int | None:
         """The round, from 0, whose model first reached the target and beat a constant answer."""
-        reached = np.array(self.curve(metric)) >= target
+        reached = np.array([merit(metric, value) for value in self.curve(metric)]) >= merit(
+            metric, target
+        )
         if (to_beat := self.result.test_details.to_beat) is not None:
             reached &= np.array(self.curve(JUDGED_BY[self.result.form.task])) > to_beat
         return int(reached.argmax()) if reached.any() else None
@@ -101,18 +110,20 @@ def summarise_study(
     target_accuracy: float | None,
     all_pairs: bool,
     notes: Sequence[str] = (),
+    chosen_metric: str | None = None,
 ) -> StudyResult:
-    """Each variant is tested against the first, or with `all_pairs` against every other."""
-    runs: dict[str, dict[str, _FinishedRun]] = {cell.variant: {} for cell in cells}
-    for cell in cells:
-        if cell.folder and not cell.error:
-            runs[cell.variant][cell.repeat] = _FinishedRun.read(cell.folder)
+    """Each variant is tested against the first, or with `all_pairs` against every other.
+
+    The curves and the target are of `chosen_metric`, if there is one.
+    """
+    runs = _finished_runs(cells)
     results = [run.result for repeats in runs.values() for run in repeats.values()]
-    metric = max((result.headline_metric for result in results), default="accuracy")
-    target_metric = headline_for(results[0].form.task) if target_accuracy and results else metric
+    headline = max((result.headline_metric for result in results), default="accuracy")
+    metric = target_metric = chosen_metric or headline
     if target_accuracy is None:
-        best = max(_estimate(repeats, metric).mean or 0 for repeats in runs.values())
-        target_accuracy = round(NEAR_BEST * best, 3)
+        target_accuracy = _near_best(runs, metric)
+    elif results and not chosen_metric:
+        target_metric = headline_for(results[0].form.task)
     names = list(runs)
     pairs = list(combinations(names, 2)) if all_pairs else [(names[0], name) for name in names[1:]]
     return StudyResult(
@@ -124,11 +135,12 @@ def summarise_study(
         nodes_outnumber_cores=any(result.nodes_outnumber_cores for result in results),
         target_accuracy=target_accuracy,
         metric=metric,
+        headline_metric=headline,
         target_metric=target_metric,
         notes=[*notes, *_notes(runs)],
         variants={
             name: _variant(
-                repeats, metric, _costs_to_target(repeats, target_metric, target_accuracy)
+                repeats, metric, _costs_to_target(repeats, target_metric, target_accuracy), headline
             )
             for name, repeats in runs.items()
         },
@@ -147,6 +159,43 @@ def summarise_study(
             for cell in cells
         ],
     )
+
+
+def judged_by(study: StudyResult, root: Path, metric: str) -> StudyResult:
+    """A stored study, with its curves and its costs to a target worked out for another metric."""
+    runs = _finished_runs(
+        [
+            Cell(c.variant, c.repeat, root / c.folder if c.folder else None, c.error)
+            for c in study.cells
+        ]
+    )
+    for run in (run for repeats in runs.values() for run in repeats.values()):
+        check_metric(metric, run.result.form.task)
+    target = study.target_accuracy if metric == study.target_metric else _near_best(runs, metric)
+    variants = {
+        name: _variant(
+            repeats, metric, _costs_to_target(repeats, metric, target), study.headline_metric
+        )
+        for name, repeats in runs.items()
+    }
+    changes = {"metric": metric, "target_metric": metric, "target_accuracy": target}
+    return study.model_copy(update=changes | {"variants": variants})
+
+
+def _finished_runs(cells: Sequence[Cell]) -> dict[str, dict[str, _FinishedRun]]:
+    runs: dict[str, dict[str, _FinishedRun]] = {cell.variant: {} for cell in cells}
+    for cell in cells:
+        if cell.folder and not cell.error:
+            runs[cell.variant][cell.repeat] = _FinishedRun.read(cell.folder)
+    return runs
+
+
+def _near_best(runs: Mapping[str, Repeats], metric: str) -> float:
+    """The default target. Variants that lack runs do not set it, unless all do."""
+    most = max(map(len, runs.values()))
+    means = (_estimate(repeats, metric).mean for repeats in runs.values() if len(repeats) == most)
+    best = max((merit(metric, mean) for mean in means if mean is not None), default=0.0)
+    return float(f"{merit(metric, best - NEAR_BEST * abs(best)):.3g}")
 
 
 def _notes(runs: Mapping[str, Repeats]) -> list[str]:
@@ -169,7 +218,7 @@ def _estimate(repeats: Repeats, key: str) -> Estimate:
 
 def _bounded(estimate: Estimate, metric: str) -> Estimate:
     if estimate.interval:
-        estimate.interval = np.clip(estimate.interval, *_BOUNDS.get(metric, (0, 1))).tolist()
+        estimate.interval = np.clip(estimate.interval, *bounds_of(metric)).tolist()
     return estimate
 
 
@@ -179,7 +228,9 @@ def _from_zero(estimate: Estimate) -> Estimate:
     return estimate
 
 
-def _variant(repeats: Repeats, judged_by: str, to_target: CostsToTarget) -> VariantResult:
+def _variant(
+    repeats: Repeats, drawn: str, to_target: CostsToTarget, headline: str
+) -> VariantResult:
     estimates = {key: _from_zero(_estimate(repeats, key)) for key in (*COSTS, "bytes_from_edges")}
     estimates |= {metric: _bounded(_estimate(repeats, metric), metric) for metric in METRICS}
     details = [run.result.test_details for run in repeats.values() if run.result.test_details.rows]
@@ -188,8 +239,9 @@ def _variant(repeats: Repeats, judged_by: str, to_target: CostsToTarget) -> Vari
             estimates[metric].interval = interval
     longest = max((len(run.rounds) for run in repeats.values()), default=0)
     curves = [  # a run that stopped early stays at the model that it kept
-        run.curve(judged_by) + [run.figures[judged_by] or np.nan] * (longest - len(run.rounds))
+        run.curve(drawn) + [np.nan if last is None else last] * (longest - len(run.rounds))
         for run in repeats.values()
+        for last in [run.figures[drawn]]
     ]
     curve = np.mean(curves, 0).tolist() if repeats else []
     times = [run.spent_by_round["modelled_seconds"] for run in repeats.values()]
@@ -205,9 +257,7 @@ def _variant(repeats: Repeats, judged_by: str, to_target: CostsToTarget) -> Vari
         else None,
         to_target=to_target,
         curve_seconds=np.mean(times, 0).tolist() if repeats else [],
-        personalisation={
-            key: _bounded(_estimate(repeats, key), judged_by) for key in PERSONAL_KEYS
-        },
+        personalisation={key: _bounded(_estimate(repeats, key), headline) for key in PERSONAL_KEYS},
         no_better_than_constant=sum(each.beats_constant is False for each in details),
         curve=[None if np.isnan(value) else value for value in curve],
     )

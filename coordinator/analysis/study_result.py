@@ -8,6 +8,7 @@ from fedrig.coordinator.results.files import StoredFile
 from fedrig.coordinator.results.result import VIEWS, Confusion, Interval, Metrics
 
 STUDY_FILE = "study.json"
+MARKER_FILE = ".study"  # holds a hash of the settings that all variants share
 COSTS = ("seconds", "modelled_seconds", "bytes", "joules")  # columns of rounds.csv
 # A run's `Personalisation` as flat keys, such as "personalised_worst_tenth".
 PERSONAL_KEYS = [f"{model}_{view}" for view in VIEWS for model in ("global", "personalised")]
@@ -54,7 +55,7 @@ class Costs(BaseModel):
 
 
 class CostsToTarget(Costs):
-    """What it took until the target accuracy was first reached, in the runs where it was."""
+    """What it took until the target score was first reached, in the runs where it was."""
 
     reached: int
     rounds: Estimate
@@ -79,7 +80,7 @@ class VariantResult(Costs):
     r2: Estimate = Estimate(mean=None, n=0)
     c_index: Estimate = Estimate(mean=None, n=0)
     no_better_than_constant: int = 0  # of its runs
-    personalisation: dict[str, Estimate] = {}  # by `PERSONAL_KEYS`, of the study's `metric`
+    personalisation: dict[str, Estimate] = {}  # by `PERSONAL_KEYS`, of the `headline_metric`
     bytes_from_edges: Estimate = Estimate(mean=None, n=0)
     epsilon: float | None = None  # the most that any of its runs spent
     classes: list[str]
@@ -118,7 +119,8 @@ class StudyResult(StoredFile):
     nodes_outnumber_cores: bool
     target_accuracy: float
     # Since format 2:
-    metric: str = "accuracy"  # what variants are judged by: see `headline_for`
+    metric: str = "accuracy"  # what variants are judged by: the user's choice, or else the next
+    headline_metric: str = "accuracy"  # see `headline_for`
     target_metric: str = "accuracy"  # what `target_accuracy` is of
     notes: list[str] = []
     variants: dict[str, VariantResult]

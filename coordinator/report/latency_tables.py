@@ -90,7 +90,12 @@ def _against_the_cloud(result: LatencyResult) -> str:
     shares = [share for share in result.reduction.values() if share is not None]
     if not shares:
         return "A tier answered nothing, so there is nothing to compare."
-    edge, fog = (f"{abs(share):.1%} {'sooner' if share > 0 else 'later'}" for share in shares)
+    edge, fog = (
+        f"{abs(share):.1%} {'sooner' if share > 0 else 'later'}"
+        if round(share, 3)
+        else "no sooner and no later"
+        for share in shares
+    )
     delay = result.break_even_wan_delay_ms
     even = (
         "The cloud would not catch up with the edge even with no wide-area delay."

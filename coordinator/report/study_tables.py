@@ -1,5 +1,6 @@
 """A study's result as tables for people, and as flat records for CSV files and DataFrames."""
 
+from collections import Counter
 from itertools import zip_longest
 
 from fedrig.coordinator.analysis.study_result import (
@@ -14,6 +15,7 @@ from fedrig.coordinator.analysis.study_result import (
 from fedrig.coordinator.privacy.wording import shown_epsilon
 from fedrig.coordinator.report.findings import METRIC_NAMES, in_sentence
 from fedrig.coordinator.report.format import (
+    count_of,
     data_name,
     number,
     p_value,
@@ -22,7 +24,7 @@ from fedrig.coordinator.report.format import (
     with_interval,
 )
 from fedrig.coordinator.report.tables import TextTable
-from fedrig.coordinator.results.result import VIEWS, Interval
+from fedrig.coordinator.results.result import LOWER_IS_BETTER, VIEWS, Interval
 from fedrig.protocols.config.schema import METRICS
 
 NAMES = METRIC_NAMES | {"recall": "Recall"}
@@ -31,11 +33,11 @@ MOST_CAVEATS = 8  # of each kind
 Record = dict[str, object]
 
 
-def tables(study: StudyResult, metric: str | None = None) -> list[TextTable]:
-    """The scores, the tests of one metric, the personalised models, confusion counts and costs."""
+def tables(study: StudyResult) -> list[TextTable]:
+    """The scores, the tests of its metric, the personalised models, confusion counts and costs."""
     found = [
         _scores(study),
-        _tests(study, metric or study.metric),
+        _tests(study, study.metric),
         _personalised(study),
         _personalised_tests(study),
         _privacy(study),
@@ -61,14 +63,31 @@ def caveats(study: StudyResult) -> list[str]:
     return [*unlike[:MOST_CAVEATS], *constant[:MOST_CAVEATS], *study.notes[:MOST_CAVEATS]]
 
 
-def shown_metrics(study: StudyResult) -> tuple[str, ...]:
-    """Those that suit what the study is judged by."""
+def lacking_runs(study: StudyResult) -> dict[str, str]:
+    """The variants of which some run did not finish, each with a few words on how many did."""
+    planned = Counter(cell.variant for cell in study.cells)
     return {
+        name: f"{variant.runs} of {count_of(planned[name], 'run')} finished"
+        for name, variant in study.variants.items()
+        if variant.runs < planned[name]
+    }
+
+
+def labelled(study: StudyResult, name: str) -> str:
+    """A variant's name, marked if its figures lack some runs."""
+    lack = lacking_runs(study).get(name) if study.status != "finished" else None
+    return f"{name} ({lack})" if lack else name
+
+
+def shown_metrics(study: StudyResult) -> tuple[str, ...]:
+    """What the study is judged by, and others that suit its task."""
+    usual = {
         "accuracy": METRICS[:5],
         "balanced_accuracy": ("balanced_accuracy", "recall", "specificity", "auc", "auprc"),
         "r2": ("r2", "rmse", "mae"),
         "c_index": ("c_index", "loss"),
-    }[study.metric]
+    }[study.headline_metric]
+    return tuple(dict.fromkeys((study.metric, *usual)))
 
 
 def _scores(study: StudyResult) -> TextTable:
@@ -81,7 +100,7 @@ def _scores(study: StudyResult) -> TextTable:
         ["Variant", *(NAMES[metric] for metric in shown)],
         [
             [
-                name if variant.runs == len(repeats) else f"{name} ({variant.runs} runs)",
+                labelled(study, name),
                 *(with_interval(each.mean, each.interval) for each in map(variant.estimate, shown)),
             ]
             for name, variant in study.variants.items()
@@ -92,25 +111,25 @@ def _scores(study: StudyResult) -> TextTable:
 def _tests(study: StudyResult, metric: str) -> TextTable:
     tests = [test for test in study.tests[metric] if test.n > 1]
     caption = (
-        f"Paired t-tests of {NAMES[metric]}, on the same test rows, with Holm's correction. The "
+        f"Paired t-tests of {in_sentence(metric)}, on the same test rows, with Holm's correction. The "
         "repeats share rows, so these p-values hold for this data set, and not for new patients."
     )
     if any((test.normality_p or 1) < NORMALITY_LEVEL for test in tests):
         caption += " Where normality p is below 0.05, the t-test is doubtful."
-    return _test_table(caption, tests)
+    return _test_table(study, caption, tests)
 
 
 def _personalised(study: StudyResult) -> TextTable:
     rows = [
-        [name, model, *(with_interval(each.mean, each.interval) for each in found)]
+        [labelled(study, name), model, *(with_interval(each.mean, each.interval) for each in found)]
         for name, variant in study.variants.items()
         if any(each.n for each in variant.personalisation.values())
         for model in ("global", "personalised")
         for found in [[variant.personalisation[f"{model}_{view}"] for view in VIEWS]]
     ]
     return TextTable(
-        f"{NAMES[study.metric]} of the global and the personalised models, on the same rows. Each "
-        "has its own worst tenth of the edges.",
+        f"{NAMES[study.headline_metric]} of the global and the personalised models, on the same "
+        "rows. Each has its own worst tenth of the edges.",
         ["Variant", "Model", *VIEWS.values()],
         rows,
         left=2,
@@ -119,14 +138,19 @@ def _personalised(study: StudyResult) -> TextTable:
 
 def _personalised_tests(study: StudyResult) -> TextTable:
     return _test_table(
-        f"The same tests of the personalised models' overall {in_sentence(study.metric)}.",
+        study,
+        f"The same tests of the personalised models' overall {in_sentence(study.headline_metric)}.",
         [test for test in study.tests.get("personalised_overall", ()) if test.n > 1],
     )
 
 
 def _privacy(study: StudyResult) -> TextTable:
     rows = [
-        [name, shown_epsilon(each.epsilon), with_interval(score.mean, score.interval)]
+        [
+            labelled(study, name),
+            shown_epsilon(each.epsilon),
+            with_interval(score.mean, score.interval),
+        ]
         for name, each in study.variants.items()
         if each.epsilon is not None and (score := each.estimate(study.metric))
     ]
@@ -134,11 +158,11 @@ def _privacy(study: StudyResult) -> TextTable:
     return TextTable(caption, ["Variant", "ε", NAMES[study.metric]], rows)
 
 
-def _test_table(caption: str, tests: list[VariantTest]) -> TextTable:
+def _test_table(study: StudyResult, caption: str, tests: list[VariantTest]) -> TextTable:
     rows = [
         [
-            test.variant,
-            test.against,
+            labelled(study, test.variant),
+            labelled(study, test.against),
             with_interval(test.difference, test.interval),
             number(test.t, 2),
             *map(p_value, (test.p, test.p_holm, test.normality_p)),
@@ -162,7 +186,7 @@ def _confusion(study: StudyResult) -> TextTable:
         f'Test rows, summed over the runs. Positive is "{positive}".',
         ["Variant", "True neg.", "False pos.", "False neg.", "True pos."],
         [
-            [name, *(f"{count:,}" for count in _binary_counts(each))]
+            [labelled(study, name), *(f"{count:,}" for count in _binary_counts(each))]
             for name, each in binary.items()
         ],
     )
@@ -178,18 +202,19 @@ def _costs(study: StudyResult) -> list[TextTable]:
         " Nodes shared cores, so compare the modelled time." if study.nodes_outnumber_cores else ""
     )
     whole = [
-        [name, *cells(variant), quantity(variant.bytes_from_edges.mean, "B")]
+        [labelled(study, name), *cells(variant), quantity(variant.bytes_from_edges.mean, "B")]
         for name, variant in study.variants.items()
     ]
     to_target = [
         [
-            name,
+            labelled(study, name),
             f"{each.to_target.reached} of {each.runs}",
             number(each.to_target.rounds.mean, 1),
             *cells(each.to_target),
         ]
         for name, each in study.variants.items()
     ]
+    reached = "fell to" if study.target_metric in LOWER_IS_BETTER else "reached"
     return [
         TextTable(
             f"Mean cost of a run, without its start-up.{crowded}",
@@ -197,7 +222,7 @@ def _costs(study: StudyResult) -> list[TextTable]:
             whole,
         ),
         TextTable(
-            f"Mean cost until {in_sentence(study.target_metric)} first reached "
+            f"Mean cost until {in_sentence(study.target_metric)} first {reached} "
             f"{study.target_accuracy:g} with a model that beat a constant answer, in the runs "
             "where it did.",
             ["Variant", "Reached", "Rounds", *headings],

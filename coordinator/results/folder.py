@@ -21,6 +21,7 @@ from fedrig.protocols.config.files import KEPT_DATA, as_toml
 from fedrig.protocols.config.schema import Experiment
 
 RUNS = Path("runs")
+LOCK_FILE = ".lock"
 GROWING = ("rounds.csv", "meters.csv")
 EVENTS_FILE, LIVE_FILE = LOGS = ("events.jsonl", "live.jsonl")
 LOCK_FILE = ".lock"
@@ -68,6 +69,17 @@ def fresh_folder(out: Path | None, kind: str) -> Path:
             f"Cannot make {out or RUNS}: {error.strerror}. Choose another --out."
         ) from None
     return path.absolute()
+
+
+def is_in_use(path: Path) -> bool:
+    """Whether a run is going on in this folder. A killed one leaves its lock file, but no lock."""
+    if not (path / LOCK_FILE).exists():
+        return False
+    try:
+        with FileLock(path / LOCK_FILE, blocking=False):
+            return False
+    except OSError as error:
+        return isinstance(error, Timeout)
 
 
 class RunFolder:

@@ -1,5 +1,6 @@
 """The layout of `result.json`. `summary.py` fills it in."""
 
+from math import inf
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -7,6 +8,7 @@ from pydantic import BaseModel, Field
 from fedrig.coordinator.results.files import StoredFile
 from fedrig.datasets.form import ExampleForm
 from fedrig.datasets.series.alarms import AlarmSummary
+from fedrig.errors import BadInput
 
 RESULT_FILE = "result.json"
 Status = Literal["finished", "failed", "interrupted"]
@@ -15,6 +17,23 @@ Confusion = list[list[int]]  # true × predicted
 
 # By task, the metric that says whether a model is better than a constant answer. Higher is better.
 JUDGED_BY = {"classification": "balanced_accuracy", "regression": "r2", "survival": "c_index"}
+METRICS_OF = {
+    "classification": (
+        "accuracy",
+        "balanced_accuracy",
+        "recall",
+        "specificity",
+        "precision",
+        "f1",
+        "auc",
+        "auprc",
+        "brier",
+        "loss",
+    ),
+    "regression": ("r2", "rmse", "mae", "loss"),
+    "survival": ("c_index", "loss"),
+}
+LOWER_IS_BETTER = ("loss", "brier", "rmse", "mae")
 
 
 class Metrics(BaseModel):
@@ -43,7 +62,23 @@ class CountedMetrics(Metrics):
     confusion: Confusion  # empty without classes, and for each of many edges
 
 
-class HeadlineDetails(BaseModel):
+class CalibrationBin(BaseModel):
+    """A group of like probabilities: their mean, the share that came true, and their number."""
+
+    predicted: float
+    observed: float
+    count: int
+
+
+class ScoreCurves(BaseModel):
+    """How a classifier's probabilities fit the test rows. They are empty for other tasks."""
+
+    roc: list[list[float]] | None = None  # pairs of false and true positive rates
+    precision_recall: list[list[float]] = []  # pairs of recall and precision; since format 2
+    calibration: list[CalibrationBin] = []  # since format 2
+
+
+class HeadlineDetails(ScoreCurves):
     """What the headline metrics rest on."""
 
     model: Literal["global", "personalised"]
@@ -51,7 +86,6 @@ class HeadlineDetails(BaseModel):
     positive_class: str | None
     confusion: Confusion | None
     intervals: dict[str, Interval | None] | None
-    roc: list[list[float]] | None
     # Since format 2:
     rows_sha256: str | None = None  # equal for runs with the same test rows; None with own tables
     planned_rows: int | None = None
@@ -83,6 +117,8 @@ class EdgeResult(PartResult):
 
     site: str | None
     column_group: int
+    # Since format 2: of its training rows, in the classes' order. Empty if it did not tell them.
+    class_shares: list[float] = []
 
 
 class Pair(BaseModel, validate_by_name=True):
@@ -269,6 +305,9 @@ class RunResult(StoredFile):
     versions: dict[str, str]
     hosts: list[HostFacts]
     error: str | None
+    # Since format 2: what `fedrig resume` needs beside the folder. None if it finished, or
+    # if resuming cannot help.
+    resume_options: list[str] | None = []
     folder: str
     resumed: bool
 
@@ -281,3 +320,21 @@ class RunResult(StoredFile):
 def headline_for(task: str, has_rare_class: bool = False) -> str:
     """Accuracy, unless a class is rare: then a model that never finds it would score well."""
     return JUDGED_BY[task] if has_rare_class or task != "classification" else "accuracy"
+
+
+def bounds_of(metric: str) -> tuple[float, float]:
+    """The least and the most that a metric can be."""
+    return (0, inf) if metric in LOWER_IS_BETTER else (-inf, 1) if metric == "r2" else (0, 1)
+
+
+def merit(metric: str, value: float) -> float:
+    """A metric's value, turned so that higher is better."""
+    return -value if metric in LOWER_IS_BETTER else value
+
+
+def check_metric(metric: str | None, task: str) -> None:
+    """Raises `BadInput` if the user chose a metric that the task does not have."""
+    if metric and metric not in METRICS_OF[task]:
+        raise BadInput(
+            f"A {task} has no metric {metric}. Choose one of {', '.join(METRICS_OF[task])}."
+        )

@@ -3,22 +3,19 @@
 Its figures are of that node's own test rows, and exact, since they stay on its machine.
 """
 
-from pydantic import BaseModel
-
 from fedrig.coordinator.results.files import StoredFile
-from fedrig.coordinator.results.result import CountedMetrics, Interval, Metrics
+from fedrig.coordinator.results.result import CountedMetrics, Interval, Metrics, ScoreCurves
 from fedrig.datasets.form import ExampleForm
 from fedrig.datasets.series.alarms import AlarmSummary
 
 SITE_FILE = "site.json"
 
 
-class SiteScores(BaseModel):
+class SiteScores(ScoreCurves):
     """How one model does on the site's test rows."""
 
     test: CountedMetrics
     intervals: dict[str, Interval | None]
-    roc: list[list[float]]
 
 
 class SiteResult(StoredFile):

@@ -4,7 +4,7 @@ import hashlib
 import platform
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -54,6 +54,7 @@ class Ending:
     total_seconds: float | None = None
     startup_seconds: float | None = None
     resumed: bool = False
+    resume_options: list[str] | None = field(default_factory=list)  # see `RunResult`
 
 
 def summarise_run(
@@ -148,6 +149,7 @@ def summarise_run(
         versions={"fedrig": VERSION, "python": platform.python_version(), **libraries},
         hosts=hosts,
         error=ending.error,
+        resume_options=ending.resume_options,
         folder=str(folder.path),
         resumed=ending.resumed,
     )
@@ -178,6 +180,18 @@ class _Scores:
             return dealt
         is_known = edge in self._setups and self._plan.settings.privacy_unit != "edge"
         return self._setups[edge].rows if is_known else 0
+
+    def _class_shares(self, edge: str) -> list[float]:
+        """From the counts that the edge sent, so there are none under privacy.
+
+        A site sends a small count as 0. Its shares are then rounded, so that the count cannot be
+        had by taking the others from its number of rows.
+        """
+        counts = np.array(self._setups[edge].classes if edge in self._setups else [])
+        if not counts.any():
+            return []
+        digits = 4 if self._plan.split or counts.all() else 2
+        return list((counts / counts.sum()).round(digits).tolist())
 
     def of(self, edges: Sequence[str], with_matrix: bool = True) -> PartResult:
         answers = [self._evaluated[edge] for edge in edges if edge in self._evaluated]
@@ -233,6 +247,7 @@ class _Scores:
                 **vars(self.of([edge], plan.settings.saves_edge_models)),
                 site=plan.sites.get(edge),
                 column_group=plan.column_group_of[edge],
+                class_shares=self._class_shares(edge),
             )
             for edge in plan.edges
         }
@@ -247,7 +262,6 @@ def _details(handshake: Handshake, evaluator: Evaluator | None) -> HeadlineDetai
         positive_class=classes[1] if len(classes) == 2 else None,
         confusion=None,
         intervals=None,
-        roc=None,
         rows_sha256=rows_sha256(plan.table, plan.split.test) if plan.split else None,
     )
     if not evaluator or not evaluator.by_edge:
@@ -277,7 +291,9 @@ def _add_details_of_classes(
     details: HeadlineDetails, handshake: Handshake, evaluator: Evaluator, overall: Evaluation
 ) -> None:
     encoding = handshake.encoding
-    details.confusion, details.roc = overall.confusion.astype(int).tolist(), overall.roc()
+    details.confusion = overall.confusion.astype(int).tolist()
+    for name, curve in overall.drawn_curves().items():
+        setattr(details, name, curve)
     for counts in map(evaluator.judged, evaluator.by_edge.values()):
         if isinstance(counts, ScoreCounts) and counts.withheld is not None:
             details.withheld_counts += len(counts.withheld)

@@ -74,8 +74,8 @@ class SiteRecorder:
                 task_of(encoding).moments(outputs, node.test, units),
             )
             judged = verdict(found, Clustering(int(moments[-1, -1]), moments))
-            roc = found.roc() if isinstance(found, Evaluation) else []
-            models[name] = SiteScores(test=counted(found), intervals=judged.intervals, roc=roc)
+            curves = found.drawn_curves() if isinstance(found, Evaluation) else {}
+            models[name] = SiteScores(test=counted(found), intervals=judged.intervals, **curves)
             if name == "global":
                 of_global, windows = judged, encoding.form.windows
                 if own and windows and windows.horizon:

@@ -12,8 +12,8 @@ from fedrig.coordinator.analysis.study_result import Estimate
 from fedrig.coordinator.report import html
 from fedrig.coordinator.report.charts.style import drawing
 from fedrig.coordinator.report.format import number
-from fedrig.coordinator.report.run_page import run_page
-from fedrig.coordinator.report.study_page import study_page
+from fedrig.coordinator.report.pages.run import run_page
+from fedrig.coordinator.report.pages.study import study_page
 from fedrig.coordinator.report.tables import TextTable
 from fedrig.coordinator.results.files import StoredFile, write_whole
 from fedrig.coordinator.results.folder import fresh_folder

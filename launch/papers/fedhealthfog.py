@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedrig.coordinator.report.charts import learning
+from fedrig.coordinator.report.charts.style import Chart
 from fedrig.coordinator.report.html import PageSection
 from fedrig.coordinator.report.tables import TextTable
 from fedrig.launch.papers.claims import (
@@ -164,10 +165,13 @@ def reproduce(work: Reproduction) -> None:
         for name, variant in studies[-1].typed_result.variants.items()
     }
     caption = "On a common axis. The fogs make a global model once in ten uploads."
-    lines = {"Test accuracy": curves}
-    work.show(
-        lambda: [PageSection("Fig. 4-7", [learning.curves(lines, caption, "Uploads by each edge")])]
-    )
+
+    def by_uploads() -> list[PageSection]:
+        panel = learning.curves("accuracy", curves)
+        panel.axes.set_xlabel("Uploads by each edge")
+        return [PageSection("Fig. 4-7", [Chart(caption, [panel])])]
+
+    work.show(by_uploads)
     ablations: dict[str, dict[str, Any]] = {
         OURS: {},
         "20 local aggregations": {"fog_rounds": 20},

@@ -13,7 +13,7 @@ from fedrig.coordinator.analysis.statistics import mean_interval
 from fedrig.coordinator.analysis.study_result import Estimate
 from fedrig.coordinator.latency.result import LatencyResult
 from fedrig.coordinator.report.format import number
-from fedrig.coordinator.report.run_page import latency_section
+from fedrig.coordinator.report.pages.run import latency_section
 from fedrig.coordinator.report.tables import TextTable
 from fedrig.datasets.builtin import BUILT_IN
 from fedrig.launch.api import latency, predict, synth

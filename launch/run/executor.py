@@ -227,24 +227,36 @@ class RunExecutor:
             status: Status = (
                 "interrupted" if isinstance(error, asyncio.CancelledError) else "failed"
             )
+            options = None
+            if not is_bad_input and not (isinstance(error, RunFailed) and error.would_recur):
+                remedy = error.resume_options if isinstance(error, RunFailed) else ()
+                options = [*cluster.placement.options, *remedy]
             with suppress(OSError):
-                result = self._write_result(coordinator, status, str(error) or None)
+                result = self._write_result(coordinator, status, str(error) or None, options)
                 if isinstance(error, RunFailed):
                     error.result = result.plain()
             if isinstance(error, RunFailed) and self._totals.rounds < self._settings.rounds:
                 self._emit(RunStopped(str(error)))
-            if not is_bad_input and not (isinstance(error, RunFailed) and error.would_recur):
-                remedy = error.resume_options if isinstance(error, RunFailed) else ()
-                self._emit(RunResumable(self._folder.path, (*cluster.placement.options, *remedy)))
+            if options is not None:
+                self._emit(RunResumable(self._folder.path, tuple(options)))
         elif not self._resumption and not (isinstance(error, RunFailed) and self._folder.has_logs):
             self._folder.discard()
 
     def _write_result(
-        self, coordinator: Coordinator, status: Status, error: str | None = None
+        self,
+        coordinator: Coordinator,
+        status: Status,
+        error: str | None = None,
+        resume_options: list[str] | None = None,
     ) -> RunResult:
         startup = coordinator.ready_at - self._began if coordinator.ready_at else None
         ending = Ending(
-            status, error, time.monotonic() - self._began, startup, bool(self._resumption)
+            status,
+            error,
+            time.monotonic() - self._began,
+            startup,
+            bool(self._resumption),
+            resume_options,
         )
         result = coordinator.result(ending)
         result.write(self._folder.path / RESULT_FILE)

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
+from fedrig.coordinator.results.result import bounds_of
 from fedrig.errors import BadInput
 from fedrig.launch.api import Variants
 from fedrig.protocols.config.objects import is_object
@@ -40,14 +41,17 @@ class StudyDesign:
     target_accuracy: float | None
     all_pairs: bool
     tune: Mapping[str, Iterable[Any]] | None = None
+    metric: str | None = None
 
     def __post_init__(self) -> None:
         if self.vary and self.variants:
             raise BadInput("Give vary or variants, not both.")
         if self.seeds is not None and self.folds is not None:
             raise BadInput("Repeat over --seeds or over --folds, not both.")
-        if self.target_accuracy is not None and not 0 < self.target_accuracy <= 1:
-            raise BadInput("The target accuracy is a share, such as 0.8.")
+        most = bounds_of(self.metric or "accuracy")[1]
+        if self.target_accuracy is not None and not 0 < self.target_accuracy <= most:
+            kind = "a share, such as 0.8" if most == 1 else "above 0"
+            raise BadInput(f"The target {self.metric or 'accuracy'} is {kind}.")
 
     @cached_property
     def _variants(self) -> Variants:

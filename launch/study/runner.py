@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from fedrig.coordinator.analysis.study import Cell, summarise_study
-from fedrig.coordinator.analysis.study_result import STUDY_FILE, StudyResult
+from fedrig.coordinator.analysis.study_result import MARKER_FILE, STUDY_FILE, StudyResult
 from fedrig.coordinator.plan import Plan
 from fedrig.coordinator.report import html, study_tables
 from fedrig.coordinator.report.charts.style import drawing
 from fedrig.coordinator.report.format import listing
-from fedrig.coordinator.report.study_page import study_page
+from fedrig.coordinator.report.pages.study import study_page
 from fedrig.coordinator.results.files import as_csv, write_whole
 from fedrig.coordinator.results.folder import RUNS, RunFolder, fresh_folder
 from fedrig.coordinator.results.identity import RunIdentity, digest
-from fedrig.coordinator.results.result import RESULT_FILE, RunResult
+from fedrig.coordinator.results.result import RESULT_FILE, RunResult, check_metric
 from fedrig.coordinator.setup.unit_costs import CostFile
 from fedrig.datasets.split import VALIDATION_SHARE, SplitRule
 from fedrig.datasets.tabular.table import Table
@@ -37,7 +37,6 @@ from fedrig.protocols.config.files import TomlTable
 from fedrig.protocols.config.schema import Experiment
 from fedrig.protocols.events.run import Note
 
-MARKER_FILE = ".study"  # holds a hash of the settings that all variants share
 COSTS_FILE = "costs.json"  # the unit costs that they share
 
 # Since the first release:
@@ -67,11 +66,17 @@ def run_study(
             raise BadInput(
                 "--tune chooses by validation rows, and there are none. Raise --validation."
             )
+        check_metric(design.metric, runner.task)
         root = runner.open_folder(out, base)
         cells = runner.run(root, placement, progress)
     cells, tuned = chosen_cells(cells, design.trials) if design.tune else (cells, [])
     notes = [*runner.notes, *tuned]
-    _write(summarise_study(cells, root, design.target_accuracy, design.all_pairs, notes), root)
+    _write(
+        summarise_study(
+            cells, root, design.target_accuracy, design.all_pairs, notes, design.metric
+        ),
+        root,
+    )
     return Study(root)
 
 
@@ -106,6 +111,7 @@ class StudyRunner:
             unused.add(tuple(name for name in plan.table.measured if name not in inputs))
         if len({table.schema.form.task for table in self._tables.values()}) > 1:
             raise BadInput("The variants have different tasks, so no score compares them.")
+        self.task = plan.table.schema.form.task
         self.notes = _differing_defaults(variants, resolved)
         cuts = {label: t.schema.form.windows for label, t in self._tables.items()}
         strides = {

@@ -156,7 +156,8 @@ Tally = ScoreCounts | ErrorSums | RiskPairs
 def add_counts(edges: Sequence[ScoreCounts], classes: int) -> tuple[NDArray[np.float64], ...]:
     """The confusion matrix and the scores of all these, in the shapes that `ScoreCounts` names.
 
-    Of the bins, only those that have any row are kept, since most are empty.
+    Of the bins, only those that have any row are kept, since most are empty. The third array has
+    the probability at the middle of each of those.
     """
     cells = np.concatenate([edge.cells for edge in edges])
     counts = np.concatenate([edge.counts for edge in edges])
@@ -167,8 +168,11 @@ def add_counts(edges: Sequence[ScoreCounts], classes: int) -> tuple[NDArray[np.f
     used, places = int(is_used.sum()), np.maximum(np.cumsum(is_used) - 1, 0)
     size = 2 * curves(classes) * used
     scores = np.bincount(kinds * used + places[bins], counts[is_score], size)[:size]
-    return confusion.reshape(classes, classes), scores.astype(np.float64).reshape(
-        curves(classes), 2, used
+    log_odds = (np.flatnonzero(is_used) + 0.5) * (2 * _MAX_LOG_ODDS / BINS) - _MAX_LOG_ODDS
+    return (
+        confusion.reshape(classes, classes),
+        scores.astype(np.float64).reshape(curves(classes), 2, used),
+        1 / (1 + np.exp(-log_odds)),
     )
 
 

@@ -1,15 +1,17 @@
-"""Charts of what it took: the network, the timeline, costs by tier, elections, response times."""
+"""Charts of what it took: the network, the timeline, and costs by tier."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from math import ceil
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.colors import PowerNorm
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter
 
-from fedrig.coordinator.report.charts.style import COLOURS, Chart, by_round, name_ticks, panels
+from fedrig.coordinator.report.charts.style import COLOURS, Chart, Panel, by_round, name_ticks
 from fedrig.coordinator.report.format import quantity
 from fedrig.coordinator.results.files import LogEntry
 from fedrig.protocols.events.node import DeadlineMissed, FaultInjected, MessageDiscarded
@@ -28,13 +30,12 @@ PHASE_COLOURS = {
 TROUBLE = [kind.logged_as for kind in (NodeLost, DeadlineMissed, FaultInjected, MessageDiscarded)]
 SHOWN_ROUNDS = 12
 SHOWN_EDGES = 100
+MOST_LABELS = 5  # in one tier of the network, which is as many as fit across a phone
 
 
-def _phase_legend(figure: Any, phases: Any) -> None:
-    patches = [
-        Patch(color=colour, label=p) for p, colour in PHASE_COLOURS.items() if p in set(phases)
-    ]
-    figure.legend(handles=patches, loc="outside upper right", ncols=len(patches))
+def _phase_legend(phases: Iterable[str]) -> dict[str, Any]:
+    drawn = set(phases)
+    return {phase: Patch(color=colour) for phase, colour in PHASE_COLOURS.items() if phase in drawn}
 
 
 def _shown_nodes(names: Iterable[str]) -> tuple[list[str], str]:
@@ -68,7 +69,7 @@ def network(links: Sequence[Sequence[str]], meters: pd.DataFrame) -> Chart | Non
                 if is_mesh and not height
                 else (2 * turn - 1, height + 0.15 * height * (index % 2))
             )
-    figure, [axes] = panels(height=3.2)
+    axes = (panel := Panel(3.0)).axes
     faint = [
         0.15 if is_mesh and CLOUD in link else min(0.8, 12 / len(links) ** 0.75) for link in links
     ]
@@ -84,21 +85,22 @@ def network(links: Sequence[Sequence[str]], meters: pd.DataFrame) -> Chart | Non
         axes.scatter(
             *at[name], 15 + 500 * sent / max(1, traffic.max()) / crowding, colour, zorder=2
         )
-        if len(with_role(role, names)) <= 12 or name == edges[0]:
-            below = role == "edge" and not is_mesh
-            place = {"xytext": (0, -32) if below else (15, -4), "ha": "center" if below else "left"}
+        tier = edges if role == "edge" else with_role(role, names)
+        if name in tier[:: ceil(len(tier) / (8 if is_mesh else MOST_LABELS))]:
+            below = role == "edge" and at[name][1] <= 0
+            place = {"xytext": (0, -32 if below else 16), "ha": "center"}
             axes.annotate(
                 f"{name}\n{quantity(sent, 'B')}",
                 at[name],
                 textcoords="offset points",
                 bbox={"color": "white", "alpha": 0.8, "pad": 1},
-                fontsize=8,
                 **place,
             )
-    axes.margins(0.08, 0.22)
+    axes.margins(0.12, 0.27)
     axes.axis("off")
     return Chart(
-        f"The links, and the bytes that each node sent and received, as measured.{left_out}", figure
+        f"The links, and the bytes that each node sent and received, as measured.{left_out}",
+        [panel],
     )
 
 
@@ -122,7 +124,8 @@ def timeline(meters: pd.DataFrame, rounds: pd.DataFrame, events: Sequence[LogEnt
         shown.node.map(row).to_numpy(),
     )
     corners = np.array([(left, y - 0.4), (right, y - 0.4), (right, y + 0.4), (left, y + 0.4)])
-    figure, [axes] = panels(height=min(6.0, 1.4 + 0.2 * len(names)))
+    height = min(3.8, 0.9 + 0.2 * len(names))
+    axes = (panel := Panel(height)).axes
     colours = shown.phase.map(PHASE_COLOURS).tolist()
     axes.add_collection(
         PolyCollection(
@@ -135,39 +138,39 @@ def timeline(meters: pd.DataFrame, rounds: pd.DataFrame, events: Sequence[LogEnt
                 starts[event["round"]], row.get(name, np.nan), "X", color=COLOURS[3], clip_on=False
             )
     axes.vlines(starts, -0.5, len(names), color="black", linewidth=0.4)
-    axes.set(xlabel="Modelled time (s)", ylim=(len(names) - 0.5, -0.5))
-    axes.autoscale(axis="x", tight=True)
+    axes.set(xlabel="Modelled time from round 1 (s)", ylim=(len(names) - 0.5, -0.5))
+    axes.set_xlim(starts.iloc[0], max(right.max(initial=0), starts.iloc[-1]) or 1)
     name_ticks(axes.yaxis, names)
-    _phase_legend(figure, shown.phase)
+    panel.legend = _phase_legend(shown.phase)
     caption = (
         f"Rounds {first} to {starts.index[-1]}. Within a round, a node's time is drawn "
         f"phase by phase.{left_out}"
     )
     if troubles:
         caption += " A cross marks a fault or a missed deadline."
-    charts = [Chart(caption, figure)]
+    charts = [Chart(caption, [panel])]
     if len(rounds) > SHOWN_ROUNDS:
         working = meters[(meters.phase != "waiting") & (meters["round"] > 0)]
         busy = working.groupby(["node", "round"]).modelled_seconds.sum().unstack()
-        figure, [axes] = panels(height=min(5.0, 1.2 + 0.15 * len(names)))
+        axes = (panel := Panel(max(2.0, height))).axes
         whole = busy.reindex(index=names, columns=lengths.index).to_numpy()
         extent = 0.5, len(rounds) + 0.5, len(names) - 0.5, -0.5
         image = axes.imshow(
             whole,
             aspect="auto",
             extent=extent,
-            vmin=0,
-            vmax=np.nanpercentile(whole, 99.5),
+            norm=PowerNorm(0.5, vmin=0),  # so that one outlier does not leave all the rest dark
+            interpolation="nearest",
             cmap="cividis",
         )
-        figure.colorbar(image, label="Modelled time at work (s)")
+        panel.colour_bar(image, "Modelled time at work (s)")
         name_ticks(axes.yaxis, names)
         by_round(axes)
         charts.append(
             Chart(
                 "Every round. Stragglers are bright. Absent and resting nodes are "
                 f"white.{left_out}",
-                figure,
+                [panel],
             )
         )
     return charts
@@ -175,57 +178,22 @@ def timeline(meters: pd.DataFrame, rounds: pd.DataFrame, events: Sequence[LogEnt
 
 def costs(meters: pd.DataFrame) -> Chart:
     """Time, bytes and energy, by tier and phase."""
-    labels = {
-        "modelled_seconds": "Modelled time per node (s)",
-        "bytes_sent": "Measured bytes sent (kB)",
-    }
+    labels = {"modelled_seconds": "Modelled time per node (s)", "bytes_sent": "Measured bytes sent"}
     labels |= {"joules": "Modelled energy (J)"} if meters.joules.any() else {}
-    roles = meters.node.map({name: role_of(name) for name in meters.node.unique()})
-    sums = meters.groupby([roles, "phase"])[list(labels)].sum()
-    figure, axes = panels(len(labels), height=2.1)
-    for panel, (key, label) in zip(axes, labels.items(), strict=True):
-        table = sums[key].unstack(fill_value=0) / (1000 if key == "bytes_sent" else 1)
+    sums = meters.groupby(["tier", "phase"])[list(labels)].sum()
+    panels = []
+    for key, label in labels.items():
+        table = sums[key].unstack(fill_value=0)
         if key == "modelled_seconds":
-            table = table.div(meters.node.groupby(roles).nunique(), axis=0)
+            table = table.div(meters.groupby("tier").node.nunique(), axis=0)
+        panels.append(panel := Panel(0.8 + 0.3 * len(table), xlabel=label))
         before = np.zeros(len(table))
         for phase in (phase for phase in PHASE_COLOURS if phase in table):
-            panel.barh(table.index, table[phase], left=before, color=PHASE_COLOURS[phase])
+            panel.axes.barh(table.index, table[phase], left=before, color=PHASE_COLOURS[phase])
             before += table[phase].to_numpy()
-        panel.set_xlabel(label)
-        panel.locator_params(axis="x", nbins=4)
-    _phase_legend(figure, meters.phase)
-    return Chart("By tier and phase, over the whole run.", figure)
-
-
-def elections(aggregators: pd.Series[str]) -> Chart:
-    """Which node made the global model in each round."""
-    names = in_order({CLOUD, *aggregators.dropna()})
-    figure, (counts, order) = panels(2, height=2.2)
-    counts.bar(names, [(aggregators == name).sum() for name in names])
-    counts.set_ylabel("Rounds as aggregator")
-    order.plot(
-        range(1, len(aggregators) + 1),
-        aggregators.map({n: i for i, n in enumerate(names)}),
-        "|",
-        markersize=10,
-        markeredgewidth=2,
-    )
-    name_ticks(order.yaxis, names)
-    by_round(order)
-    return Chart("Who made the global model, how often and when.", figure)
-
-
-def staleness(rounds: pd.DataFrame, counts: Mapping[int, int]) -> Chart:
-    """How stale the updates of an asynchronous run were: step by step, and in all."""
-    figure, (by_step, in_all) = panels(2)
-    by_step.plot(rounds["round"], rounds.most_staleness, label="stalest", color=COLOURS[1])
-    by_step.plot(rounds["round"], rounds.staleness, label="mean", color=COLOURS[0])
-    by_step.set(ylabel="Staleness (server steps)", ylim=(0, None))
-    by_step.legend()
-    by_round(by_step)
-    in_all.bar(list(counts), list(counts.values()))
-    in_all.set(xlabel="Staleness (server steps)", ylabel="Updates")
-    in_all.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return Chart(
-        "How many steps the cloud took between sending a model and using its update.", figure
-    )
+        panel.axes.set_xlim(0, 1.05 * before.max() or 1)
+        panel.axes.locator_params(axis="x", nbins=4)
+        panel.legend = _phase_legend(table.columns[table.any()])
+        if key == "bytes_sent":
+            panel.axes.xaxis.set_major_formatter(EngFormatter("B"))
+    return Chart("By tier and phase, over the whole run.", panels)

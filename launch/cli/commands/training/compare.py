@@ -86,7 +86,6 @@ def compare(
     experiment: str | None,
     vary: tuple[str, ...],
     tune: tuple[str, ...],
-    metric: str | None,
     form: str,
     as_json: bool,
     **given: Any,
@@ -99,7 +98,10 @@ def compare(
     """
     local_forkserver()  # now, since checking a --set loads every strategy
     varied, tuned = _values_in(vary, "--vary"), _values_in(tune, "--tune")
-    own = {key: given[key] for key in ("seeds", "folds", "target_accuracy", "all_pairs", "out")}
+    own = {
+        key: given[key]
+        for key in ("seeds", "folds", "metric", "target_accuracy", "all_pairs", "out")
+    }
     settings = overrides(given)
     if "folds" in settings:
         raise BadInput("In a study, folds are given with --folds.")
@@ -117,13 +119,10 @@ def compare(
     elif form == "csv":
         say(as_csv(summary_records(result)), nl=False)
     elif form == "text":
-        show_tables(tables(result, metric))
+        show_tables(tables(result))
         console().print(f"\nFolder  {shown_path(study.folder)}")
     else:
-        texts = [
-            table.latex() if form == "latex" else table.markdown()
-            for table in tables(result, metric)
-        ]
+        texts = [table.latex() if form == "latex" else table.markdown() for table in tables(result)]
         say("\n".join(texts), nl=False)
     if failed := [cell for cell in result.cells if cell.error]:
         raise RunFailed(
