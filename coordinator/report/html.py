@@ -16,7 +16,8 @@ from fedrig.coordinator.results.files import write_whole
 from fedrig.protocols.text import printable
 from fedrig.protocols.version import VERSION
 
-PHONE_LETTERS = 50  # a table that needs more across is shown on a phone as a card for each row
+# A table that needs more across is shown on a phone as a card for each row.
+PHONE_COLUMNS, PHONE_LETTERS = 5, 50
 OPEN_ROWS = 16  # a longer table of figures is folded away
 
 
@@ -95,7 +96,8 @@ def _prepared(block: Block, names: Iterator[str], figures: Path | None) -> dict[
         case Folded(title, table):
             return _prepared(table, names, figures) | {"folded": title}
         case TextTable():
-            return {"table": block, "is_wide": _letters_across(block) > PHONE_LETTERS}
+            is_wide = len(block.headings) > PHONE_COLUMNS or _letters_across(block) > PHONE_LETTERS
+            return {"table": block, "is_wide": is_wide}
     is_alone = len(block.panels) == 1 and not block.is_small
     width, images = PANEL_WIDTH * (2 if is_alone else 0.5 if block.is_small else 1), []
     for panel, name in zip(block.panels, names, strict=False):

@@ -175,7 +175,8 @@ def _sweep_table(result: LatencyResult, sweep: Sweep) -> TextTable:
         [
             *map(shown_value, point.values()),
             *map(cell, trial.routes().values()),
-            " and ".join(NAMES[role] for role in trial.winners) or "–",
+            "Tie: " * (len(trial.winners) > 1)
+            + (" and ".join(NAMES[role] for role in trial.winners) or "–"),
         ]
         for point, trial in zip(sweep.points, sweep.trials, strict=True)
     ]

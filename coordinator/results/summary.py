@@ -182,13 +182,14 @@ class _Scores:
         return self._setups[edge].rows if is_known else 0
 
     def _class_shares(self, edge: str) -> list[float]:
-        """From the counts that the edge sent, so there are none under privacy.
+        """From the counts that the edge sent, which under patient-level privacy are noisy. Under
+        edge-level privacy there are only those of all edges together.
 
         A site sends a small count as 0. Its shares are then rounded, so that the count cannot be
         had by taking the others from its number of rows.
         """
         counts = np.array(self._setups[edge].classes if edge in self._setups else [])
-        if not counts.any():
+        if not counts.any() or self._plan.settings.privacy_unit == "edge":
             return []
         digits = 4 if self._plan.split or counts.all() else 2
         return list((counts / counts.sum()).round(digits).tolist())

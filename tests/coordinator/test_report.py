@@ -1,15 +1,16 @@
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import machines
 import pytest
 from memory import play, when
+from playwright.sync_api import sync_playwright
 from shell import ROOT, write
 
 import fedrig
 from fedrig.coordinator.analysis.study_result import Estimate
+from fedrig.coordinator.results.files import read_json
 from fedrig.launch.papers import claims, fedhealthfog
 
 NASTY = "<script>alert(1)</script> $x^$"
@@ -24,17 +25,27 @@ def headings(path):
 
 
 def test_only_the_parts_that_apply_appear():
-    plain = headings(fedrig.report(ended(rounds=2)))
+    plain = fedrig.report(ended(rounds=2), figures="figures")
     given = {"topology": "fog", "strategy": "pso-server", "augment": "oversample", "rounds": 14}
-    full = fedrig.report(
-        ended(meddle=when("edge-1", "train", 3, "kill"), **given), figures="figures"
-    )
-    assert set(headings(full)) - set(plain) == {"Elections", "Particle swarms", "Synthetic rows"}
+    full = fedrig.report(ended(meddle=when("edge-1", "train", 3, "kill"), **given))
+    assert set(headings(full)) - set(headings(plain)) == {
+        "Elections",
+        "Particle swarms",
+        "Synthetic rows",
+    }
     assert "its connection closed" in full.read_text() and "http" not in full.read_text()
-    assert len(list(Path("figures").glob("*.pdf"))) == full.read_text().count("<img") > 0
+    made = read_json(full.with_name("synthetic.json"))
+    assert made["copied_share"] == 1 and "real row</td><td>100.0%" in full.read_text()  # repeated
+    assert len(list(Path("figures").glob("*.pdf"))) == plain.read_text().count("<img") > 0
 
 
-def test_a_browser_shows_it_without_errors_and_users_text_stays_text(tmp_path):
+# The height in pixels of a chart's text of 9 points, where an SVG file's point is 4/3 of a pixel.
+SMALLEST_TEXT = """Math.min(...[...document.images].map(i => 12 * i.width / i.naturalWidth))"""
+TOO_WIDE = """[document.documentElement, ...document.querySelectorAll(".table > div")]
+    .filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.innerText)"""
+
+
+def test_a_browser_fits_it_to_any_screen_and_users_text_stays_text():
     machines.need("chromium")
     heart = (ROOT / "datasets/builtin/heart.csv").read_text().replace("Hungary", NASTY)
     table = write("<b>.csv", heart)
@@ -42,20 +53,22 @@ def test_a_browser_shows_it_without_errors_and_users_text_stays_text(tmp_path):
         ended(data=table, target="target", site="hospital", rounds=2, topology=t)
         for t in ("mesh", "local")
     ]
-    page = fedrig.report(*folders, out="both.html")
-    flags = "headless no-sandbox disable-gpu disable-background-networking disable-component-update"
-    options = [f"--{flag}" for flag in flags.split()] + [f"--user-data-dir={tmp_path}/profile"]
-    command = [
-        shutil.which("chromium"),
-        *options,
-        "--enable-logging=stderr",
-        "--dump-dom",
-        page.absolute().as_uri(),
-    ]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert "CONSOLE" not in done.stderr and "&lt;b&gt;.csv" in done.stdout
-    assert done.stdout.count("<script>") == 1
-    assert done.stdout.count('href="data:image/svg') == done.stdout.count("<img") > 8
+    address, troubles = fedrig.report(*folders, out="both.html").absolute().as_uri(), []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for width, least_text in ((390, 11), (1280, 16), (1920, 24)):
+            page = browser.new_page(viewport={"width": width, "height": 720})
+            for event in ("console", "pageerror", "dialog"):
+                page.on(event, lambda trouble: troubles.append(trouble))
+            page.goto(address)
+            page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+            assert page.evaluate(TOO_WIDE) == []
+            assert page.evaluate(SMALLEST_TEXT) >= least_text
+        text = page.inner_text("body")
+        assert NASTY in text and "<b>.csv" in text and "<td" not in text and not troubles
+        assert page.locator("script").count() == 1
+        assert page.locator("a[href^='data:image/svg']").count() == page.locator("img").count() > 8
+        browser.close()
 
 
 def test_what_is_no_run_or_no_report_is_refused():

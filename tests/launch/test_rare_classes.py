@@ -87,7 +87,7 @@ def test_a_model_that_finds_none_is_called_no_better_than_a_constant_and_reaches
     assert '"none" is no better than a constant answer in 2 of 2 runs' in done.stdout
     summary = fedrig.Study("s").summary
     assert summary.accuracy[0] > 0.9 and summary.reached.tolist() == [0, 2]
-    assert "Paired t-tests of Balanced accuracy" in done.stdout
+    assert "Paired t-tests of balanced accuracy" in done.stdout
 
 
 def test_rows_that_balance_the_classes_are_not_corrected_for_twice():

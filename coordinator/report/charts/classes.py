@@ -104,7 +104,7 @@ def error_charts(
         ranking: [first, roc(models)],
         more: [precision_recall(models, guessing), calibration(models)],
     }
-    if not first:  # so that the ROC curve does not stand alone
+    if not first and any(captioned[more]):  # so that the ROC curve does not stand alone
         captioned = {f"{ranking} {more}": [*captioned[ranking], *captioned[more]]}
     return [
         Chart(f"{caption} {remark}".strip(), drawn)

@@ -17,7 +17,7 @@ MOST_CLASSES = 20  # that colours can tell apart
 
 def _with_a_row_each(names: Sequence[str], label: str) -> Panel:
     panel = Panel(min(4.4, 0.8 + 0.3 * len(names)), xlabel=label, ylim=(len(names) - 0.5, -0.5))
-    name_ticks(panel.axes.yaxis, names, MOST_BARS, fontsize=9 if len(names) < 26 else 8)
+    name_ticks(panel.axes.yaxis, names, MOST_BARS, 26, fontsize=9 if len(names) < 26 else 8)
     return panel
 
 

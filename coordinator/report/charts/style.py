@@ -13,6 +13,7 @@ import matplotlib
 import numpy as np
 from cycler import cycler
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator
 
 from fedrig.coordinator.results.result import LOWER_IS_BETTER, bounds_of
@@ -55,13 +56,13 @@ class Panel:
     """
 
     def __init__(self, height: float = 2.6, **properties: Any) -> None:
-        self._figure, self._height = Figure(layout="constrained"), height
+        self._figure, self._height = Figure(layout="none"), height
         self.axes: Any = self._figure.add_subplot(**properties)
         self.legend: dict[str, Any] = {}
 
     def colour_bar(self, image: Any, label: str) -> None:
         """Adds the scale of a heat map."""
-        self._figure.colorbar(image, label=label)
+        self._figure.colorbar(image, label=label, use_gridspec=False)
 
     def drawn(self, width: float, form: str = "svg") -> bytes:
         """The contents of an SVG or PDF file, so many inches wide."""
@@ -78,6 +79,7 @@ class Panel:
                 borderpad=0,
             )
         self._figure.set_size_inches(width, self._height + _LINE * lines)
+        ConstrainedLayoutEngine().execute(self._figure)  # left to `savefig`, all is drawn twice
         self._figure.savefig(file := io.BytesIO(), format=form, dpi=300 if form == "pdf" else 150)
         return file.getvalue()
 

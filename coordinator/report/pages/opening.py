@@ -39,7 +39,7 @@ def aim(form: ExampleForm, target: str, classes: Sequence[str]) -> str:
     """What a model is for, in words that follow "learnt to"."""
     named = f'"{target}"' if target else "the target"
     if form.task == "survival":
-        return f'rank patients by how soon they have the event "{form.event}", timed by {named}'
+        return f'rank patients by how soon they have the event "{form.event}" (at time {named})'
     if form.task == "regression":
         return f"predict the number {named}"
     if (windows := form.windows) and windows.horizon:
@@ -69,7 +69,7 @@ def what_was_learnt(result: RunResult, settings: TomlTable) -> str:
     noun, topology = result.form.noun, settings["topology"]
     holders = [name for name, site in result.sites.items() if site.train_rows]
     who = count_of(len(result.edges), "edge")
-    if holders and len(holders) == len(result.edges):
+    if len(holders) == len(result.edges) and not any(" + " in name for name in holders):
         who = f"{count_of(len(holders), 'site')} ({listing(holders, 4)})"
     rows = count_of(sum(edge.train_rows for edge in result.edges.values()), noun)
     if result.privacy and result.privacy.has_own_data:  # their number is noisy, or not known
@@ -118,4 +118,5 @@ def title_of(data: str, settings: TomlTable) -> str:
     topology = Path(settings["topology"]).name
     article = "an" if topology[0] in "aeiou" else "a"
     size = f" of {count_of(settings['edges'], 'edge')}" if settings.get("edges") else ""
+    data = "The sites' own data" if settings["data"] == OWN_DATA else data
     return f"{data}: {Path(settings['strategy']).name} in {article} {topology} topology{size}"

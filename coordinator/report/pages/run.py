@@ -200,10 +200,11 @@ def _errors(run: OpenedRun, result: RunResult) -> Blocks:
     blocks: Blocks = [scores_table(result) if details.rows else None]
     if details.confusion:
         names = list(result.data.classes)
-        remarks = ["The curves are over all classes, each against the rest."] * (len(names) > 2)
+        remarks = ["All classes count, each against the rest."] * (len(names) > 2)
         if is_own:
             remarks.append(
-                f"They are rough, as sites pool their scores in {SMALLEST_COUNT}s or more."
+                f"The curves are rough, as a site sends its scores in groups of {SMALLEST_COUNT} "
+                "rows or more."
             )
         matrix = classes.confusion(details.confusion, names, "Test rows by class")
         guessing = details.constant.auprc if details.constant else None
@@ -230,16 +231,18 @@ def _class_mix(result: RunResult, is_own: bool) -> Blocks:
     names = list(result.data.classes) if result.form.task == "classification" else []
     shares = {name: edge.class_shares for name, edge in result.edges.items() if edge.class_shares}
     caption = "The classes of each edge's training rows."
-    hidden = "Under differential privacy, those of its training rows are not shown."
+    if result.privacy:
+        caption = "The classes of each edge's training patients, from counts with noise added."
     if not shares:
-        caption = f"The classes of each edge's test rows. {hidden * bool(result.privacy)}".strip()
+        caption = "The classes of each edge's test rows."
+        caption += " Those of its training rows are private." if result.privacy else ""
         for name, edge in result.edges.items():
             if (scored := edge.global_model or edge.personalised) and scored.confusion:
                 shares[name] = (np.sum(scored.confusion, axis=1) / scored.rows).tolist()
     if not names or not shares:
         return []
     caption += " The more the edges differ, the harder it is for one model to suit them all."
-    if is_own:
+    if is_own and not result.privacy:
         caption += (
             f" A class of which a site has fewer than {SMALLEST_COUNT} rows is shown as none."
         )

@@ -53,8 +53,8 @@ _VALUE = re.compile(r"""(?:\[[^\]]*\]|\{[^}]*\}|"[^"]*"|[^,])+""")
     "--target-accuracy",
     type=float,
     metavar="SCORE",
-    help="Report the time, bytes and energy needed to reach this score.  "
-    "[default: 98% of the best variant's]",
+    help="Report the time, bytes and energy needed to reach this value of --metric.  "
+    "[default: 2% short of the best variant's]",
 )
 @click.option(
     "--all-pairs",
