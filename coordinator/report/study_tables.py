@@ -111,8 +111,9 @@ def _scores(study: StudyResult) -> TextTable:
 def _tests(study: StudyResult, metric: str) -> TextTable:
     tests = [test for test in study.tests[metric] if test.n > 1]
     caption = (
-        f"Paired t-tests of {in_sentence(metric)}, on the same test rows, with Holm's correction. The "
-        "repeats share rows, so these p-values hold for this data set, and not for new patients."
+        f"Paired t-tests of {in_sentence(metric)}, on the same test rows, with Holm's correction. "
+        "The repeats share rows, so these p-values hold for this data set, and not for new "
+        "patients."
     )
     if any((test.normality_p or 1) < NORMALITY_LEVEL for test in tests):
         caption += " Where normality p is below 0.05, the t-test is doubtful."

@@ -56,7 +56,7 @@ class Panel:
     """
 
     def __init__(self, height: float = 2.6, **properties: Any) -> None:
-        self._figure, self._height = Figure(layout="none"), height
+        self._figure, self._height = Figure(), height
         self.axes: Any = self._figure.add_subplot(**properties)
         self.legend: dict[str, Any] = {}
 
@@ -74,7 +74,7 @@ class Panel:
             self._figure.legend(
                 self.legend.values(),
                 labels,
-                loc=f"outside {'lower' if self.axes.get_title() else 'upper'} center",
+                loc="outside lower center" if self.axes.get_title() else "outside upper center",
                 ncols=ceil(len(labels) / lines),
                 borderpad=0,
             )
