@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from fedrig.coordinator.analysis.metric_kinds import bounds_of, check_metric, merit
 from fedrig.coordinator.analysis.statistics import holm, mean_interval, paired_test
 from fedrig.coordinator.analysis.study_result import (
     COSTS,
@@ -21,16 +22,7 @@ from fedrig.coordinator.analysis.study_result import (
     VariantResult,
     VariantTest,
 )
-from fedrig.coordinator.results.result import (
-    JUDGED_BY,
-    RESULT_FILE,
-    VIEWS,
-    RunResult,
-    bounds_of,
-    check_metric,
-    headline_for,
-    merit,
-)
+from fedrig.coordinator.results.result import JUDGED_BY, RESULT_FILE, VIEWS, RunResult, headline_for
 from fedrig.protocols.config.schema import METRICS
 
 NEAR_BEST = 0.02  # unless a target is given, it falls short of the best score by this share of it

@@ -3,6 +3,7 @@
 from collections import Counter
 from itertools import zip_longest
 
+from fedrig.coordinator.analysis.metric_kinds import LOWER_IS_BETTER
 from fedrig.coordinator.analysis.study_result import (
     COSTS,
     PERSONAL_KEYS,
@@ -24,7 +25,7 @@ from fedrig.coordinator.report.format import (
     with_interval,
 )
 from fedrig.coordinator.report.tables import TextTable
-from fedrig.coordinator.results.result import LOWER_IS_BETTER, VIEWS, Interval
+from fedrig.coordinator.results.result import VIEWS, Interval
 from fedrig.protocols.config.schema import METRICS
 
 NAMES = METRIC_NAMES | {"recall": "Recall"}

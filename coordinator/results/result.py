@@ -1,6 +1,5 @@
 """The layout of `result.json`. `summary.py` fills it in."""
 
-from math import inf
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -8,7 +7,6 @@ from pydantic import BaseModel, Field
 from fedrig.coordinator.results.files import StoredFile
 from fedrig.datasets.form import ExampleForm
 from fedrig.datasets.series.alarms import AlarmSummary
-from fedrig.errors import BadInput
 
 RESULT_FILE = "result.json"
 Status = Literal["finished", "failed", "interrupted"]
@@ -17,23 +15,6 @@ Confusion = list[list[int]]  # true × predicted
 
 # By task, the metric that says whether a model is better than a constant answer. Higher is better.
 JUDGED_BY = {"classification": "balanced_accuracy", "regression": "r2", "survival": "c_index"}
-METRICS_OF = {
-    "classification": (
-        "accuracy",
-        "balanced_accuracy",
-        "recall",
-        "specificity",
-        "precision",
-        "f1",
-        "auc",
-        "auprc",
-        "brier",
-        "loss",
-    ),
-    "regression": ("r2", "rmse", "mae", "loss"),
-    "survival": ("c_index", "loss"),
-}
-LOWER_IS_BETTER = ("loss", "brier", "rmse", "mae")
 
 
 class Metrics(BaseModel):
@@ -320,21 +301,3 @@ class RunResult(StoredFile):
 def headline_for(task: str, has_rare_class: bool = False) -> str:
     """Accuracy, unless a class is rare: then a model that never finds it would score well."""
     return JUDGED_BY[task] if has_rare_class or task != "classification" else "accuracy"
-
-
-def bounds_of(metric: str) -> tuple[float, float]:
-    """The least and the most that a metric can be."""
-    return (0, inf) if metric in LOWER_IS_BETTER else (-inf, 1) if metric == "r2" else (0, 1)
-
-
-def merit(metric: str, value: float) -> float:
-    """A metric's value, turned so that higher is better."""
-    return -value if metric in LOWER_IS_BETTER else value
-
-
-def check_metric(metric: str | None, task: str) -> None:
-    """Raises `BadInput` if the user chose a metric that the task does not have."""
-    if metric and metric not in METRICS_OF[task]:
-        raise BadInput(
-            f"A {task} has no metric {metric}. Choose one of {', '.join(METRICS_OF[task])}."
-        )

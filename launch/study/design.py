@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
-from fedrig.coordinator.results.result import bounds_of
+from fedrig.coordinator.analysis.metric_kinds import bounds_of
 from fedrig.errors import BadInput
 from fedrig.launch.api import Variants
 from fedrig.protocols.config.objects import is_object

@@ -7,6 +7,7 @@ from itertools import count, product
 from pathlib import Path
 from typing import Any
 
+from fedrig.coordinator.analysis.metric_kinds import check_metric
 from fedrig.coordinator.analysis.study import Cell, summarise_study
 from fedrig.coordinator.analysis.study_result import MARKER_FILE, STUDY_FILE, StudyResult
 from fedrig.coordinator.plan import Plan
@@ -17,7 +18,7 @@ from fedrig.coordinator.report.pages.study import study_page
 from fedrig.coordinator.results.files import as_csv, write_whole
 from fedrig.coordinator.results.folder import RUNS, RunFolder, fresh_folder
 from fedrig.coordinator.results.identity import RunIdentity, digest
-from fedrig.coordinator.results.result import RESULT_FILE, RunResult, check_metric
+from fedrig.coordinator.results.result import RESULT_FILE, RunResult
 from fedrig.coordinator.setup.unit_costs import CostFile
 from fedrig.datasets.split import VALIDATION_SHARE, SplitRule
 from fedrig.datasets.tabular.table import Table

@@ -62,7 +62,9 @@ def test_calibration_is_scikit_learns():
 
 def test_calibration_of_several_classes_counts_every_probability():
     chances, labels, found = several_classes()
-    observed, predicted = calibration_curve(np.eye(3)[labels].ravel(), chances.ravel(), n_bins=10)
+    observed, predicted = calibration_curve(
+        np.eye(3)[labels].ravel(), chances.ravel(), n_bins=10, strategy="uniform"
+    )
     groups = found.calibration()
     assert sum(group.count for group in groups) == 1800
     assert [group.observed for group in groups] == pytest.approx(observed, abs=0.03)

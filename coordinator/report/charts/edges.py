@@ -7,9 +7,10 @@ import numpy as np
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
+from fedrig.coordinator.analysis.metric_kinds import bounds_of
 from fedrig.coordinator.report.charts.style import COLOURS, GREY, Chart, Panel, name_ticks, short
 from fedrig.coordinator.report.findings import METRIC_NAMES
-from fedrig.coordinator.results.result import PartResult, bounds_of
+from fedrig.coordinator.results.result import PartResult
 
 MOST_BARS = 32  # more sites or edges are drawn as a distribution
 MOST_CLASSES = 20  # that colours can tell apart

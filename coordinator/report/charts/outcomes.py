@@ -62,7 +62,7 @@ def _survival(rows: pd.DataFrame, target: str) -> list[Chart | TextTable]:
             lines.append([name, f"{len(own):,}", f"{own.event.sum():,}", median])
             left = np.flatnonzero(np.isin(times, own.label[own.event == 0]))[:: 1 + len(own) // 200]
             axes.scatter(
-                times[left], shares[left], 20, line.get_color(), marker="|", linewidths=0.6
+                times[left], shares[left], 20, color=line.get_color(), marker="|", linewidths=0.6
             )
     axes.set(
         xlabel=f"Time ({target})", ylabel="Share with no event yet", ylim=(0, 1.02), xlim=(0, None)

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator
 
-from fedrig.coordinator.results.result import LOWER_IS_BETTER, bounds_of
+from fedrig.coordinator.analysis.metric_kinds import LOWER_IS_BETTER, bounds_of
 from fedrig.protocols.text import printable
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.

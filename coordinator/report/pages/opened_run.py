@@ -8,17 +8,12 @@ from typing import Self
 
 import pandas as pd
 
+from fedrig.coordinator.analysis.metric_kinds import METRICS_OF, check_metric
 from fedrig.coordinator.report.format import count_of
 from fedrig.coordinator.report.html import Notice
 from fedrig.coordinator.results.folder import is_in_use
 from fedrig.coordinator.results.identity import RunIdentity
-from fedrig.coordinator.results.result import (
-    METRICS_OF,
-    RESULT_FILE,
-    RunResult,
-    check_metric,
-    headline_for,
-)
+from fedrig.coordinator.results.result import RESULT_FILE, RunResult, headline_for
 from fedrig.errors import BadInput
 from fedrig.protocols.config.files import TomlTable, read_experiment
 from fedrig.protocols.config.schema import OWN_DATA

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from fedrig.coordinator.analysis.metric_kinds import LOWER_IS_BETTER, merit
 from fedrig.coordinator.analysis.statistics import holm, paired_test
 from fedrig.coordinator.analysis.study_result import Estimate, StudyResult
 from fedrig.coordinator.report.findings import in_sentence
 from fedrig.coordinator.report.format import listing, number, with_interval
-from fedrig.coordinator.results.result import LOWER_IS_BETTER, merit
 
 LEVEL = 0.05
 CLOSE = (

@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
+from fedrig.coordinator.analysis.metric_kinds import check_metric
 from fedrig.coordinator.report.charts import classes, learning, outcomes
 from fedrig.coordinator.report.charts.style import Chart
 from fedrig.coordinator.report.findings import METRIC_NAMES, site_findings, site_table
 from fedrig.coordinator.report.format import count_of, number
 from fedrig.coordinator.report.html import Block, Page, PageSection
 from fedrig.coordinator.report.pages import opening, run_tables
-from fedrig.coordinator.results.result import check_metric, headline_for
+from fedrig.coordinator.results.result import headline_for
 from fedrig.coordinator.results.site import SITE_FILE, SiteResult
 
 

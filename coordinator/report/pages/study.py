@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from fedrig.coordinator.analysis.metric_kinds import merit
 from fedrig.coordinator.analysis.study import judged_by
 from fedrig.coordinator.analysis.study_result import (
     MARKER_FILE,
@@ -33,7 +34,7 @@ from fedrig.coordinator.report.pages.ranking import (
     by_paired_tests,
     ranking,
 )
-from fedrig.coordinator.results.result import RESULT_FILE, merit
+from fedrig.coordinator.results.result import RESULT_FILE
 from fedrig.errors import BadInput
 
 MOST_DRAWN, MOST_FAILURES, MOST_FIGURES = 12, 30, 6
