@@ -37,10 +37,6 @@ EXAMPLES: dict[str, dict[str, str]] = {
         "Those about privacy": "fedrig settings privacy",
     },
     "watch": {"Follow a run in the browser, or replay a finished one": "fedrig watch my-run"},
-    "report": {
-        "One run": "fedrig report my-run",
-        "Two runs side by side": "fedrig report my-run other-run --out both.html",
-    },
     "audit": {
         "Attack a run's model": "fedrig audit my-run",
         "Attack synthetic rows that were made from seen.csv": (

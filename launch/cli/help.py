@@ -54,10 +54,10 @@ class SectionedCommand(click.Command):
 
 
 def add_examples(command: click.Command, name: str) -> None:
-    """Ends the help of a command, and of each of its subcommands, with its examples."""
-    blocks = [f"  # {purpose}\n  {line}" for purpose, line in EXAMPLES[name].items()]
-    # click wraps each paragraph, unless it begins with \b.
-    command.epilog = "\b\nExamples:\n" + "\n\n\b\n".join(blocks)
+    """Ends the help of a command, and of each of its subcommands, with any `EXAMPLES` of it."""
+    if blocks := [f"  # {purpose}\n  {line}" for purpose, line in EXAMPLES.get(name, {}).items()]:
+        # click wraps each paragraph, unless it begins with \b.
+        command.epilog = "\b\nExamples:\n" + "\n\n\b\n".join(blocks)
     if isinstance(command, click.Group):
         for inner_name, inner in command.commands.items():
             add_examples(inner, f"{name} {inner_name}")

@@ -65,7 +65,7 @@ def parsed(words):
 
 @pytest.mark.parametrize("command", ["", *main.COMMANDS, "hosts setup", "hosts check"])
 def test_every_command_has_examples_that_parse(command):
-    examples = printed_by(*command.split(), "--help").partition("Examples:")[2]
+    _, examples = printed_by(*command.split(), "--help").split("Examples:")
     lines = re.findall(r"^ +fedrig (.+?)(?: > \S+)?$", examples, re.MULTILINE)
     assert any(line.startswith(command) for line in lines)
     for line in lines:
