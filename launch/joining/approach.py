@@ -54,12 +54,12 @@ async def find_run(
         try:
             await _connect(address)
             return await ask_about_run(address, codes)
-        except ssl.SSLError:
-            raise BadInput(
-                f"Something answers at {address}, but it is no fedrig run. Check the port: it is "
-                "the one after --listen, and not that of the live page."
-            ) from None
         except OSError as error:
+            if isinstance(error, ssl.SSLError) and not retries.has_answered:
+                raise BadInput(
+                    f"Something answers at {address}, but it is no fedrig run. Check the port: it "
+                    "is the one after --listen, and not that of the live page."
+                ) from None
             await retries.after(error)
         except WrongCode:
             raise

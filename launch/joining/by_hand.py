@@ -96,7 +96,9 @@ def join_runs(
         )
         emit = EventStream(recorder, OwnView(recorder), show_to_owner)
         try:
-            finding = find_run(address, codes, Retries(address, retry_seconds, emit))
+            finding = find_run(
+                address, codes, Retries(address, retry_seconds, emit, is_code_proved)
+            )
             code, notice = loop.run_until_complete(finding)
         except WrongCode as error:
             codes = [read_code(ask_for_code, _TOO_OLD if is_code_proved else str(error))]

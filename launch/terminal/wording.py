@@ -64,7 +64,8 @@ def message_of(event: Event) -> str | None:
         case run.RunResumable(folder, options):
             return f"To go on: fedrig resume {shlex.join([shown_path(folder), *options])}"
         case owner.CoordinatorAwaited(address, error):
-            return f"Waiting for the coordinator at {address}. {_why_unreached(address, error)}"
+            why = _why_unreached(address, error) if error else "Ctrl-C ends the wait."
+            return f"Waiting for the coordinator at {address}. {why}"
         case owner.RunFound():
             return "Found the run. Loading TensorFlow, which takes a few seconds."
         case owner.PlaceAwaited():

@@ -30,19 +30,18 @@ class Visit:
 class Retries:
     """Paces a node's tries to reach its coordinator, and ends them after so many seconds."""
 
-    def __init__(self, coordinator: Address, seconds: float, emit: EventSink) -> None:
+    def __init__(
+        self, coordinator: Address, seconds: float, emit: EventSink, has_answered: bool = False
+    ) -> None:
         self._coordinator, self._seconds, self._emit = coordinator, seconds, emit
-        self._give_up = inf
+        self._give_up, self.has_answered = inf, has_answered
         self._said: type[Event] | None = None
 
     async def after(self, error: OSError | NoFreePlace) -> None:
         """Says why once, and returns when it is time for another try. Raises `RunFailed`."""
-        is_full = isinstance(error, NoFreePlace)
-        event = (
-            CoordinatorAwaited(self._coordinator, error)
-            if isinstance(error, OSError)
-            else PlaceAwaited()
-        )
+        event: Event = PlaceAwaited()
+        if isinstance(error, OSError):
+            event = CoordinatorAwaited(self._coordinator, None if self.has_answered else error)
         if type(event) is not self._said:
             self._said, self._give_up = type(event), time.monotonic() + self._seconds
             self._emit(event)
@@ -50,7 +49,7 @@ class Retries:
             what = f"No coordinator answered at {self._coordinator}"
             raise RunFailed(
                 f"No place came free in {self._seconds:g} s."
-                if is_full
+                if isinstance(error, NoFreePlace)
                 else f"{what} for {self._seconds:g} s ({str(error) or 'timed out'}). Check the "
                 "address, and any firewall."
             )

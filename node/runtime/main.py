@@ -45,7 +45,7 @@ async def run_node(
     """
     has_joined, by_hand = False, visit is not None
     ticket = TICKET_MARK + visit.ticket if visit and visit.ticket else ""
-    retries = Retries(coordinator, retry_seconds, options.emit)
+    retries = Retries(coordinator, retry_seconds, options.emit, has_answered=by_hand)
     while True:
         process = packed or NodeProcess()
         try:
@@ -95,7 +95,7 @@ async def run_node(
             raise daemon.failure
         if stop:
             return stop
-        retries = Retries(coordinator, retry_seconds, options.emit)
+        retries = Retries(coordinator, retry_seconds, options.emit, has_answered=True)
 
 
 async def run_packed(

@@ -17,7 +17,7 @@ class CoordinatorAwaited(Event):
     """Nothing answers at the coordinator's address yet."""
 
     address: Address
-    error: OSError
+    error: OSError | None  # None if it has answered there before, so that the address is right
 
 
 @dataclass(frozen=True)

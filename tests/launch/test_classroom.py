@@ -212,6 +212,33 @@ def test_a_class_joins_loses_a_laptop_gains_a_latecomer_and_finishes():
 
 
 @pytest.mark.slow
+def test_a_firewall_is_named_at_once_and_keeps_only_one_student_out():
+    addresses = [f"10.99.0.{number}" for number in (10, 11, 12)]
+    with ExitStack() as stack:
+        front, desks = stack.enter_context(network(f"fedrig{os.getpid()}", addresses))
+
+        def start(inside, *arguments, **options):
+            return stack.enter_context(Terminal(*arguments, inside=inside, **options))
+
+        def firewall(action, port):
+            sh(*front, "ip", "rule", action, "to", addresses[0], "sport", port, "blackhole")
+
+        firewall("add", 7400), firewall("add", 7401)
+        teacher = start(
+            front, "run", "--listen", "0.0.0.0:7400", "--lobby", "--wait", 3, "--rounds", 2
+        )
+        blocked, *others = (
+            start(desk, "node", "--join", "10.99.0.1:7400", typed=code_of(teacher))
+            for desk in desks
+        )
+        blocked.says("It cannot be reached. .* lets in TCP port 7400")
+        firewall("delete", 7400)
+        blocked.says("A firewall seems to block TCP port 7401 of 10.99.0.1")
+        assert "cannot reach cloud" in blocked.ends(2) and "Folder" in teacher.ends()
+        assert all("firewall" not in each.ends() for each in others)
+
+
+@pytest.mark.slow
 def test_a_laptop_that_sleeps_through_two_runs_joins_the_third(terminal, address):
     def run(*more):
         return terminal("run", "--listen", address, "--lobby", "--spare", 0, "--rounds", 2, *more)
