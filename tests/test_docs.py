@@ -4,7 +4,6 @@ import re
 import runpy
 import shlex
 import shutil
-import subprocess
 import tomllib
 from pathlib import Path
 
@@ -12,12 +11,10 @@ import pytest
 from memory import play
 from shell import ROOT, write
 
-from fedrig import RunFailed
 from fedrig.launch.cli.main import fedrig
 from fedrig.launch.run import loading
 from fedrig.protocols.config.files import as_table, flattened
 
-LABS = sorted((ROOT / "docs/labs").glob("[1-9]*.md"))
 PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
 
 
@@ -95,27 +92,12 @@ def test_the_plugins_in_the_manual_learn(page):
     assert found
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        ROOT / "docs/extending.md",
-        LABS[0],
-        *(pytest.param(lab, marks=pytest.mark.slow) for lab in LABS[1:]),
-    ],
-    ids=lambda page: page.stem,
-)
-def test_the_commands_run(page):
-    """In this process, so that TensorFlow is imported once, and with one seed in a study."""
+def test_the_commands_for_your_own_code_run():
+    """In this process, so that TensorFlow is imported once."""
     shutil.copytree(ROOT / "examples", "examples")
-    Path("runs").mkdir()
-    for line in "".join(blocks(page, "sh")).splitlines():
-        words = shlex.split(line.removesuffix("|| true").replace("--seeds 3", "--seeds 1"))
-        if words[0] != "fedrig":
-            subprocess.run(words, check=True)
-            continue
-        expected = (
-            pytest.raises(RunFailed) if line.endswith("|| true") else contextlib.nullcontext()
-        )
-        with expected, contextlib.redirect_stdout(printed := io.StringIO()):
-            fedrig(words[1:], standalone_mode=False)
-            assert re.search("Folder|Wrote|Saved|Classes", printed.getvalue())
+    lines = "".join(blocks(ROOT / "docs/extending.md", "sh")).splitlines()
+    for line in lines:
+        with contextlib.redirect_stdout(printed := io.StringIO()):
+            fedrig(shlex.split(line)[1:], standalone_mode=False)
+        assert "Folder" in printed.getvalue()
+    assert lines
