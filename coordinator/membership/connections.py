@@ -24,7 +24,6 @@ from fedrig.protocols.events.run import (
 from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.messages import control
 from fedrig.protocols.messages.base import Message
-from fedrig.protocols.topologies.names import CLOUD, with_role
 from fedrig.protocols.wire import heartbeat
 from fedrig.protocols.wire.connection import Connection
 from fedrig.protocols.wire.enrolment import TICKET_MARK, NoFreePlace
@@ -73,7 +72,6 @@ class NodeConnections:
         self._bad_input: str | None = None
         self._owing: set[str] = set()  # an answer
         self._newly_lost: list[str] = []  # until the others are told
-        self._fogs = with_role("fog", membership.names)
 
     # The start and the end
 
@@ -262,13 +260,7 @@ class NodeConnections:
         return answers
 
     def _too_many_lost(self) -> bool:
-        lost = self.membership.lost
-        if not lost or self._quorum is None:
-            return bool(lost)
-        places = len(names := self.membership.names) - len(self._fogs) - (CLOUD in names[:1])
-        left = places - len(lost) + sum(fog in lost for fog in self._fogs)
-        needed = self._quorum * (places - len(self.membership.vacant))
-        return CLOUD in lost or left < round(needed, 9)
+        return self.membership.has_lost_too_many(self._quorum)
 
     def need_enough(self, when: str) -> None:
         """Raises `RunFailed` if too many nodes are lost for the run to start."""

@@ -47,7 +47,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal
 
-from fedrig.protocols.topologies.names import with_role
+from fedrig.protocols.topologies.names import CLOUD, with_role
 
 log = logging.getLogger(__name__)
 
@@ -139,6 +139,7 @@ class Membership:
         self.vacant: set[str] = set()
         self.has_started = self.has_lobby = False
         self._members = {name: _Member() for name in names}
+        self._fogs, self._edges = with_role("fog", names), len(with_role("edge", names))
 
     def _fire(self, name: str, trigger: Trigger) -> NodeStatus:
         member = self._members[name]
@@ -165,6 +166,14 @@ class Membership:
     def losses(self) -> dict[str, str]:
         """As `lost`, without the vacant places."""
         return {name: reason for name, reason in self.lost.items() if name not in self.vacant}
+
+    def has_lost_too_many(self, quorum: float | None) -> bool:
+        """Whether the cloud is lost, or less than that share of the edges is left. With no quorum,
+        any loss is too many."""
+        if not self.lost or quorum is None:
+            return bool(self.lost)
+        left = self._edges - len(self.lost) + sum(fog in self.lost for fog in self._fogs)
+        return CLOUD in self.lost or left < round(quorum * (self._edges - len(self.vacant)), 9)
 
     def idle_edges(self) -> list[str]:
         """Between rounds: those that can be given an order."""
@@ -214,6 +223,7 @@ class Membership:
         self._members = {name: self._members.get(name) or _Member() for name in names}
         self._by_hand.clear()
         self._by_hand.update(dict.fromkeys(with_role("edge", names)))
+        self._edges = len(self._by_hand)
 
     def vacate(self, name: str) -> None:
         """The run is to start with this place empty."""
