@@ -8,7 +8,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from fedrig.coordinator.analysis.metric_kinds import bounds_of
-from fedrig.coordinator.report.charts.style import COLOURS, GREY, Chart, Panel, name_ticks, short
+from fedrig.coordinator.report.charts.style import COLOURS, Chart, Panel, name_ticks, short
 from fedrig.coordinator.report.findings import METRIC_NAMES
 from fedrig.coordinator.results.result import PartResult
 
@@ -72,7 +72,7 @@ def class_mix(shares: Mapping[str, Sequence[float]], classes: Sequence[str], cap
         kept, rest = np.sort(order[: MOST_CLASSES - 2]), order[MOST_CLASSES - 2 :]
         table = np.column_stack([table[:, kept], table[:, rest].sum(1)])
         labels = [*(labels[index] for index in kept), f"{len(rest):,} others"]
-        colours = [*colours[: len(kept)], GREY]
+        colours = [*colours[: len(kept)], "black"]
     if len(table) > MOST_BARS:
         largest = table.argmax(1)
         table = table[

@@ -141,11 +141,10 @@ def timeline(meters: pd.DataFrame, rounds: pd.DataFrame, events: Sequence[LogEnt
     axes.set(xlabel="Modelled time from round 1 (s)", ylim=(len(names) - 0.5, -0.5))
     axes.set_xlim(starts.iloc[0], max(right.max(initial=0), starts.iloc[-1]) or 1)
     name_ticks(axes.yaxis, names)
+    axes.locator_params(axis="x", nbins=4)
     panel.legend = _phase_legend(shown.phase)
-    caption = (
-        f"Rounds {first} to {starts.index[-1]}. Within a round, a node's time is drawn "
-        f"phase by phase.{left_out}"
-    )
+    span = f"Rounds {first} to {starts.index[-1]}" if len(starts) > 1 else f"Round {first}"
+    caption = f"{span}. Within a round, a node's time is drawn phase by phase.{left_out}"
     if troubles:
         caption += " A cross marks a fault or a missed deadline."
     charts = [Chart(caption, [panel])]

@@ -83,7 +83,8 @@ def what_was_learnt(result: RunResult, settings: TomlTable) -> str:
         if settings.get("augment") == "gan" and settings.get("synthetic", {}).get("pooled"):
             how += f" The {noun}s also went to the cloud, for its GAN to make more."
         elif topology in _EXCHANGES:
-            how += f" Each kept its {noun}s, and {_EXCHANGES[topology]}."
+            each = "Each" if len(result.edges) > 1 else "It"
+            how += f" {each} kept its {noun}s, and {_EXCHANGES[topology]}."
     verb = "learnt" if result.status == "finished" else "was learning"
     return f"A model {verb} to {subject(result, settings)}. {how}"
 

@@ -116,6 +116,8 @@ def _answer(run: OpenedRun, result: RunResult, metric: str) -> list[str]:
         (details.intervals or {}).get(metric),
         None if is_local else getattr(details.constant, metric, None),
     )
+    if not details.rows:
+        score = "No test rows were scored, so how well it does is not known."
     warning = [NO_BETTER] if details.beats_constant is False else []
     return [opening.what_was_learnt(result, run.settings), score, *warning]
 
