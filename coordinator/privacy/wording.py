@@ -35,7 +35,7 @@ def privacy_findings(result: RunResult) -> dict[str, str]:
             )
         elif not privacy.has_own_data:
             found["Noise"] = (
-                "It is secret. ε holds for the edges' training rows as they were dealt, and for "
+                "It is secret. ε holds for the edges' training rows as they were divided, and for "
                 "the model, but not for this run's folder."
             )
         else:

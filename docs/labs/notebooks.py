@@ -20,8 +20,7 @@ import sys
 
 if os.path.basename(os.getcwd()) == "labs":
     os.chdir("../..")
-os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
-os.environ["TTY_COMPATIBLE"] = "0"  # a cell is no terminal, so it cannot redraw a progress bar"""
+os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]"""
 
 
 def cell_of(part: str) -> nbformat.NotebookNode:

@@ -48,7 +48,7 @@ def check_experiment(
     for fault in settings.faults:
         if fault.node not in names or fault.round > settings.rounds:
             raise BadInput(
-                f"This run has no {fault.node} in round {fault.round} for a fault to strike. "
+                f"This run has no {fault.node} in round {fault.round} to stage a fault on. "
                 f"It has edge-0 to {edges[-1]}, and {settings.rounds:,} rounds."
             )
     if settings.has_pooled_gan and groups:

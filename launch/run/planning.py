@@ -223,7 +223,7 @@ def _sampling_notes(settings: Experiment, topology: Topology, edges: list[str]) 
         if needs_work and role_of(fault.node) == "edge" and fault.node not in chosen:
             notes.append(
                 f"{fault.node} is not sampled in round {fault.round}, unless a loss changes the "
-                f"sample, so the fault in its {fault.phase} may not strike. These are: "
+                f"sample, so the fault in its {fault.phase} may not happen. These are: "
                 f"{listing(chosen, 8)}."
             )
     exchanged = 2 * sample_size(settings.fraction, len(edges)) * settings.rounds

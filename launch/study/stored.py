@@ -53,5 +53,5 @@ class Study:
 
     @cached_property
     def cells(self) -> pd.DataFrame:
-        """One row per run, with its folder, or the error that ended it."""
+        """One row per run, with its folder inside the study's, or the error that ended it."""
         return pd.DataFrame(cell_records(self.typed_result)).astype(dict.fromkeys(METRICS, float))

@@ -133,5 +133,7 @@ def _files_of(module: str, folder: Path) -> list[Path]:
 
 def is_installed(module: str) -> bool:
     """Whether a name is a library's, which a stray file beside the user's code must not hide."""
-    found = PathFinder.find_spec(module, [*site.getsitepackages(), site.getusersitepackages()])
+    borrowed = [folder for folder in sys.path if Path(folder).name == "site-packages"]
+    folders = [*site.getsitepackages(), site.getusersitepackages(), *borrowed]
+    found = PathFinder.find_spec(module, folders)
     return module == "fedrig" or module in sys.stdlib_module_names or found is not None
