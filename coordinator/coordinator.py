@@ -118,7 +118,7 @@ class Coordinator:
         write_whole(folder.path / "encoding.json", self.handshake.encoding.as_json())
 
     def _note_empty_places(self) -> None:
-        plan, vacant = self._plan, self._nodes.membership.vacant
+        plan, vacant = self._plan, self._nodes.membership.never_taken()
         if vacant:
             rows = sum(len(plan.rows[edge]["train"]) for edge in vacant)
             plan.notes.append(

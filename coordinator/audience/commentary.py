@@ -22,6 +22,7 @@ from fedrig.protocols.events.live import (
 from fedrig.protocols.messages.control import Standings
 from fedrig.protocols.topologies.names import as_mask, with_role
 
+FEWEST_TO_POOL = 3  # of two sites, each could work out the other's score from the overall one
 MOST_LINKS = 20_000  # that a page can draw
 # Each edge's own score is worked out for the page alone, so it may take only this share of a run's
 # time. Until it has been timed, it is taken to cost this much for each edge.
@@ -105,13 +106,14 @@ class Commentary:
         members, setups, readings = self._members, self._handshake.setups, self._totals.readings
         sent = {edge: int(total(readings[edge]).bytes_sent) for edge in with_role("edge", readings)}
         present = with_role("edge", members.alive())
+        is_pooled = bool(self._plan.split) or len(present) >= FEWEST_TO_POOL
         standings = Standings(
             round=row.round,
             is_last=is_last,
             metric=self._metric,
-            score=getattr(row, self._metric),
+            score=getattr(row, self._metric) if is_pooled else None,
             edges=len(present),
-            rows=sum(setups[edge].rows for edge in present),
+            rows=None if self._handshake.budget else sum(setups[edge].rows for edge in present),
             own_bytes=0,
             bytes=None if self._has_secret_sample else sum(sent.values()),
         )

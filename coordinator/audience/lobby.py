@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil
 
-from fedrig.coordinator.membership.connections import NodeConnections
+from fedrig.coordinator.membership.connections import JOIN_SECONDS, NodeConnections
 from fedrig.protocols.events.run import PlacesKept, StartRefused
 from fedrig.protocols.events.stream import EventSink
 
@@ -77,15 +77,23 @@ class Lobby:
 
     async def _start(self) -> str | None:
         """Why the run cannot start, if it cannot."""
-        rules, count = self._rules, len(self._present())
-        if not count:
+        nodes, rules, members = self._nodes, self._rules, self._members
+        # The cloud and the fogs first. Nothing is then waited for between the opening of the spare
+        # places and the set-up, which a latecomer must be taken through.
+        servers = set(members.names) - members.by_hand
+        await nodes.until(
+            lambda: servers <= nodes.hellos.keys() | members.lost.keys(), JOIN_SECONDS
+        )
+        for settle in nodes.admission.last_calls:
+            settle()
+        if not (count := len(self._present())):
             return "Nobody has joined yet."
         if not self._tables_agree():
             return "The edges' tables differ. Those who were told so must mend theirs, or leave."
         spare = ceil(SPARE_SHARE * count) if rules.spare is None else rules.spare
         size = min(self._capacity, count + (spare if self._takes_latecomers() else 0))
         size = self._capacity if rules.is_size_fixed else size
-        if objection := rules.objection(size):
+        if objection := rules.objection(count) or (size > count and rules.objection(size)):
             return objection
         self._resize(size)
         if not rules.is_size_fixed:

@@ -13,12 +13,14 @@ class Admission:
     """Every node must have this very fedrig and the same user's code. `checks` are asked next.
 
     A check may put questions to the node, with `NodeConnections.ask_joining`. Once all nodes are
-    in, the run still waits until each of the `conditions` holds.
+    in, the run still waits until each of the `conditions` holds. A lobby calls the
+    `last_calls` when it is asked to start, since only then is it known who all the nodes are.
     """
 
     def __init__(self, code: Mapping[str, FrozenFile]) -> None:
         self.notice = RunNotice.of(code)
         self.checks: list[Check] = []
+        self.last_calls: list[Callable[[], object]] = []
         self.conditions: list[Callable[[], bool]] = []
 
     async def refusal(self, name: str, hello: Hello) -> str | None:

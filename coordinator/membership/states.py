@@ -137,6 +137,7 @@ class Membership:
         self.roster_number, self.resting = 0, set[str]()
         self.lost: dict[str, str] = {}
         self.vacant: set[str] = set()
+        self._taken_before: set[str] = set()
         self.has_started = self.has_lobby = False
         self._members = {name: _Member() for name in names}
         self._fogs, self._edges = with_role("fog", names), len(with_role("edge", names))
@@ -204,18 +205,30 @@ class Membership:
         return None
 
     def _places_for(self, wanted: str, ticket: str) -> list[str]:
-        """The places that a node may have, best first."""
-        own = (
-            [name for name in self.by_hand if self._members[name].ticket == ticket]
-            if ticket
-            else []
-        )
-        is_fixed = self.has_started and not self.has_lobby
-        if wanted and (not ticket or wanted in own or is_fixed):
+        """The places that a node may have, best first. Nobody's comes before somebody's."""
+        tickets = {name: self._members[name].ticket for name in self.by_hand} if ticket else {}
+        own = [name for name, known in tickets.items() if known == ticket]
+        is_exact = not ticket or wanted in own or (self.has_started and not self.has_lobby)
+        if wanted and is_exact and (wanted in self._members or not self.has_lobby):
             return [wanted]
         are_kept = self.has_started and self.has_lobby
         free = [name for name in self.by_hand if name in self.vacant or not are_kept]
-        return [*own, *([wanted] if wanted in free else []), *free]
+        free.sort(key=lambda name: (bool(tickets.get(name)), name != wanted))
+        return own + free
+
+    def owners(self) -> dict[str, str]:
+        """The ticket of each place that a node started by hand has had in this run."""
+        return {name: self._members[name].ticket for name in self.by_hand - self.never_taken()}
+
+    def remember(self, owners: Mapping[str, str]) -> None:
+        """For a run that is resumed: these were the `owners`."""
+        self._taken_before = set(owners)
+        for name in self.by_hand & owners.keys():
+            self._members[name].ticket = owners[name]
+
+    def never_taken(self) -> set[str]:
+        """The vacant places, but for those whose owners were there before the run was resumed."""
+        return self.vacant - self._taken_before
 
     def resize(self, names: Sequence[str]) -> None:
         """Before the start of a run whose edges all join by hand: it has these nodes now."""

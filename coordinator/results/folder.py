@@ -92,7 +92,8 @@ class RunFolder:
         self.identity: RunIdentity | None = None
         self._is_ours = False  # whether this run made the folder itself
         self._written: list[Path] = []  # beside the files of fixed names
-        self._lock = FileLock(path / LOCK_FILE, blocking=False, thread_local=False)
+        # It waits a moment, since `is_in_use` holds the lock while it looks.
+        self._lock = FileLock(path / LOCK_FILE, timeout=0.3, thread_local=False)
         try:
             self._lock.acquire()
         except Timeout:

@@ -174,7 +174,7 @@ class _Scores:
 
     def _train_rows(self, edge: str) -> int:
         """Of rows that the coordinator dealt, it knows the number even under privacy."""
-        if edge in self._handshake.nodes.membership.vacant:
+        if edge in self._handshake.nodes.membership.never_taken():
             return 0
         if dealt := len(self._plan.rows[edge].get("train", ())):
             return dealt

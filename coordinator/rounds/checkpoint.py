@@ -40,6 +40,7 @@ class Checkpoint(BaseModel):
     round_seconds: float  # the median so far
     nodes: NodeArrays
     best_weights: Floats | None = None  # with early stopping
+    owners: dict[str, str] = {}  # see `Membership.owners`
 
     def write(self, folder: Path) -> None:
         """Replaces the folder's checkpoint whole, or not at all."""
@@ -152,4 +153,5 @@ class Checkpointer:
             round_seconds=round_seconds,
             nodes=arrays,
             best_weights=best_weights,
+            owners=nodes.membership.owners(),
         )

@@ -94,10 +94,11 @@ class Evaluator:
         """How many test rows all edges have, as far as they have said."""
         return sum(self._setups[edge].test_rows for edge in self._plan.edges)
 
-    async def evaluate(self, weights: Floats, final: bool) -> None:
+    async def evaluate(self, round: int, weights: Floats, final: bool) -> None:
         """Has the model scored on all test rows, and at the end the personalised ones too."""
         plan, is_local = self._plan, self._plan.topology.is_local
         order = control.Evaluate(
+            round=round,
             weights=None if is_local and not final else self._as_edges_may_see(weights),
             personal=final or is_local,
             final=final,

@@ -129,7 +129,7 @@ class RoundLoop:
                 final = self.weights if best is None else best
                 finetuning = await self._personal.make(round, final, is_latest=is_final)
             if is_scored:
-                await self.evaluator.evaluate(self.weights, final=is_final)
+                await self.evaluator.evaluate(round, self.weights, final=is_final)
             evaluation = self.evaluator.overall if is_scored else None
             self._record(
                 RoundRecord(
@@ -156,7 +156,7 @@ class RoundLoop:
             if is_last:
                 if not is_final and best is not None:
                     self.weights = best
-                    await self.evaluator.evaluate(best, final=True)
+                    await self.evaluator.evaluate(round, best, final=True)
                 if not stops_early:
                     with_personal = await self._personal.prepare_for_more_rounds()
                     self.ending = await self._checkpointer.collect(
@@ -169,7 +169,7 @@ class RoundLoop:
 
     def _record(self, record: RoundRecord, is_last: bool) -> None:
         row, self._late = self._recorder.add_round(record), []
-        metric = headline_for(self._handshake.encoding.task)
+        metric = headline_for(self._handshake.encoding.task, self._plan.has_rare_class)
         planned = self.evaluator.planned_rows
         self._emit(
             RoundFinished(row.round, metric, getattr(row, metric), row.loss, row.test_rows, planned)

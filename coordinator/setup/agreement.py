@@ -66,6 +66,7 @@ class SchemaAgreement:
         self._before, self._profiles = before or {}, dict[str, SiteProfile]()
         self._conflicts: dict[str, Conflicts] = {}
         nodes.admission.checks.append(self._check)
+        nodes.admission.last_calls.append(self._vote_among_those_present)
         nodes.admission.conditions.append(lambda: not any(self._among(nodes.hellos).values()))
 
     @property
@@ -180,20 +181,35 @@ class SchemaAgreement:
         for other in present:
             for a, b in ((newcomer, other), (other, newcomer)):
                 self._conflicts[a][b] = between(profiles[a], profiles[b], self._settings)
-        conflicts, half = self._among([*present, newcomer]), len(self._by_hand) / 2
-        outvoted = {name: found for name, found in conflicts.items() if len(found) > half}
-        rest = self._among(conflicts.keys() - outvoted.keys())
-        if outvoted and len(rest) > half and not any(rest.values()):
-            against_the_rest = {
-                n: {o: found[o] for o in rest if o in found} for n, found in outvoted.items()
-            }
-            reasons = self._tell(against_the_rest, is_waiting=False)
-            for name in reasons.keys() - {newcomer}:
-                self._nodes.turn_away(name, reasons[name])
+        conflicts = self._among([*present, newcomer])
+        if reasons := self._outvote(conflicts, len(self._by_hand), spared=newcomer):
             return reasons.get(newcomer)
         if conflicts[newcomer] or len(conflicts) == len(self._by_hand):
             self._tell({name: found for name, found in conflicts.items() if found}, is_waiting=True)
         return None
+
+    def _outvote(
+        self, conflicts: Mapping[str, Conflicts], voters: int, spared: str = ""
+    ) -> dict[str, str]:
+        """Turns away the sites that depart from a majority of so many, and returns why.
+
+        The one that is `spared` is not yet admitted, and is refused by the caller.
+        """
+        outvoted = {name: found for name, found in conflicts.items() if 2 * len(found) > voters}
+        rest = self._among(conflicts.keys() - outvoted.keys())
+        if not outvoted or 2 * len(rest) <= voters or any(rest.values()):
+            return {}
+        against_the_rest = {
+            name: {o: found[o] for o in rest if o in found} for name, found in outvoted.items()
+        }
+        reasons = self._tell(against_the_rest, is_waiting=False)
+        for name in reasons.keys() - {spared}:
+            self._nodes.turn_away(name, reasons[name])
+        return reasons
+
+    def _vote_among_those_present(self) -> None:
+        conflicts = self._among(self._nodes.hellos)
+        self._outvote(conflicts, len(conflicts))
 
     def _tell(self, conflicts: Mapping[str, Conflicts], is_waiting: bool) -> dict[str, str]:
         """Shows these sites' differences here and to each of them. Returns each one's in brief."""

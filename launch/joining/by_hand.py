@@ -117,7 +117,7 @@ def join_runs(
         from fedrig.node.runtime.main import run_node
 
         retry_seconds = STAYING_SECONDS if stay else retry_seconds
-        visit = Visit(ticket, waits_for_place=stay or notice.has_lobby)
+        visit = Visit(ticket, STAYING_SECONDS if stay or notice.has_lobby else 0.0)
         try:
             stop = loop.run_until_complete(
                 run_node(address, code, place, options, visit, retry_seconds)

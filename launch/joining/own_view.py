@@ -48,7 +48,11 @@ class OwnView:
         return _columns(
             f"{run.round:,}",
             (f"{node.train_rows:,}", number(own), quantity(run.own_bytes, "B")),
-            (f"{run.rows:,}", number(run.score), quantity(run.bytes, "B")),
+            (
+                "–" if run.rows is None else f"{run.rows:,}",
+                number(run.score),
+                quantity(run.bytes, "B"),
+            ),
             f"{run.edges:,}",
         )
 

@@ -140,6 +140,8 @@ class RunExecutor:
         names = topology_of(settings).names(settings.edges or 0, settings.fogs)
         by_hand = with_role("edge", names)[: None if placement.has_lobby else placement.wait]
         nodes, lobby = expect_nodes(names, code, self._emit, by_hand, settings.quorum), None
+        if self._start:
+            nodes.membership.remember(self._start.owners)
         if placement.has_lobby:
             rules = lobby_rules(settings, placement, self._audience.page, bool(self._resumption))
             lobby = Lobby(nodes, rules, self._emit)

@@ -4,11 +4,7 @@ Each line is one `LiveEvent`, with the name of its class and the round in which 
 the page reads the file, and a run that lacks it is shown from its other files.
 """
 
-import os
-import socket
 from contextlib import suppress
-
-import psutil
 
 from fedrig.coordinator.results.folder import EVENTS_FILE, LIVE_FILE, RunFolder
 from fedrig.launch.terminal.wording import status_of
@@ -22,13 +18,9 @@ class LiveLog:
 
     def __init__(self, folder: RunFolder, rounds_done: int) -> None:
         self._folder, self._round = folder, rounds_done
-        born, events = psutil.Process().create_time(), folder.path / EVENTS_FILE
+        events = folder.path / EVENTS_FILE
         before = events.read_bytes().count(b"\n") if events.exists() else 0
-        self(
-            LauncherStarted(
-                host=socket.gethostname(), pid=os.getpid(), born=born, events_before=before
-            )
-        )
+        self(LauncherStarted(events_before=before))
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, RoundStarted):

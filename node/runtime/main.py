@@ -45,7 +45,8 @@ async def run_node(
     """
     has_joined, by_hand = False, visit is not None
     ticket = TICKET_MARK + visit.ticket if visit and visit.ticket else ""
-    retries = Retries(coordinator, retry_seconds, options.emit, has_answered=by_hand)
+    place_seconds = visit.place_seconds if visit else 0.0
+    retries = Retries(coordinator, retry_seconds, options.emit, by_hand, place_seconds)
     while True:
         process = packed or NodeProcess()
         try:
@@ -53,9 +54,7 @@ async def run_node(
                 credentials = await enrol(coordinator, code, name + ticket)
         except (OSError, NoFreePlace) as error:
             # Having been cut off, a node may be back before its place is known to be free.
-            if isinstance(error, NoFreePlace) and not (
-                has_joined or (visit and visit.waits_for_place)
-            ):
+            if isinstance(error, NoFreePlace) and not (has_joined or place_seconds):
                 raise BadInput(str(error)) from None
             try:
                 await retries.after(error)
@@ -95,7 +94,7 @@ async def run_node(
             raise daemon.failure
         if stop:
             return stop
-        retries = Retries(coordinator, retry_seconds, options.emit, has_answered=True)
+        retries = Retries(coordinator, retry_seconds, options.emit, True, place_seconds)
 
 
 async def run_packed(

@@ -163,7 +163,7 @@ class RoundRunner:
         final = {"model": order.weights, self._name: personal} if order.final else {}
         weights = {name: each for name, each in final.items() if each is not None}
         self.resources.context.options.emit(
-            OwnRowsScored(self._round, found, weights, learner.protection.epsilon)
+            OwnRowsScored(order.round, found, weights, learner.protection.epsilon)
         )
         test, units = learner.examples["test"], self._own_test_units
         counts = {name: self._tally(outputs, test) for name, outputs in found.items()}

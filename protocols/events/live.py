@@ -10,12 +10,8 @@ class LiveEvent(BaseModel, Event):
 
 
 class LauncherStarted(LiveEvent):
-    """The run begins, or is resumed. By this, a run that was killed is told from one that goes
-    on."""
+    """The run begins, or is resumed."""
 
-    host: str
-    pid: int
-    born: float  # when that process was
     events_before: int  # the lines that `events.jsonl` had by then
 
 

@@ -279,6 +279,7 @@ class Augmented(Message):
 class Evaluate(Message):
     """Tells an edge to score models on its test rows."""
 
+    round: int  # that has just ended, though the edge may have rested in it
     weights: Floats | None  # the global model
     personal: bool  # score the personalised model too
     final: bool  # and send the details below
@@ -386,9 +387,9 @@ class Standings(Message):
     round: int
     is_last: bool
     metric: str
-    score: float | None  # on all edges' test rows
+    score: float | None  # on all edges' test rows; None where it would give another site's away
     edges: int  # that are in the run now
-    rows: int  # that those train on
+    rows: int | None  # that those train on; None where the coordinator has only a noisy count
     own_bytes: int  # sent by this node so far
     bytes: int | None  # and by all edges; None where it would show how many were sampled
 

@@ -256,11 +256,17 @@ def test_a_class_keeps_a_lost_place_for_its_ticket_and_gives_a_latecomer_a_vacan
         return name
 
     assert (join("", "first"), members.drop("edge-0", "asleep")) == ("edge-0", "left")
-    assert (join("", "second"), join("edge-0", "first")) == ("edge-0", "edge-1")
+    assert (join("", "second"), join("edge-0", "first")) == ("edge-1", "edge-0")
     members.vacate("edge-2"), members.start()
-    assert join("edge-1", "first") is None  # its old connection is not known to be dead yet
-    members.drop("edge-1", "asleep")
-    assert members.losses() == {"edge-1": "asleep"}
-    assert (join("", "late"), join("", "later")) == ("edge-2", None)
-    assert join("", "first") == "edge-1"  # started again, under the same name
-    assert members.readmit() == ["edge-1", "edge-2"] and not members.vacant | members.lost.keys()
+    assert join("edge-0", "first") is None  # its old connection is not known to be dead yet
+    members.drop("edge-0", "asleep")
+    assert members.losses() == {"edge-0": "asleep"}
+    assert (join("edge-7", ""), join("", "later")) == ("edge-2", None)
+    assert join("", "first") == "edge-0"  # started again, under the same name
+    assert members.readmit() == ["edge-0", "edge-2"] and not members.vacant | members.lost.keys()
+
+    owners, members = members.owners(), Membership(members.names, list(members.by_hand))
+    members.remember(owners)
+    assert (join("", "stranger"), join("", "second")) == ("edge-2", "edge-1")
+    members.vacate("edge-0")
+    assert members.never_taken() == set()

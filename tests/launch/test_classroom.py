@@ -262,18 +262,19 @@ def test_a_laptop_that_sleeps_through_two_runs_joins_the_third(terminal, address
 
 
 @pytest.mark.slow
-def test_a_class_with_its_own_tables_closes_the_gap_that_a_leaver_left(terminal, address):
+def test_a_class_with_its_own_tables_outvotes_an_odd_one_and_closes_its_gap(terminal, address):
     heart = pd.read_csv(ROOT / "datasets/builtin/heart.csv").drop(columns="hospital")
     teacher = terminal("run", "--listen", address, "--lobby", "--target", "target", "--out", "own")
     students = []
     for number in range(3):
-        heart[number::3].to_csv(f"{number}.csv", index=False)
+        heart[number::3].assign(chol=heart.chol / (1 if number else 38.67)).to_csv(
+            f"{number}.csv", index=False
+        )
         joining = "--name", f"Table {number}", "--data", f"{number}.csv"
         students.append(terminal("node", "--join", address, *joining, typed=code_of(teacher)))
         teacher.says(f"edge-{number}. joined")
-    students.pop(0).process.send_signal(signal.SIGINT)
-    teacher.says(r"Table 0 \(edge-0\) left")
     teacher.type("\n")
+    assert "its table differs in chol" in students.pop(0).ends(2)
     assert "Table 2 (edge-0) joined" in teacher.ends()
     assert all("Everyone" in each.ends() for each in students)
     result = json.loads(Path("own/result.json").read_text())
@@ -297,3 +298,20 @@ def test_empty_places_are_no_losses_in_any_topology_and_a_class_resumes(terminal
         assert any("1 of the 4 places stayed empty" in note for note in result["notes"])
     terminal("resume", "fog", *listening, "--rounds", 5).ends()
     assert [row["participants"] for row in rows_of("fog/rounds.csv")] == ["3"] * 5
+
+
+@pytest.mark.slow
+def test_those_who_come_just_after_the_start_join_and_see_their_score_while_they_rest(
+    terminal, address
+):
+    listening = "--listen", address, "--lobby", "--partition", "iid", "--spare", 2
+    first = terminal("run", *listening, "--rounds", 1, "--wait", 3)
+    students = [terminal("node", "--join", address, "--stay", typed=code_of(first)) for _ in "abc"]
+    first.ends()
+    second = terminal(
+        "run", *listening, "--wait", 1, "--rounds", 3000, "--pace", 0.6, "--fraction", 0.3
+    )
+    second.says(r"\(3 in\)")
+    for student in students:
+        student.says(r"\n +\d+ +\d+ +[01]\.\d{3} .* 3(?=\n)", times=4)
+        assert "–" not in student.text and "Traceback" not in student.text

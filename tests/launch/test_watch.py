@@ -162,7 +162,9 @@ def test_a_browser_follows_a_run_that_is_killed_and_resumed_and_replays_it():
         launcher.send_signal(signal.SIGKILL)
         wait_for(lambda: all(map(is_gone, children)))
         with api.watch("run", urlsplit(url).netloc):
-            expect(tab.locator("#notice")).to_contain_text("unfinished: it ended after 3 rounds")
+            expect(tab.locator("#notice")).to_contain_text(
+                "did not finish: it has done 3 of 6 rounds"
+            )
             Path("hold").unlink()
             result = api.resume("run", progress=False).result
             expect(tab.locator("#status")).to_have_text("Finished")
@@ -199,3 +201,12 @@ def test_pacing_takes_its_time_outside_the_rounds():
     assert paced.seconds - plain.seconds == pytest.approx(4 * 7.0, abs=0.01)
     assert paced.run.rounds.equals(plain.run.rounds)
     assert paced.result["seconds"]["round_median"] == plain.result["seconds"]["round_median"]
+
+
+def test_a_run_that_stopped_early_says_which_model_it_kept():
+    played = play(rounds=400, validation=0.2, early_stop=2, learning_rate=2.0)
+    shown, result = view(played.run.folder), played.result
+    assert result["best_round"] == result["rounds"] - 2
+    assert f"ended after round {result['rounds']}, since it had stopped" in shown["notice"]
+    assert shown["tiles"][0][1] == f"{result['test']['accuracy']:.3f}"
+    assert f"round {result['best_round']}'s model" in shown["tiles"][0][2]

@@ -86,18 +86,33 @@ class OpenedRun:
         """That it did not finish, why, and how to go on. None if it did finish."""
         if self.is_finished:
             return None
-        done = f"{len(self.rounds):,} of {count_of(self.settings['rounds'], 'round')}"
         if is_in_use(self.folder):
+            done = f"{len(self.rounds):,} of {count_of(self.settings['rounds'], 'round')}"
             return Notice(f"{name} is still going, and has done {done}. Report on it again later.")
-        why = "It was cut short, as by a kill or a power cut."
-        if self.result:
-            why = self.result.error or "It stopped since it was interrupted."
-        text = f"{name} did not finish: it has done {done}. {why}"
-        if len(self.rounds) and not in_study:
-            text += " Its figures are not final."
-        if (options := self.result.resume_options if self.result else []) is None:
-            return Notice(f"{text} Resuming would end the same way, so mend that and start anew.")
-        if self.settings["data"] == OWN_DATA and not options:
-            text += " Its sites must join again, so add the --listen and --wait that it had."
-        command = shlex.join(["fedrig", "resume", str(self.folder), *options])
-        return Notice(f"{text} To finish it:", command)
+        found = self.folder, self.settings, self.result, len(self.rounds)
+        return unfinished_notice(*found, name, in_study)
+
+
+def unfinished_notice(
+    folder: Path,
+    settings: TomlTable,
+    result: RunResult | None,
+    rounds: int,
+    name: str = "This run",
+    in_study: bool = False,
+) -> Notice:
+    """For a run that ended after so many rounds. `folder` is as the command is to show it."""
+    why = "It was cut short, as by a kill or a power cut."
+    if result:
+        why = result.error or "It stopped since it was interrupted."
+    done = f"{rounds:,} of {count_of(settings['rounds'], 'round')}"
+    text = f"{name} did not finish: it has done {done}. {why}"
+    if rounds and not in_study:
+        text += " Its figures are not final."
+    if (options := result.resume_options if result else []) is None:
+        return Notice(f"{text} Resuming would end the same way, so mend that and start anew.")
+    if settings["data"] == OWN_DATA and not options:
+        text += (
+            " Its sites must join again, so add the --listen, and --wait or --lobby, that it had."
+        )
+    return Notice(f"{text} To finish it:", shlex.join(["fedrig", "resume", str(folder), *options]))

@@ -1,27 +1,25 @@
 """All that a run's folder says so far, kept up to date by reading what is added to its files.
 
-It only reads. It takes no lock, and loads none of the user's code.
+It changes nothing, and loads none of the user's code.
 """
 
 import io
 import json
-import socket
 import tomllib
 from collections import defaultdict
 from pathlib import Path
 from typing import Any, cast
 
-import psutil
 import pyarrow as pa
 import pyarrow.csv
 
+from fedrig.coordinator.report.pages.opened_run import SETTINGS_FILE
 from fedrig.coordinator.results.files import LogEntry
-from fedrig.coordinator.results.folder import EVENTS_FILE, LIVE_FILE, LOCK_FILE
+from fedrig.coordinator.results.folder import EVENTS_FILE, LIVE_FILE, is_in_use
 from fedrig.coordinator.results.result import RESULT_FILE, RunResult
 from fedrig.launch.watch.server.tail import Tail
 from fedrig.protocols.events.live import LauncherStarted, LiveEvent
 
-EXPERIMENT_FILE = "experiment.toml"
 METERS = ("node", "round", "bytes_sent", "bytes_received", "joules")
 _LIVE_EVENTS = {kind.__name__: kind for kind in LiveEvent.__subclasses__()}
 
@@ -76,19 +74,18 @@ class RunHistory:
 
     def refresh(self) -> bool:
         """Reads what is new, and says whether there was anything."""
-        is_locked = (self.folder / LOCK_FILE).exists()  # first, since a run unlocks last of all
+        is_running = is_in_use(self.folder)  # first, since a run unlocks last of all
         changes = [self._read_logs(), self.rounds.refresh(), self.meters.refresh()]
-        if self._is_new(EXPERIMENT_FILE):
-            self.settings = tomllib.loads((self.folder / EXPERIMENT_FILE).read_text("utf-8-sig"))
+        if self._is_new(SETTINGS_FILE):
+            self.settings = tomllib.loads((self.folder / SETTINGS_FILE).read_text("utf-8-sig"))
             changes.append(True)
-        if is_locked:  # any result is of an earlier try
+        if is_running:  # any result is of an earlier try
             self.result, self._read_at[RESULT_FILE] = None, None
-            status = "running" if self._may_launcher_live() else "stopped"
-        else:
-            if self._is_new(RESULT_FILE):
-                self.result = RunResult.read(self.folder / RESULT_FILE)
-                changes.append(True)
-            status = self.result.status if self.result else "stopped"
+        elif self._is_new(RESULT_FILE):
+            result, table = RunResult.read(self.folder / RESULT_FILE), self.rounds.table
+            self.result = result if table is None or result.rounds >= table.num_rows else None
+            changes.append(True)
+        status = "running" if is_running else self.result.status if self.result else "stopped"
         changes.append(status != self.status)
         self.status = status
         return any(changes)
@@ -126,15 +123,3 @@ class RunHistory:
         path, before = self.folder / name, self._read_at.get(name)
         self._read_at[name] = now = path.stat().st_mtime_ns if path.exists() else None
         return now is not None and now != before
-
-    def _may_launcher_live(self) -> bool:
-        """A launcher that is killed leaves its lock file. Of another machine's, nothing is
-        known."""
-        if not (found := self.latest(LauncherStarted)) or found[1].host != socket.gethostname():
-            return True
-        try:
-            process = psutil.Process(found[1].pid)
-            is_same = abs(process.create_time() - found[1].born) < 2
-            return is_same and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False

@@ -1,9 +1,9 @@
 """All that the page shows of one moment of a run, as the JSON that the browser is sent."""
 
 import os
-import shlex
 from itertools import accumulate
 from math import ceil, isfinite
+from pathlib import Path
 from typing import Any
 
 import pyarrow.compute as pc
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from fedrig.coordinator.privacy.wording import shown_epsilon
 from fedrig.coordinator.report.findings import METRIC_NAMES
 from fedrig.coordinator.report.format import count_of, number, quantity, seconds
+from fedrig.coordinator.report.pages.opened_run import SETTINGS_FILE, unfinished_notice
 from fedrig.launch.terminal.wording import ports_in_words, who
 from fedrig.launch.watch.server.happenings import happenings
 from fedrig.launch.watch.server.history import RunHistory
@@ -88,16 +89,20 @@ def _summary(settings: dict[str, Any], described: DataDescribed | None) -> str:
 
 
 def _notice(history: RunHistory, done: int) -> str | None:
-    """Why a run is unfinished, and how to finish it."""
+    """Why a run has fewer rounds than planned, and how to finish it if it is unfinished."""
+    result = history.result
+    if result and result.status == "finished" and done < history.settings["rounds"]:
+        is_spent = result.privacy and result.privacy.is_spent
+        why = "its privacy budget was spent" if is_spent else "it had stopped improving"
+        return f"This run ended after round {done:,}, since {why}."
     if history.status in ("running", "finished"):
         return None
-    if not history.folder.exists():
+    if not (history.folder / SETTINGS_FILE).exists():
         return "The run did not start. The terminal that started it says why."
-    why = f" {history.result.error}" if history.result and history.result.error else ""
-    command = f"fedrig resume {shlex.quote(history.folder.name)}"
-    return (
-        f"This run is unfinished: it ended after {count_of(done, 'round')}.{why} To go on, from "
-        f"the folder above it: {command}"
+    # Others may see the page, so it does not show where on this machine the folder is.
+    notice = unfinished_notice(Path(history.folder.name), history.settings, result, done)
+    return notice.text + (
+        f" {notice.command} (from the folder that holds it)" if notice.command else ""
     )
 
 
@@ -188,14 +193,16 @@ def _score_tile(
     metric, planned = described.metric, sum(edge.test_rows for edge in described.edges.values())
     scored = zip(rounds.get(metric, ()), rounds.get("test_rows", ()), strict=False)
     score, rows = next((pair for pair in reversed(list(scored)) if pair[1]), (None, 0))
-    is_useless = False
+    is_useless, kept = False, ""
     if moment.is_end and (result := history.result):
         score, rows = getattr(result.test, metric), result.test_details.rows
         is_useless = result.test_details.beats_constant is False
+        if result.best_round not in (None, result.rounds):
+            kept = f"of round {result.best_round}'s model, which was kept, "
     if not rows:
         return METRIC_NAMES[metric], "–", "not scored yet"
     share = f"{rows:,.0f} of " if rows < planned else ""
-    note = f"on {share}{count_of(max(planned, int(rows)), f'test {described.noun}')}"
+    note = f"{kept}on {share}{count_of(max(planned, int(rows)), f'test {described.noun}')}"
     if is_useless:
         note += "; no better than a constant answer"
     elif metric in constant:
