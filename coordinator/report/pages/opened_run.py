@@ -21,6 +21,12 @@ from fedrig.protocols.config.schema import OWN_DATA
 SETTINGS_FILE = "experiment.toml"
 
 
+def stored_settings(folder: Path) -> TomlTable:
+    """Those that the run had, even if its experiment file has been edited. It loads no code."""
+    identity = RunIdentity.in_folder(folder)
+    return identity.settings if identity else read_experiment(folder / SETTINGS_FILE)
+
+
 @dataclass(frozen=True)
 class OpenedRun:
     """A run in any state: finished, stopped, killed, or still going.
@@ -36,8 +42,10 @@ class OpenedRun:
     @classmethod
     def read(cls, folder: Path) -> Self:
         """Raises `BadInput` if the folder is not a run's."""
-        identity, file = RunIdentity.in_folder(folder), folder / "rounds.csv"
-        if not identity and not ((folder / "nodes.csv").is_file() or file.is_file()):
+        file = folder / "rounds.csv"
+        if not RunIdentity.in_folder(folder) and not (
+            (folder / "nodes.csv").is_file() or file.is_file()
+        ):
             raise BadInput(
                 f"{folder} holds no run, and no study. Name a folder that fedrig run or fedrig "
                 "compare made."
@@ -46,8 +54,7 @@ class OpenedRun:
         result = RunResult.read(folder / RESULT_FILE) if (folder / RESULT_FILE).is_file() else None
         if result and result.rounds < len(rounds):  # it was resumed, and has got further since
             result = None
-        settings = identity.settings if identity else read_experiment(folder / SETTINGS_FILE)
-        return cls(folder, settings, result, rounds)
+        return cls(folder, stored_settings(folder), result, rounds)
 
     @property
     def is_finished(self) -> bool:

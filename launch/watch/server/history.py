@@ -5,7 +5,6 @@ It changes nothing, and loads none of the user's code.
 
 import io
 import json
-import tomllib
 from collections import defaultdict
 from pathlib import Path
 from typing import Any, cast
@@ -13,7 +12,7 @@ from typing import Any, cast
 import pyarrow as pa
 import pyarrow.csv
 
-from fedrig.coordinator.report.pages.opened_run import SETTINGS_FILE
+from fedrig.coordinator.report.pages.opened_run import SETTINGS_FILE, stored_settings
 from fedrig.coordinator.results.files import LogEntry
 from fedrig.coordinator.results.folder import EVENTS_FILE, LIVE_FILE, is_in_use
 from fedrig.coordinator.results.result import RESULT_FILE, RunResult
@@ -55,7 +54,7 @@ class RunHistory:
     """One run's folder.
 
     Attributes:
-        settings: As `experiment.toml` has them.
+        settings: As a plain table.
         result: None while the run goes on, or if it was killed.
         status: "running", the result's status, or "stopped" if there is no word of how it ended.
     """
@@ -77,7 +76,7 @@ class RunHistory:
         is_running = is_in_use(self.folder)  # first, since a run unlocks last of all
         changes = [self._read_logs(), self.rounds.refresh(), self.meters.refresh()]
         if self._is_new(SETTINGS_FILE):
-            self.settings = tomllib.loads((self.folder / SETTINGS_FILE).read_text("utf-8-sig"))
+            self.settings = stored_settings(self.folder)
             changes.append(True)
         if is_running:  # any result is of an earlier try
             self.result, self._read_at[RESULT_FILE] = None, None
