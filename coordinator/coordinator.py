@@ -7,7 +7,6 @@ from fedrig.coordinator.audience.pace import Pace
 from fedrig.coordinator.membership.connections import NodeConnections
 from fedrig.coordinator.plan import Plan
 from fedrig.coordinator.privacy.budget import PrivacyBudget
-from fedrig.coordinator.report.format import count_of
 from fedrig.coordinator.results.files import as_csv, write_whole
 from fedrig.coordinator.results.recorder import Recorder
 from fedrig.coordinator.results.result import RunResult
@@ -20,7 +19,7 @@ from fedrig.coordinator.setup.unit_costs import CostFile
 from fedrig.datasets.tabular.encoding import Encoding
 from fedrig.errors import BadInput
 from fedrig.protocols.config.frozen import read_bytes
-from fedrig.protocols.events.run import NodeReported, Note, RunResumed
+from fedrig.protocols.events.run import NodeReported, RunResumed
 from fedrig.protocols.events.stream import EventSink
 from fedrig.protocols.messages import control
 from fedrig.protocols.topologies.names import role_of
@@ -82,7 +81,6 @@ class Coordinator:
         await self.loop.run()
         if has_room:  # latecomers may have come
             self._describe_nodes()
-            self._note_empty_places()
 
     def result(self, ending: Ending) -> RunResult:
         """What is known about the run so far."""
@@ -116,17 +114,6 @@ class Coordinator:
         ]
         write_whole(folder.path / "nodes.csv", as_csv(nodes))
         write_whole(folder.path / "encoding.json", self.handshake.encoding.as_json())
-
-    def _note_empty_places(self) -> None:
-        plan, vacant = self._plan, self._nodes.membership.never_taken()
-        if vacant:
-            rows = sum(len(plan.rows[edge]["train"]) for edge in vacant)
-            plan.notes.append(
-                f"{len(vacant):,} of the {len(plan.edges):,} places stayed empty, which left "
-                f"{count_of(rows, plan.table.schema.form.noun)} out of training. --spare 0 keeps "
-                "no place for latecomers."
-            )
-            self._emit(Note(plan.notes[-1]))
 
     async def _augment(self) -> None:
         """A resumed run makes the same rows again, and their cost is in its totals already."""

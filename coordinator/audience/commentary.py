@@ -112,7 +112,7 @@ class Commentary:
             is_last=is_last,
             metric=self._metric,
             score=getattr(row, self._metric) if is_pooled else None,
-            edges=len(present),
+            updates=None if self._has_secret_sample else row.participants,
             rows=None if self._handshake.budget else sum(setups[edge].rows for edge in present),
             own_bytes=0,
             bytes=None if self._has_secret_sample else sum(sent.values()),

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from fedrig.coordinator.analysis.metrics import FULL_CLASS_ROWS
 from fedrig.coordinator.privacy.wording import privacy_findings, shown_epsilon
 from fedrig.coordinator.report.format import count_of, listing, number, seconds, with_interval
 from fedrig.coordinator.report.tables import TextTable
-from fedrig.coordinator.results.result import VIEWS, RunResult
+from fedrig.coordinator.results.result import VIEWS, Metrics, RunResult
 from fedrig.coordinator.results.site import SiteResult
 from fedrig.datasets.form import ExampleForm
 from fedrig.datasets.series.alarms import AlarmSummary
@@ -156,6 +157,14 @@ def findings(result: RunResult) -> dict[str, str]:
             f"The figures are of {details.rows:,} of {details.planned_rows:,} test rows only: "
             f"a site sends nothing on {_TOO_FEW[result.form.task]}. Each site has its own figures."
         )
+    if empty := result.empty_places:
+        found["Empty"] = (
+            f"{len(empty):,} of the {len(result.edges):,} places stayed empty, which left "
+            f"{count_of(sum(empty.values()), result.form.noun)} out of training. --spare 0 keeps "
+            "no place for latecomers."
+        )
+    if small := _small_classes(details.confusion, details.constant):
+        found["Classes"] = small
     if details.withheld_counts:
         found["Rounded"] = (
             f"Sites send no count under 5, so {count_of(details.withheld_counts, 'count')} behind "
@@ -171,9 +180,9 @@ def findings(result: RunResult) -> dict[str, str]:
         and details.model == "global"
     ):
         found["Personal"] = (
-            f"{details.rows - own:,} test rows have no personalised model, as their edge has none "
-            "or "
-            "they are of people that it never saw." + (" The global one stands in." if own else "")
+            f"{details.rows - own:,} test rows have no personalised model, as their edge was away "
+            "or has none, or never saw the people that they are of."
+            + (" The global one stands in." if own else "")
         )
     if result.personalised and details.model == "global":
         metric = result.headline_metric
@@ -210,6 +219,17 @@ def findings(result: RunResult) -> dict[str, str]:
     return found
 
 
+def _small_classes(confusion: list[list[int]] | None, constant: Metrics | None) -> str | None:
+    """Why a constant answer's balanced accuracy is well above one over the number of classes."""
+    present = sum(map(any, confusion or ()))
+    if not present or not constant or (constant.balanced_accuracy or 0) < 1 / present + 0.05:
+        return None
+    return (
+        f"A class with under {FULL_CLASS_ROWS} test rows counts for less in balanced accuracy, "
+        "sensitivity, precision and F1. Here that matters: read each beside the constant answer's."
+    )
+
+
 def site_table(result: SiteResult) -> TextTable | None:
     """As `scores_table`, for both models on one site's own test rows. None if it has none."""
     if not (models := result.models):
@@ -244,4 +264,10 @@ def site_findings(result: SiteResult) -> list[str]:
         return [*spent, "This site had no test rows."]
     warning = [NO_BETTER.replace("this model", "the global model")]
     alarms = alarm_findings(result.alarms, result.form).values()
-    return [*(warning if result.beats_constant is False else []), *alarms, *spent]
+    small = _small_classes(result.models["global"].test.confusion, result.constant)
+    return [
+        *(warning if result.beats_constant is False else []),
+        *filter(None, [small]),
+        *alarms,
+        *spent,
+    ]

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from fedrig.coordinator.results.files import StoredFile
 from fedrig.datasets.form import ExampleForm
 from fedrig.datasets.series.alarms import AlarmSummary
+from fedrig.protocols.topologies.names import who
 
 RESULT_FILE = "result.json"
 Status = Literal["finished", "failed", "interrupted"]
@@ -98,6 +99,7 @@ class EdgeResult(PartResult):
 
     site: str | None
     column_group: int
+    label: str = ""  # since format 2: the name that its owner gave it
     # Since format 2: of its training rows, in the classes' order. Empty if it did not tell them.
     class_shares: list[float] = []
 
@@ -278,6 +280,7 @@ class RunResult(StoredFile):
     papers: dict[str, dict[str, float] | None]
     model: ModelFacts
     lost: dict[str, str]
+    empty_places: dict[str, int] = {}  # since format 2: a lobby's, with their training rows
     updates: UpdateCounts = UpdateCounts()  # since format 2
     staleness: Staleness | None = None  # since format 2
     privacy: PrivacyResult | None = None  # this and the next since format 2
@@ -291,6 +294,12 @@ class RunResult(StoredFile):
     resume_options: list[str] | None = []
     folder: str
     resumed: bool
+
+    def shown_as(self, name: str) -> str:
+        """An edge, site or other node, as a table names it."""
+        if name in self.empty_places:
+            return f"{name} (empty)"
+        return who(name, self.edges[name].label) if name in self.edges else name
 
     @property
     def headline_metric(self) -> str:

@@ -41,7 +41,7 @@ from fedrig.protocols.messages.control import Evaluated
 from fedrig.protocols.messages.evaluation import ScoreCounts, Tally
 from fedrig.protocols.privacy.noise import has_secret_noise
 from fedrig.protocols.tasks.registry import task_of
-from fedrig.protocols.topologies.names import CLOUD, role_of
+from fedrig.protocols.topologies.names import CLOUD, in_order, role_of
 from fedrig.protocols.version import VERSION
 
 
@@ -141,6 +141,10 @@ def summarise_run(
             compiled=all(each.compiled is not False for each in compiled),
         ),
         lost=handshake.nodes.membership.losses(),
+        empty_places={
+            edge: len(plan.rows[edge]["train"])
+            for edge in in_order(handshake.nodes.membership.never_taken())
+        },
         updates=totals.updates,
         staleness=staleness_of(totals.staleness),
         privacy=privacy_result(handshake.budget, plan),
@@ -242,11 +246,12 @@ class _Scores:
         }
 
     def by_edge(self) -> dict[str, EdgeResult]:
-        plan = self._plan
+        plan, hellos = self._plan, self._handshake.nodes.hellos
         return {
             edge: EdgeResult(
                 **vars(self.of([edge], plan.settings.saves_edge_models)),
                 site=plan.sites.get(edge),
+                label=hellos[edge].label if edge in hellos else "",
                 column_group=plan.column_group_of[edge],
                 class_shares=self._class_shares(edge),
             )

@@ -49,12 +49,16 @@ class OwnView:
             f"{run.round:,}",
             (f"{node.train_rows:,}", number(own), quantity(run.own_bytes, "B")),
             (
-                "–" if run.rows is None else f"{run.rows:,}",
+                _whole(run.rows),
                 number(run.score),
                 quantity(run.bytes, "B"),
             ),
-            f"{run.edges:,}",
+            _whole(run.updates),
         )
+
+
+def _whole(count: int | None) -> str:
+    return "–" if count is None else f"{count:,}"
 
 
 def _heading(node: NodePrepared, run: Standings) -> str:
@@ -65,15 +69,17 @@ def _heading(node: NodePrepared, run: Standings) -> str:
         [
             f"The score is the model's {in_sentence(run.metric)}: yours on your {tested}, and "
             "everyone's on all.",
+            "Sent is what edges have sent so far, and Updates how many of them counted in the "
+            "round.",
             f"{'':5}{'You':>28}{'Everyone':>28}",
-            _columns("Round", titles, titles, "Edges"),
+            _columns("Round", titles, titles, "Updates"),
         ]
     )
 
 
-def _columns(round: str, own: tuple[str, ...], everyone: tuple[str, ...], edges: str) -> str:
+def _columns(round: str, own: tuple[str, ...], everyone: tuple[str, ...], updates: str) -> str:
     return (
         f"{round:>5}"
         + "".join(f"{a:>11}{b:>8}{c:>9}" for a, b, c in (own, everyone))
-        + f"{edges:>7}"
+        + f"{updates:>9}"
     )

@@ -232,7 +232,7 @@ class RunExecutor:
             options = None
             if not is_bad_input and not (isinstance(error, RunFailed) and error.would_recur):
                 remedy = error.resume_options if isinstance(error, RunFailed) else ()
-                options = [*cluster.placement.options, *remedy]
+                options = [*cluster.placement.options, *self._audience.options, *remedy]
             with suppress(OSError):
                 result = self._write_result(coordinator, status, str(error) or None, options)
                 if isinstance(error, RunFailed):

@@ -110,7 +110,9 @@ def _accuracy_table(result: RunResult) -> Table:
     if privacy and privacy.has_own_data:
         is_unknown = privacy.unit == "edge"
         counts[0] = "" if is_unknown else "Training patients, noisy"
-    table = plain_table("Site" if result.sites else "Edge", *counts, *headings)
+    # In a class, people look for their own names.
+    by_site = result.sites and not any(edge.label for edge in result.edges.values())
+    table = plain_table("Site" if by_site else "Edge", *counts, *headings)
 
     def add(name: str, part: PartResult, style: str | None = None) -> None:
         shown = [part.global_model, part.personalised] if shows_global else [part.personalised]
@@ -125,9 +127,9 @@ def _accuracy_table(result: RunResult) -> Table:
             style=style,
         )
 
-    parts = result.sites or result.edges
+    parts = result.sites if by_site else result.edges
     for name in list(parts)[:MOST_SITES]:
-        add(name, parts[name])
+        add(result.shown_as(name), parts[name])
     if len(parts) > MOST_SITES:
         table.add_row(f"and {len(parts) - MOST_SITES} more")
     details = result.test_details

@@ -11,6 +11,7 @@ from fedrig.coordinator.report.format import count_of, data_name
 from fedrig.launch.terminal.output import shown_path
 from fedrig.protocols.events import owner, run
 from fedrig.protocols.events.stream import Event
+from fedrig.protocols.topologies.names import who
 from fedrig.protocols.wire.connection import Address
 
 
@@ -86,11 +87,6 @@ def message_of(event: Event) -> str | None:
         case owner.ModelsSaved(folder):
             return f"Saved the models in {folder}"
     return None
-
-
-def who(node: str, label: str) -> str:
-    """A node's name, after any that its owner gave it. Two owners may give the same."""
-    return f"{label} ({node})" if label else node
 
 
 def ports_in_words(ports: Sequence[int]) -> str:

@@ -18,6 +18,14 @@ class Audience:
     page: LivePage | None = None
     pace: Pace = field(default_factory=Pace)
 
+    @property
+    def options(self) -> tuple[str, ...]:
+        """The same, for a command line."""
+        pace = ("--pace", f"{self.pace.seconds:g}") if self.pace.seconds else ()
+        if not self.page:
+            return pace
+        return *(("--watch-on", self.page.listen) if self.page.listen else ("--watch",)), *pace
+
     def attend(self, folder: Path, events: EventStream) -> None:
         """Turns the page to a run that is about to start, and hands it the controls."""
         if not (page := self.page):

@@ -29,6 +29,7 @@ class LivePage:
     """A live page that is being served. A context manager.
 
     Attributes:
+        listen: The address that was asked for, if any.
         url: Where anyone who can reach it may look at it.
         control_url: The same with the token, which shows the join code and the controls. It is an
             address for this machine, so that neither crosses a network.
@@ -40,7 +41,7 @@ class LivePage:
             if listen
             else [Address(LOOPBACK, port) for port in (USUAL_PORT, 0)]
         )
-        token = secrets.token_urlsafe(16)
+        self.listen, token = listen, secrets.token_urlsafe(16)
         self._pace, self._start_wanted = Pace(), threading.Event()
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "fedrig.launch.watch.server.process"],

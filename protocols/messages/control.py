@@ -388,8 +388,10 @@ class Standings(Message):
     is_last: bool
     metric: str
     score: float | None  # on all edges' test rows; None where it would give another site's away
-    edges: int  # that are in the run now
-    rows: int | None  # that those train on; None where the coordinator has only a noisy count
+    updates: int | None  # that were in the round's model; None where the sample is secret
+    rows: (
+        int | None
+    )  # of the edges that are in the run; None where the coordinator has only a noisy count
     own_bytes: int  # sent by this node so far
     bytes: int | None  # and by all edges; None where it would show how many were sampled
 

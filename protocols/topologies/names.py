@@ -24,6 +24,11 @@ def with_role(role: Role, names: Iterable[str]) -> list[str]:
     return [name for name in names if name.startswith(role)]
 
 
+def who(name: str, label: str) -> str:
+    """A node's name, after any label that its owner gave it. Two owners may give the same."""
+    return f"{label} ({name})" if label else name
+
+
 def in_order(names: Iterable[str]) -> list[str]:
     """Node order: the cloud, the fogs, then the edges, each by number."""
     return sorted(names, key=lambda name: (name != CLOUD, name[0] == "e", len(name), name))

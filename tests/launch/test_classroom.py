@@ -197,6 +197,7 @@ def test_a_class_joins_loses_a_laptop_gains_a_latecomer_and_finishes():
         assert tile(phone, "Edges").inner_text() == str(CLASS_SIZE + 1) and fits(phone)
     taking_part = [int(row["participants"]) for row in rows_of("class/rounds.csv")]
     assert (taking_part[0], taking_part[-1]) == (CLASS_SIZE, CLASS_SIZE + 1)
+    assert f"Table 1 ({place})" in api.report("class").read_text()
     assert result["lost"] == {} and result["test_details"]["rows"] == 184
     assert result["test"]["accuracy"] > 0.75
     own, meters = result["edges"][place], api.Run("class").meters
@@ -295,7 +296,8 @@ def test_empty_places_are_no_losses_in_any_topology_and_a_class_resumes(terminal
         result = api.Run(folder).result
         assert (result["lost"], result["edges"]["edge-3"]["train_rows"]) == ({}, 0)
         assert result["updates"]["counted"] == result["updates"]["planned"] > 0
-        assert any("1 of the 4 places stayed empty" in note for note in result["notes"])
+        assert list(result["empty_places"]) == ["edge-3"]
+        assert "1 of the 4 places stayed empty" in teacher.text
     terminal("resume", "fog", *listening, "--rounds", 5).ends()
     assert [row["participants"] for row in rows_of("fog/rounds.csv")] == ["3"] * 5
 
@@ -313,5 +315,5 @@ def test_those_who_come_just_after_the_start_join_and_see_their_score_while_they
     )
     second.says(r"\(3 in\)")
     for student in students:
-        student.says(r"\n +\d+ +\d+ +[01]\.\d{3} .* 3(?=\n)", times=4)
+        student.says(r"\n +\d+ +24[56] +[01]\.\d{3} ", times=4)
         assert "–" not in student.text and "Traceback" not in student.text

@@ -68,8 +68,8 @@ def what_was_learnt(result: RunResult, settings: TomlTable) -> str:
     """What the model is for, and who trained it on what."""
     noun, topology = result.form.noun, settings["topology"]
     holders = [name for name, site in result.sites.items() if site.train_rows]
-    who = count_of(len(result.edges), "edge")
-    if len(holders) == len(result.edges) and not any(" + " in name for name in holders):
+    who = count_of(edges := len(result.edges) - len(result.empty_places), "edge")
+    if len(holders) == edges and not any(" + " in name for name in holders):
         who = f"{count_of(len(holders), 'site')} ({listing(holders, 4)})"
     rows = count_of(sum(edge.train_rows for edge in result.edges.values()), noun)
     if result.privacy and result.privacy.has_own_data:  # their number is noisy, or not known
@@ -79,11 +79,11 @@ def what_was_learnt(result: RunResult, settings: TomlTable) -> str:
     elif topology == "cloud":
         how = f"{who} uploaded {rows} to a cloud server, which trained on them all."
     else:
-        how = f"{who} trained it{' together' if len(result.edges) > 1 else ''} on {rows}."
+        how = f"{who} trained it{' together' if edges > 1 else ''} on {rows}."
         if settings.get("augment") == "gan" and settings.get("synthetic", {}).get("pooled"):
             how += f" The {noun}s also went to the cloud, for its GAN to make more."
         elif topology in _EXCHANGES:
-            each = "Each" if len(result.edges) > 1 else "It"
+            each = "Each" if edges > 1 else "It"
             how += f" {each} kept its {noun}s, and {_EXCHANGES[topology]}."
     verb = "learnt" if result.status == "finished" else "was learning"
     return f"A model {verb} to {subject(result, settings)}. {how}"

@@ -223,7 +223,8 @@ def _errors(run: OpenedRun, result: RunResult) -> Blocks:
 def _parts(result: RunResult, metric: str) -> Blocks:
     parts, noun = (result.sites, "site") if result.sites else (result.edges, "edge")
     blocks: Blocks = [edges.scores(parts, metric), run_tables.by_part(result, parts, noun, metric)]
-    if result.sites and len(result.edges) > len(result.sites):
+    has_names = any(edge.label for edge in result.edges.values())
+    if result.sites and (has_names or len(result.edges) > len(result.sites)):
         blocks.append(run_tables.by_part(result, result.edges, "edge", metric))
     return [*blocks, personalisation_table(result)]
 

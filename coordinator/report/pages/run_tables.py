@@ -15,7 +15,7 @@ from fedrig.coordinator.results.files import LogEntry
 from fedrig.coordinator.results.result import PartResult, RunResult, ScoreCurves
 from fedrig.protocols.config.files import TomlTable, flattened
 from fedrig.protocols.events.run import NodeRejoined, RunResumed
-from fedrig.protocols.topologies.names import in_order
+from fedrig.protocols.topologies.names import in_order, who
 
 MOST_EVENTS = 30
 
@@ -46,7 +46,7 @@ def by_part(
     is_hidden = bool(result.privacy and result.privacy.has_own_data)
     rows = [
         [
-            name,
+            result.shown_as(name),
             ("about " * is_hidden + f"{part.train_rows:,}")
             if part.train_rows or not is_hidden
             else "–",
@@ -153,7 +153,12 @@ def faults(events: Sequence[LogEntry]) -> TextTable | None:
             str(event["round"]),
             event["event"],
             listing(
-                in_order(event.get("missing") or [event.get("sender") or event.get("node", "all")]),
+                in_order(
+                    event.get("missing")
+                    or [
+                        event.get("sender") or who(event.get("node", "all"), event.get("label", ""))
+                    ]
+                ),
                 12,
             ),
             event.get("reason") or event.get("do", ""),

@@ -176,11 +176,14 @@ def _notes(study: StudyResult) -> list[str]:
     ]
     notes = []
     if clear:
-        notes.append(f"After Holm's correction, these differences stand: {listing(clear, 8)}.")
+        notes.append(
+            "After Holm's correction, these differences are too large for chance: "
+            f"{listing(clear, 8)}."
+        )
     elif any(test.p_holm is not None for test in tests):
         notes.append(
-            f"After Holm's correction, no difference in {in_sentence(study.metric)} in the "
-            "table of tests stands."
+            f"Every difference in {in_sentence(study.metric)} could be chance, by the paired tests "
+            "with Holm's correction."
         )
     return [*notes, *study_tables.caveats(study)] + [
         f'"{test.variant}" differs from "{test.against}" by {test.difference:+.3f} in every run, '

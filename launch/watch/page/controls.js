@@ -54,7 +54,9 @@ function drawLobby({ addresses: [first, ...others], ports, is_manual, edges }) {
   show("join-code", controls?.code ?? "Ask whoever started the run");
   show("ports", `The firewall of the machine that runs this must let in ${ports}.`);
   show("joined-count", edges.length ? `${counted(edges.length, "edge")} joined` : "Nobody has joined yet");
-  byId("joined").replaceChildren(...edges.map(({ name, label }) => make("li", { title: name }, label || name)));
+  const isShared = (label) => label && edges.filter((edge) => edge.label === label).length > 1;
+  byId("joined").replaceChildren(...edges.map(({ name, label }) =>
+    make("li", {}, isShared(label) ? `${label} (${name})` : label || name)));
   show("start", controls && is_manual ? `Start with ${counted(edges.length, "edge")}` : "");
   byId("start").disabled = !edges.length;
 }

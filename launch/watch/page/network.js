@@ -69,13 +69,20 @@ export async function drawNetwork(view, chosen, choose) {
     return count ? [key(mark, colour, `${whole(count)} ${text}`)] : [];
   }));
   let note = "A larger edge has had more traffic. Point at a node for its figures.";
+  if (nodes.is_mesh) note = "The edges exchange models. The cloud only hands out the first.";
   if (view.hides_sample) note = "Privacy for edges keeps secret who trains when, so that is not shown.";
   show("network-note", nodes.links ? note : `${note} The links are too many to draw.`);
 }
 
+/** In a mesh the cloud only hands out the first model, and its links would hide the edges' own. */
+function drawnLinks(nodes) {
+  const links = nodes.links ?? [];
+  return nodes.is_mesh ? links.filter((ends) => ends.every((at) => isEdge(nodes.name[at]))) : links;
+}
+
 /** Two traces: the idle links, and those of edges that are training. */
 function linkTraces(nodes) {
-  const links = nodes.links ?? [];
+  const links = drawnLinks(nodes);
   const opacity = Math.max(0.06, Math.min(0.8, 6 / Math.sqrt(links.length)));
   const [idle, busy] = [GREY, STATES.training.colour].map((color) => (
     { x: [], y: [], mode: "lines", hoverinfo: "skip", opacity, line: { color, width: 1.5 } }));
@@ -90,7 +97,10 @@ function linkTraces(nodes) {
 function shortName(nodes, at, edges) {
   const sites = nodes.site.filter(Boolean);
   const hasOwnSite = nodes.site[at] && new Set(sites).size === sites.length;
-  const letters = [...(nodes.label[at] || (hasOwnSite ? nodes.site[at] : nodes.name[at]))];
+  const { label } = nodes;
+  const isShared = label[at] && label.indexOf(label[at]) !== label.lastIndexOf(label[at]);
+  const own = isShared ? `${nodes.name[at].slice("edge-".length)}: ${label[at]}` : label[at];
+  const letters = [...(own || (hasOwnSite ? nodes.site[at] : nodes.name[at]))];
   const most = edges > 16 ? 10 : 13;
   return letters.length > most ? `${letters.slice(0, most - 1).join("")}…` : letters.join("");
 }

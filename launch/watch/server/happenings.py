@@ -21,11 +21,13 @@ def happenings(
     Of the elections only the last is listed, or they would bury the faults.
     """
     found: list[dict[str, object]] = []
+    starts = {0, *(entry["round"] for entry in events if entry["event"] == "resumed")}
     elections = [entry for entry in events if entry["event"] == "election"]
     wins = Counter(str(entry.get("elected")) for entry in elections)
     for entry in reversed(events):
         kind = entry["event"]
-        is_start = kind in ("joined", "left") and not entry["round"]
+        # Who joins before the first round, or the first after a resume, is no latecomer.
+        is_start = kind in ("joined", "left") and entry["round"] in starts
         is_routine = kind in _ROUTINE or (kind == "election" and entry is not elections[-1])
         if not (is_start or is_routine or (only_membership and kind not in MEMBERSHIP)):
             text = _sentence(entry, who)
@@ -47,7 +49,7 @@ def _sentence(entry: LogEntry, who: Callable[[str], str]) -> str:
         case {"event": "left" | "lost" as verb, "reason": reason}:
             return f"{node} {'left' if verb == 'left' else 'was lost'}: {reason}."
         case {"event": "places kept", "places": list(places)}:
-            return f"The run started, with {count_of(len(places), 'place')} kept for latecomers."
+            return f"Kept for latecomers: {count_of(len(places), 'place')}."
         case {"event": "election", "elected": str(elected)}:
             return f"{who(elected)} was elected to make the global model."
         case {"event": "deadline", "missing": list(missing)}:

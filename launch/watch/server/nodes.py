@@ -120,6 +120,7 @@ def nodes_at(history: RunHistory, described: DataDescribed, moment: Moment) -> d
         "scored_in": scored_in,
         **{key: [by_node.get(name, 0) for name in names] for key, by_node in costs.items()},
         "links": links,
+        "is_mesh": history.settings.get("topology") == "mesh",
     }
 
 

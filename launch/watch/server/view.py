@@ -12,7 +12,7 @@ from fedrig.coordinator.privacy.wording import shown_epsilon
 from fedrig.coordinator.report.findings import METRIC_NAMES
 from fedrig.coordinator.report.format import count_of, number, quantity, seconds
 from fedrig.coordinator.report.pages.opened_run import SETTINGS_FILE, unfinished_notice
-from fedrig.launch.terminal.wording import ports_in_words, who
+from fedrig.launch.terminal.wording import ports_in_words
 from fedrig.launch.watch.server.happenings import happenings
 from fedrig.launch.watch.server.history import RunHistory
 from fedrig.launch.watch.server.nodes import Moment, description, in_lobby, nodes_at
@@ -22,6 +22,7 @@ from fedrig.protocols.events.live import (
     LobbyOpened,
     StageReached,
 )
+from fedrig.protocols.topologies.names import who
 
 MOST_POINTS = 1000  # on a curve
 COSTS = ("bytes", "joules", "modelled_seconds")  # which are summed over the rounds
