@@ -65,8 +65,6 @@ COMMANDS = {
     "`predict`, a million rows": "predict usual million.csv",
     "`synth`, 920 rows to 10,000": "synth heart --rows 10000 --out out",
     "`synth`, 20,000 rows to 200,000": "synth usual.csv --target y --rows 200000 --out out",
-    "`report`, 20 rounds of 10 edges": "report usual --out out",
-    "`report`, 1,000 rounds of 10 edges": "report long --out out",
     "`latency`": "latency usual",
     "`compare`, 2 strategies by 5 seeds": "compare --vary strategy=fedavg,fedprox --seeds 5 "
     "--out out",

@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 import fedrig
 from fedrig.launch.watch.client import LivePage
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
+sys.path.append(str(Path(__file__).absolute().parents[1]))  # for measuring.py
 from measuring import FEDRIG, heading, measured, row
 
 REPEATS = 3

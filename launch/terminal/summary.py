@@ -22,7 +22,7 @@ from fedrig.launch.terminal.output import console, plain_table, show_tables, sho
 if TYPE_CHECKING:
     from fedrig.launch.audit.verdict import AuditResult
 
-MOST_SITES = 12  # more are left to result.json
+MOST_SITES, MOST_STUDENTS = 12, 60  # more are left to result.json
 
 
 def show_summary(result: RunResult) -> None:
@@ -111,7 +111,8 @@ def _accuracy_table(result: RunResult) -> Table:
         is_unknown = privacy.unit == "edge"
         counts[0] = "" if is_unknown else "Training patients, noisy"
     # In a class, people look for their own names.
-    by_site = result.sites and not any(edge.label for edge in result.edges.values())
+    is_class = any(edge.label for edge in result.edges.values())
+    by_site, most = result.sites and not is_class, MOST_STUDENTS if is_class else MOST_SITES
     table = plain_table("Site" if by_site else "Edge", *counts, *headings)
 
     def add(name: str, part: PartResult, style: str | None = None) -> None:
@@ -128,10 +129,10 @@ def _accuracy_table(result: RunResult) -> Table:
         )
 
     parts = result.sites if by_site else result.edges
-    for name in list(parts)[:MOST_SITES]:
+    for name in list(parts)[:most]:
         add(result.shown_as(name), parts[name])
-    if len(parts) > MOST_SITES:
-        table.add_row(f"and {len(parts) - MOST_SITES} more")
+    if len(parts) > most:
+        table.add_row(f"and {len(parts) - most} more")
     details = result.test_details
     overall = PartResult(
         train_rows=sum(part.train_rows for part in parts.values()),

@@ -35,7 +35,9 @@ function line({ x, y }, name, colour, dash) {
 }
 
 function roundAxis(view) {
-  const last = Math.max(1, view.status === "finished" ? view.done : view.planned);
+  // A long run's first rounds would be squeezed into a corner, so the axis doubles as it fills.
+  const room = 25 * 2 ** Math.max(0, Math.ceil(Math.log2(view.done / 25)));
+  const last = Math.max(1, view.status === "finished" ? view.done : Math.min(room, view.planned));
   return { title: { text: "Round", standoff: 4 }, range: [0, last], dtick: last < 6 ? 1 : undefined };
 }
 

@@ -36,7 +36,7 @@ export async function drawNetwork(view, chosen, choose) {
     y: nodes.y,
     mode: "markers+text",
     text: all.map((at) => (isShown(at) ? escaped(shortName(nodes, at, edges.length)) : "")),
-    textposition: all.map((at) => side(nodes, at)),
+    textposition: all.map((at) => side(nodes, at, edges.length)),
     textfont: { size: (edges.length > 16 ? 0.7 : 0.85) * em() },
     hovertext: all.map((at) => details(view, at)),
     hoverinfo: "text",
@@ -106,10 +106,10 @@ function shortName(nodes, at, edges) {
 }
 
 /** An edge's name goes on its outer side. */
-function side(nodes, at) {
+function side(nodes, at, edges) {
   if (!isEdge(nodes.name[at])) return "bottom center";
   const [x, y] = [nodes.x[at], nodes.y[at]];
-  const height = Math.abs(y) < 0.96 ? "middle" : y > 0 ? "top" : "bottom";
+  const height = Math.abs(y) < (edges > 16 ? 0.999 : 0.96) ? "middle" : y > 0 ? "top" : "bottom";
   return `${height} ${Math.abs(x) < 0.01 ? "center" : x > 0 ? "right" : "left"}`;
 }
 

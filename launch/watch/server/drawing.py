@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from math import ceil, cos, sin, sqrt, tau
+from math import acos, ceil, cos, sin, sqrt, tau
 
 from fedrig.protocols.topologies.names import role_of
 
 FOG_RADIUS, INNER_RADIUS = 0.4, 0.6  # the outermost edges are at 1
+MOST_EVENLY_ROUND = 16  # with more, their names would overlap at the top and the bottom
 MOST_ON_ONE_RING = 60  # more would touch, and are spread over several
 
 
@@ -28,6 +29,8 @@ def positions(names: Sequence[str], links: Iterable[tuple[int, int]]) -> list[tu
     for rank, edge in enumerate(edges):
         spoke, ring = divmod(rank, rings)
         turn = (spoke + 0.5) / spokes
+        if rings == 1 and spokes > MOST_EVENLY_ROUND:
+            turn = _at_even_heights(turn)
         found[edge] = _point(1 - (1 - INNER_RADIUS) * ring / max(1, rings - 1), turn)
         turns_of_fog[fog_of.get(edge, -1)].append(turn)
     fogs = [at for at, role in enumerate(roles) if role == "fog"]
@@ -35,6 +38,11 @@ def positions(names: Sequence[str], links: Iterable[tuple[int, int]]) -> list[tu
         turns = turns_of_fog[fog] or [rank / len(fogs)]
         found[fog] = _point(FOG_RADIUS, sum(turns) / len(turns))
     return found
+
+
+def _at_even_heights(turn: float) -> float:
+    """Moves even steps round the circle so that they are even steps down, and up again."""
+    return acos(1 - 4 * turn) / tau if turn <= 0.5 else 1 - _at_even_heights(1 - turn)
 
 
 def _point(radius: float, turn: float) -> tuple[float, float]:
