@@ -69,7 +69,7 @@ COMMANDS = {
     "`compare`, 2 strategies by 5 seeds": "compare --vary strategy=fedavg,fedprox --seeds 5 "
     "--out out",
 }
-MADE_BY = {"usual": f"{USUAL} --out usual", "long": f"{USUAL} --rounds 1000 --epochs 1 --out long"}
+MADE_BY = {"usual": f"{USUAL} --out usual"}
 
 
 def provide(arguments):

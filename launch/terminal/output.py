@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -26,7 +27,17 @@ class _Console(Console):
 
 def console(stderr: bool = False) -> Console:
     """Users' text stays text, and paths stay on one line."""
-    return _Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    # A notebook sets FORCE_COLOR for its shell cells, which rich would take for a terminal.
+    stream = sys.stderr if stderr else sys.stdout
+    is_terminal = None if stream and stream.isatty() else False
+    return _Console(
+        stderr=stderr,
+        force_terminal=is_terminal,
+        markup=False,
+        highlight=False,
+        emoji=False,
+        soft_wrap=True,
+    )
 
 
 def plain_table(*headings: str, left: int = 1) -> Table:

@@ -37,8 +37,6 @@ class ProgressBar:
 
     def __init__(self, total: int, shown: bool) -> None:
         self.total, self._shown, errors = total, shown, console(stderr=True)
-        # Not rich's `is_terminal`, which a notebook makes true for the commands in its cells.
-        is_terminal = errors.is_terminal and errors.file.isatty()
         self._progress = Progress(
             SpinnerColumn(),
             BarColumn(bar_width=20),
@@ -48,7 +46,7 @@ class ProgressBar:
             transient=True,
             refresh_per_second=5,
             redirect_stdout=False,
-            disable=not shown or not (is_terminal or errors.is_jupyter),
+            disable=not shown or not (errors.is_terminal or errors.is_jupyter),
         )
         self._task = self._progress.add_task("", total=total)
         self._scores, self._losses, self._printed = "", count(), count()
