@@ -133,6 +133,8 @@ def join_runs(
             continue
         if stop.refusal:
             raise BadInput(f"The coordinator turned this node away: {stop.refusal}.")
+        if notice.has_lobby and stop.finished and codes and not recorder.has_taken_part:
+            continue  # it came in the run's last moments, and so waits for the next
         runs += 1
         if result := recorder.result():
             if out:

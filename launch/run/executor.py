@@ -132,11 +132,8 @@ class RunExecutor:
         return result
 
     async def _coordinate(self, cluster: Cluster) -> Coordinator:
-        settings, code, placement = (
-            self._settings,
-            plugins.own_code(self._settings),
-            cluster.placement,
-        )
+        settings, placement = self._settings, cluster.placement
+        code = plugins.own_code(settings)
         names = topology_of(settings).names(settings.edges or 0, settings.fogs)
         by_hand = with_role("edge", names)[: None if placement.has_lobby else placement.wait]
         nodes, lobby = expect_nodes(names, code, self._emit, by_hand, settings.quorum), None
