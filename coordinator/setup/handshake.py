@@ -97,7 +97,16 @@ class Handshake:
         return setup.model_copy(update={"rows": self.budget.size_of(name), "classes": classes})
 
     def _never_set_up(self, name: str) -> control.SetupDone:
-        """What is known of a node that was lost before it could say."""
+        """What is known of a node that was lost before it could say.
+
+        A place that waits for a latecomer counts in the scaling and the decision rule from the
+        start. Otherwise a class that only its rows have could never be predicted.
+        """
+        schema, classes, summary = self.plan.table.schema, [], ""
+        if name in self.nodes.membership.vacant:
+            rows = self.plan.rows_for(name, "train")
+            classes = rows.class_counts(len(schema.classes)).tolist()
+            summary = TableSummary.of(schema, rows).model_dump_json()
         train, test, validation = (len(self.plan.rows[name].get(use, ())) for use in USES)
         own = self.plan.table.rows.take(self.plan.rows[name]["train"]) if train else None
         return control.SetupDone(
@@ -107,8 +116,8 @@ class Handshake:
             rows=train,
             test_rows=test,
             validation_rows=validation,
-            classes=[],
-            summary="",
+            classes=classes,
+            summary=summary,
         )
 
     async def try_links(self) -> int:

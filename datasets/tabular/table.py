@@ -117,6 +117,10 @@ class Rows:
         """How many readings the windows are cut from. 0 if these are no windows."""
         return 0 if self.ends is None else len(self.values)
 
+    def class_counts(self, classes: int) -> NDArray[np.intp]:
+        """How many are in each of so many classes."""
+        return np.bincount(self.labels, minlength=classes)[:classes]
+
     def take(self, which: NDArray[np.intp]) -> Rows:
         """The examples at these positions. Readings that several windows have are kept once."""
         labels, targets = self.labels[which], None if self.targets is None else self.targets[which]

@@ -171,8 +171,7 @@ class TrainingSession:
             summarise = partial(TableSummary.of, schema, rows["train"])
             made = own.summary if own else await context.worker(summarise)
             summary = made.model_dump_json()
-            counts = np.bincount(rows["train"].labels, minlength=len(schema.classes))
-            counts = counts[: len(schema.classes)]
+            counts = rows["train"].class_counts(len(schema.classes))
             classes = np.where(counts < least, 0, counts).tolist()
         return control.SetupDone(
             host=context.options.advertise,

@@ -285,6 +285,9 @@ def test_a_class_with_its_own_tables_outvotes_an_odd_one_and_closes_its_gap(term
 @pytest.mark.slow
 def test_empty_places_are_no_losses_in_any_topology_and_a_class_resumes(terminal, address):
     listening, students = ("--listen", address, "--lobby", "--wait", 3), []
+    with_everyone = api.run(
+        rounds=1, progress=False
+    ).encoding  # or a latecomer's rows would not fit
     for name in ("fog", "mesh", "async", "local", "star --secure-aggregation"):
         folder = name.split()[0]
         teacher = terminal(
@@ -297,6 +300,7 @@ def test_empty_places_are_no_losses_in_any_topology_and_a_class_resumes(terminal
         assert (result["lost"], result["edges"]["edge-3"]["train_rows"]) == ({}, 0)
         assert result["updates"]["counted"] == result["updates"]["planned"] > 0
         assert list(result["empty_places"]) == ["edge-3"]
+        assert api.Run(folder).encoding == with_everyone
         assert "1 of the 4 places stayed empty" in teacher.text
     terminal("resume", "fog", *listening, "--rounds", 5).ends()
     assert [row["participants"] for row in rows_of("fog/rounds.csv")] == ["3"] * 5
