@@ -70,6 +70,7 @@ def test_a_failing_command_fails_its_notebook_and_a_console_block_is_not_run():
     assert [name for name in ["shown", "before", "after"] if Path(name).exists()] == ["before"]
 
 
+@pytest.mark.slow
 def test_lab_1_fedavg_in_numpy_beats_every_edge_alone():
     printed = run_lab(1)
     found = re.search(r"([\d.]+) for the best edge\nFederated: (.+)\nPooled: +(.+)", printed)

@@ -77,12 +77,14 @@ def test_an_unfinished_run_goes_on_from_its_checkpoint(folder):
     assert run.meters.joules.sum() == pytest.approx(run.result["energy"]["joules"])
 
 
+@pytest.mark.slow
 def test_latency_is_measured_again_beside_the_stored_measurement():
     found = fedrig.latency("finished", rate=1000, requests=1000, links="none", devices="none")
     assert Path(found["file"]).name == "latency-2.json"
     assert found.keys() >= json.loads(Path("finished/latency.json").read_text()).keys()
 
 
+@pytest.mark.slow
 def test_a_study_opens_and_takes_the_same_command_again():
     stored = fedrig.Study("study")
     expected = pd.read_csv("study/summary.csv")

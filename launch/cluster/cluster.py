@@ -27,7 +27,7 @@ from fedrig.launch.cluster.addresses import (
 from fedrig.launch.cluster.join_codes import RunSeries
 from fedrig.launch.cluster.placement import Placement, packed, port_range, spread
 from fedrig.launch.forkserver.client import CLOSE_SECONDS, ForkServerClient, Job, local_forkserver
-from fedrig.launch.forkserver.limits import check_open_file_limit
+from fedrig.launch.forkserver.limits import check_open_file_limit, raise_open_file_limit
 from fedrig.node.metering.host import cores
 from fedrig.protocols.config.frozen import FrozenFile
 from fedrig.protocols.config.schema import Experiment
@@ -84,6 +84,7 @@ class Cluster:
         self._closing.close()
 
     def _open(self) -> None:
+        raise_open_file_limit()
         placement = self.placement
         wanted = Address(LOOPBACK if placement.slurm is None else EVERYWHERE, 0)
         wanted = Address.read(placement.listen) if placement.listen else wanted

@@ -45,6 +45,7 @@ TOO_WIDE = """[document.documentElement, ...document.querySelectorAll(".table > 
     .filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.innerText)"""
 
 
+@pytest.mark.slow
 def test_a_browser_fits_it_to_any_screen_and_users_text_stays_text():
     machines.need("chromium")
     heart = (ROOT / "datasets/builtin/heart.csv").read_text().replace("Hungary", NASTY)

@@ -224,6 +224,7 @@ def packed(name, content):
     ],
     ids=["stray cell", "far corner", "workbook", "Parquet", "gzip", "xz", "zip", "short rows"],
 )
+@pytest.mark.slow
 def test_a_small_file_that_stands_for_gigabytes_is_refused_in_little_memory(make, cause):
     script = f"""
         import fedrig, psutil

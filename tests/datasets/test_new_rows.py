@@ -129,6 +129,7 @@ def test_two_codes_that_the_model_never_saw_are_refused_until_they_are_named():
     ]
 
 
+@pytest.mark.slow
 def test_a_far_value_is_named_by_the_command_and_warned_of_in_python():
     run = fedrig.run(data=measured(0, 300), target="outcome", rounds=1, edges=1)
     rows = measured(1, 10)

@@ -18,6 +18,7 @@ from fedrig.datasets.tabular.table import Column, Rows, Schema
 QUICK = {"synthetic": {"steps": 250}}  # the rules must hold however little the GAN has learnt
 
 
+@pytest.mark.slow
 def test_nothing_that_names_a_person_comes_out():
     random = np.random.default_rng(1)
     people = patients(40).assign(
@@ -61,6 +62,7 @@ def test_nearness_tells_rows_learnt_by_heart_from_new_ones():
     assert new["distance_to_a_person"] == pytest.approx(new["distance_between_people"], rel=0.15)
 
 
+@pytest.mark.slow
 def test_rules_that_hold_in_every_real_row_hold_in_the_made_ones():
     real = patients(
         500,

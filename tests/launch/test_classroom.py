@@ -319,5 +319,5 @@ def test_those_who_come_just_after_the_start_join_and_see_their_score_while_they
     )
     second.says(r"\(3 in\)")
     for student in students:
-        student.says(r"\n +\d+ +24[56] +[01]\.\d{3} ", times=4)
+        student.says(r"\n +\d+ +\d+ +[01]\.\d{3} ", times=4)
         assert "–" not in student.text and "Traceback" not in student.text

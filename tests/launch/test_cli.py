@@ -173,6 +173,7 @@ def test_no_process_outlives_its_launcher_not_even_a_frozen_one(ending, status):
         assert json.loads(Path("out/result.json").read_text())["status"] == "interrupted"
 
 
+@pytest.mark.slow
 def test_strangers_at_every_listener_change_nothing_and_json_is_all_that_is_printed():
     slowly = "--topology", gated_star(["if node.round == 2: await hold()"])
     Path("hold").touch()

@@ -40,6 +40,7 @@ def test_a_resumed_run_with_other_packing_equals_an_unbroken_one(more):
         assert longer.result[key] == whole.result[key]
 
 
+@pytest.mark.slow
 def test_the_personalised_figures_are_those_of_the_saved_models():
     done = command("run", "--strategy", "fedper", "--rounds", 4, "--out", "out")
     run, table = fedrig.Run("out"), pd.read_csv(ROOT / "datasets/builtin/heart.csv")
@@ -59,6 +60,7 @@ def test_the_personalised_figures_are_those_of_the_saved_models():
     assert np.array_equal(one[0], other[0]) and not np.array_equal(one[-1], other[-1])
 
 
+@pytest.mark.slow
 def test_what_a_plugin_prints_is_seen_with_its_node_even_just_before_an_error():
     code = """
         from fedrig import Strategy
@@ -107,6 +109,7 @@ def test_objects_run_as_their_files_would_and_the_folder_needs_nothing_else():
     assert "return 0.9 * weights" in kept and "bytecode" not in kept
 
 
+@pytest.mark.slow
 def test_a_keras_model_is_started_from_and_a_study_takes_objects():
     model = keras.Sequential([keras.Input((13,)), keras.layers.Dense(1, "sigmoid")])
     model.set_weights([np.full((13, 1), 0.25), np.ones(1)])

@@ -13,6 +13,7 @@ import fedrig
 from fedrig.launch.audit.verdict import verdict
 
 
+@pytest.mark.slow
 def test_a_round_that_a_crash_lost_stays_paid_for_and_more_rounds_cannot_overspend():
     topology = gated_star(["if node.round == 3: await hold()"])
     options = ["--topology", topology, "--rounds", 4, "--local-steps", 5, "--epsilon", 2]

@@ -26,6 +26,7 @@ def run(tmp_path_factory):
     return fedrig.run(data=cohort(), target="outcome", out=tmp_path_factory.mktemp("rare") / "run")
 
 
+@pytest.mark.slow
 def test_the_default_finds_as_many_as_weighted_logistic_regression_and_stays_calibrated(run):
     table, found = cohort(), run.predictions
     test, train = table.iloc[found.row - 1], table.drop(found.row - 1)

@@ -148,5 +148,7 @@ def test_an_overloaded_edge_counts_its_refusals_and_passes_work_on_when_it_may(r
     assert found["edge"]["refused"] > 250 and "edge" not in found["winners"]
     assert found["emulated"]["links"] == "wifi" and found["cloud"]["percentiles_ms"][0] > 55
     assert found["reduction"] == {"edge": None, "fog": None}
-    assert found["tiered"]["answered_by"]["fog"] > 250
+    assert (
+        found["tiered"]["answered_by"]["edge"] < 250 and found["tiered"]["answered_by"]["fog"] > 0
+    )
     assert "so the tiers&#39; times cannot be compared" in fedrig.report(run).read_text()

@@ -125,6 +125,7 @@ def test_a_full_mesh_and_a_fog_give_the_stars_weights():
         np.testing.assert_allclose(weights, star, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_mesh_with_large_models_does_not_deadlock():
     run = fedrig.run(
         topology="mesh", edges=3, hidden=[2048, 2048], rounds=2, epochs=1, batch_size=128

@@ -127,6 +127,7 @@ def test_by_default_serving_is_under_tls_and_needs_the_code(run):
             fedrig.Client(address, "AAAA-AAAA" + code[9:])
 
 
+@pytest.mark.slow
 def test_a_server_reads_each_row_as_its_own_group_of_columns():
     groups = {"A": ["age", "sex", "cp"], "B": ["thalach", "exang", "oldpeak"]}
     run, heart = fedrig.run(edges=2, rounds=2, column_groups=groups), BUILT_IN["heart"].frame()[:4]

@@ -43,7 +43,7 @@ def test_folds_test_every_row_once_and_a_failed_run_loses_no_other():
     arguments = "compare --vary learning_rate=0.05,1e6 --folds 2 --edges 1 --rounds 2 --epochs 9"
     done = command(*arguments.split(), "--out", "study")
     assert done.returncode == 1 and "2 of 4 runs failed" in done.stderr
-    assert "Means of 2 folds" in done.stdout and "(0 runs)" in done.stdout
+    assert "Means of 2 folds" in done.stdout and "0 of 2 runs finished" in done.stdout
     summary = fedrig.Study("study").summary
     assert summary.runs.tolist() == [2, 0] and summary.loc[0, ["tn", "fp", "fn", "tp"]].sum() == 920
 
@@ -79,6 +79,7 @@ def test_a_bad_study_is_refused_before_any_run(given, message):
 TWO_SEEDS = {"edges": 1, "rounds": 2, "model": "logistic", "seeds": 2}
 
 
+@pytest.mark.slow
 def test_variants_are_tested_on_exactly_the_same_rows_or_not_against_each_other():
     variants = {
         "all": {},

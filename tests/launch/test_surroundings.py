@@ -174,8 +174,8 @@ def test_a_node_that_was_started_by_hand_waits_for_a_paused_launcher():
     impatient = """
         from fedrig.node.engine.tf_setup import import_tensorflow
         import_tensorflow()
-        import fedrig.node.runtime.daemon as daemon
-        daemon.SILENT_BEATS_BY_HAND = 2
+        import fedrig.node.runtime.process as process
+        process.SILENT_BEATS_BY_HAND = 2
         from fedrig.launch.cli.main import main
         main()
     """
@@ -185,7 +185,7 @@ def test_a_node_that_was_started_by_hand_waits_for_a_paused_launcher():
     with started("run", *SMALL, *given, "--out", "out") as run:
         lines = iter(run.stderr)
         address = next(line for line in lines if "--join" in line).split()[-1]
-        code = {"FEDRIG_JOIN_CODE": next(lines).partition(":")[2].strip()}
+        code = {"FEDRIG_JOIN_CODE": next(line for line in lines if "Join code" in line).split()[-1]}
         node = [sys.executable, write("impatient.py", impatient), "node", "--join", address]
         with subprocess.Popen(
             [*node, "--set", f"topology={topology}"], env=os.environ | code

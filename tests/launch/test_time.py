@@ -22,6 +22,7 @@ def stored(folder):
     return tomllib.loads(Path(folder, "experiment.toml").read_text())
 
 
+@pytest.mark.slow
 def test_a_runs_file_repeats_its_seconds_and_joules_with_no_cache_beside_a_busy_process():
     first = fedrig.run(rounds=4, speeds="lognormal(1, 1)", links="wifi", out="first")
     costs = stored("first")["costs"]
@@ -59,6 +60,7 @@ def test_the_variants_of_a_study_share_their_costs_even_without_a_cache(monkeypa
 @pytest.mark.parametrize(
     "more", [{}, pytest.param({"compress": "topk", "strategy": "fedadam"}, marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_an_asynchronous_run_resumes_exactly_with_updates_outstanding(more):
     given = {"topology": "async", "edges": 6, "buffer": 2, "processes": 1, "links": "wifi"}
     given |= {"speeds": "lognormal(0.1, 1)", "availability": 0.9, **more}

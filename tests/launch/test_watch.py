@@ -144,6 +144,7 @@ def test_bad_options_get_a_clear_error():
         api.run(watch=f"127.0.0.1:{taken.getsockname()[1]}")
 
 
+@pytest.mark.slow
 def test_a_browser_follows_a_run_that_is_killed_and_resumed_and_replays_it():
     topology = gated_star(["if node.round == 4: await hold()"])
     Path("hold").touch()

@@ -161,6 +161,7 @@ def test_a_strategys_state_follows_the_aggregators_role(name, topology):
 
 
 @pytest.mark.parametrize("name", [name for name in BUILT_IN if name[4:] not in ("client", "dual")])
+@pytest.mark.slow
 def test_every_strategy_learns_on_skewed_edges_and_keeps_variances_non_negative(name):
     write("noisy.py", NOISY_MODEL.replace("Normalization()", "Normalization(momentum=0.5)"))
     given = {"data": "breast-cancer", "partition": "dirichlet", "edges": 3, "dirichlet_alpha": 1}

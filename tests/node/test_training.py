@@ -97,6 +97,7 @@ def test_dropout_follows_its_key_and_nothing_else():
         pytest.param("layers.GRU(3, dropout=0.2, recurrent_dropout=0.4)", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_quick_dropout_trains_as_tensorflows_own_and_leaves_xla_no_generator(layer, monkeypatch):
     model = own("layers.Dense(15)", "layers.Reshape((3, 5))", layer, "layers.Dense(1, 'sigmoid')")
 

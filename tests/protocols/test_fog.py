@@ -113,6 +113,7 @@ def test_fogs_count_equally_or_by_rows(weighting, expected):
     np.testing.assert_allclose(played.weights, expected, 1e-6)
 
 
+@pytest.mark.slow
 def test_background_load_moves_the_role_and_models_really_go_from_fog_to_fog():
     site = {"topology": "fog", "edges": 20, "fogs": 3, "rounds": 50, "epochs": 1}
     played = play(**site)
