@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from fedrig.coordinator.results.result import headline_for
 from fedrig.coordinator.results.totals import PaperTotals
 from fedrig.datasets.decision import has_rare_class
 from fedrig.datasets.partition import flipped
@@ -49,6 +50,11 @@ class Plan:
         """Whether accuracy would flatter a model that never finds one of the table's classes."""
         sizes = list(self.table.counts()["classes"].values())
         return bool(sum(sizes)) and has_rare_class([size / sum(sizes) for size in sizes])
+
+    @property
+    def headline_metric(self) -> str:
+        """What the run is judged by while it goes on."""
+        return headline_for(self.table.schema.form.task, self.has_rare_class)
 
     @cached_property
     def edges(self) -> list[str]:

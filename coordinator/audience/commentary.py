@@ -7,7 +7,6 @@ from fedrig.coordinator.analysis.scoring import scored
 from fedrig.coordinator.membership.states import STRAGGLING
 from fedrig.coordinator.report.format import data_name
 from fedrig.coordinator.results.recorder import RoundRow
-from fedrig.coordinator.results.result import headline_for
 from fedrig.coordinator.results.totals import Totals
 from fedrig.coordinator.rounds.evaluation import Evaluator
 from fedrig.coordinator.setup.handshake import Handshake
@@ -39,17 +38,16 @@ class Commentary:
             handshake.nodes.membership,
             handshake.emit,
         )
-        self._metric = headline_for(handshake.encoding.task, self._plan.has_rare_class)
+        self._metric = self._plan.headline_metric
         self._has_secret_sample = self._plan.settings.privacy_unit == "edge"
         self._now = asyncio.get_running_loop().time
         self._scoring_due = self._now() + len(self._plan.edges) * SCORING_SECONDS / SCORING_SHARE
-        self._roster_shown = self._vacant_shown = -1
+        self._roster_shown: int | None = None
 
     def round_starts(self, chosen: Collection[str], busy: Collection[str]) -> None:
         """`chosen` are to train, and `busy` are stragglers on the modelled clock."""
         members = self._members
-        if self._vacant_shown != len(members.vacant):
-            self._vacant_shown = len(members.vacant)
+        if self._roster_shown is None:
             self._describe_data()
         if self._roster_shown != members.roster_number:
             self._roster_shown = members.roster_number

@@ -14,7 +14,6 @@ from fedrig.coordinator.audience.pace import PACED, Pace
 from fedrig.coordinator.membership.connections import STEP_SECONDS
 from fedrig.coordinator.membership.states import ACTIVE, STRAGGLING
 from fedrig.coordinator.results.recorder import Recorder, RoundRecord
-from fedrig.coordinator.results.result import headline_for
 from fedrig.coordinator.rounds.checkpoint import Checkpoint, Checkpointer
 from fedrig.coordinator.rounds.evaluation import Evaluator
 from fedrig.coordinator.rounds.personal import PersonalModels
@@ -169,7 +168,7 @@ class RoundLoop:
 
     def _record(self, record: RoundRecord, is_last: bool) -> None:
         row, self._late = self._recorder.add_round(record), []
-        metric = headline_for(self._handshake.encoding.task, self._plan.has_rare_class)
+        metric = self._plan.headline_metric
         planned = self.evaluator.planned_rows
         self._emit(
             RoundFinished(row.round, metric, getattr(row, metric), row.loss, row.test_rows, planned)

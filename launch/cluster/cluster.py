@@ -229,9 +229,7 @@ class Cluster:
         registrar, notice.next_codes = series.next_run()
         notice.has_lobby = members.has_lobby
         if self._machines[0].options["ports"][0]:
-            listeners = sum(
-                name not in members.by_hand and role_of(name) != "edge" for name in members.names
-            )
+            listeners = sum(role_of(name) != "edge" for name in members.names)
             notice.ports = [each for each in range(port + 1, port + 1 + listeners) if each < 65536]
         shown = list(map(str, from_elsewhere(self.address)))
         emit(

@@ -40,7 +40,7 @@ class EdgeData(BaseModel):
 
 
 class DataDescribed(LiveEvent):
-    """The nodes are set up. It comes again when a latecomer has been."""
+    """The nodes are set up. A place that is kept for a latecomer is described too."""
 
     names: list[str]  # of all nodes, which the other events refer to by position
     edges: dict[str, EdgeData]

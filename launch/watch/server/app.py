@@ -155,12 +155,8 @@ async def _file(request: web.Request) -> web.Response:
 def _contents(name: str) -> Packed:
     """The chart library is the copy that plotly's Python package brings."""
     if name == CHART_LIBRARY:
-        return _packed(
-            metadata.distribution("plotly")
-            .locate_file(f"plotly/package_data/{name}")
-            .read_text("utf-8")
-            .encode()
-        )
+        library = metadata.distribution("plotly").locate_file(f"plotly/package_data/{name}")
+        return _packed(library.read_bytes())
     return _packed((FILES / name).read_bytes())
 
 
